@@ -1,0 +1,18 @@
+"""Sizes, budgets, and measuring what a process and its machine have."""
+
+from leanfeed._memory.sizes import MB, Size, format_size, parse_size, too_small
+from leanfeed._memory.system import cores, free_memory, memory_limit, peak_resident, resident, trim
+
+__all__ = [
+    "MB",
+    "Size",
+    "cores",
+    "format_size",
+    "free_memory",
+    "memory_limit",
+    "parse_size",
+    "peak_resident",
+    "resident",
+    "too_small",
+    "trim",
+]

@@ -1,0 +1,41 @@
+import os
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+os.environ.update(
+    SPARK_LOCAL_IP="127.0.0.1",
+    GLOO_SOCKET_IFNAME="lo",
+    AWS_EC2_METADATA_DISABLED="true",
+    TF_CPP_MIN_LOG_LEVEL="3",
+)
+os.environ.setdefault("KERAS_BACKEND", "torch")
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=60,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_cache():
+    """Keep stores without a path, view indexes and remote blocks out of the user's cache."""
+    with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("LEANFEED_CACHE", folder)
+        yield Path(folder)
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """The folder of real files, which are not ours to ship."""
+    folder = os.environ.get("LEANFEED_TEST_DATA")
+    if not folder:
+        pytest.skip("LEANFEED_TEST_DATA doesn't name a folder of real files")
+    return Path(folder)

@@ -1,0 +1,55 @@
+"""Helpers that tests of several packages share."""
+
+import os
+import shutil
+import subprocess
+import sys
+import textwrap
+
+import pytest
+
+
+def run_python(code, *arguments, env=None, timeout=240):
+    """Run code in a fresh process, and return what it printed."""
+    done = subprocess.run(
+        [sys.executable, "-c", textwrap.dedent(code), *map(str, arguments)],
+        capture_output=True,
+        text=True,
+        timeout=timeout,
+        env=os.environ | (env or {}),
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def run_command(*arguments, **options):
+    """Run the `leanfeed` command, and return the finished process."""
+    command = [sys.executable, "-m", "leanfeed", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=240, **options)
+
+
+def memory_added(code, *arguments, setup=""):
+    """How far `code` raises a fresh process's high-water mark above where `setup` left it."""
+    if sys.platform != "linux":
+        pytest.skip("the high-water mark is read from /proc")
+    script = [
+        "import sys, numpy as np, leanfeed as lf",
+        "def status(key):",
+        "    with open('/proc/self/status') as file:",
+        "        return int(file.read().split(key)[1].split()[0]) * 1024",
+        textwrap.dedent(setup),
+        "with open('/proc/self/clear_refs', 'w') as file: file.write('5')",
+        "before = status('VmRSS:')",
+        textwrap.dedent(code),
+        "print(status('VmHWM:') - before)",
+    ]
+    return int(run_python("\n".join(script), *arguments).split()[-1])
+
+
+def system_program(name):
+    """The path of a system program. Without it a test skips, or fails where all are required."""
+    path = shutil.which(name)
+    if path is None:
+        missing = pytest.fail if os.environ.get("LEANFEED_REQUIRE_PROGRAMS") else pytest.skip
+        missing(f"{name} is not installed")
+    return path
