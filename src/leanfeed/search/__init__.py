@@ -1,0 +1,9 @@
+"""Hyper-parameter searches that keep one copy of the data, however many workers run."""
+
+from leanfeed._errors import require
+
+require("sklearn", "search")
+
+from leanfeed.search._searches import GridSearchCV, RandomizedSearchCV  # noqa: E402
+
+__all__ = ["GridSearchCV", "RandomizedSearchCV"]

@@ -1,0 +1,49 @@
+"""What was passed to `fit`, whether in memory or a `Dataset`, in one form."""
+
+import zlib
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.utils import indexable
+
+from leanfeed._errors import InputError
+from leanfeed.search._rows import MemoryRows, Rows, length
+
+
+@dataclass
+class Inputs:
+    """`X` is for splitters, and for a `Dataset` it is only a stand-in of the right length."""
+
+    rows: Rows
+    count: int
+    X: Any
+    y: Any
+    params: dict[str, Any]
+
+
+def is_dataset(X: Any) -> bool:
+    return type(X).__module__.startswith("leanfeed.")
+
+
+def read_inputs(X: Any, y: Any, params: dict[str, Any]) -> Inputs:
+    if is_dataset(X):
+        from leanfeed.search._stored import stored_inputs
+
+        return stored_inputs(X, y, params)
+    X, y = indexable(_computed(X), _computed(y))
+    count = length(X)
+    if count is None:
+        raise InputError(f"X must be array-like or a Dataset, not {type(X).__name__}.")
+    params = {name: _computed(value) for name, value in params.items()}
+    params |= {name: indexable(value)[0] for name, value in params.items() if length(value) == count}
+    return Inputs(MemoryRows(X), count, X, y, params)
+
+
+def seed_from_global_state() -> int:
+    """A seed that follows `np.random.seed`, without disturbing draws that are yet to be made."""
+    return zlib.crc32(repr([np.asarray(part).tolist() for part in np.random.get_state()]).encode())
+
+
+def _computed(value: Any) -> Any:
+    return value.compute() if hasattr(value, "__dask_graph__") else value

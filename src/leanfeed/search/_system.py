@@ -1,0 +1,94 @@
+"""What a search asks of the operating system. Linux's ways come first, portable ones beside."""
+
+import contextlib
+import ctypes
+import mmap
+import os
+import signal
+import sys
+import tempfile
+import time
+
+from leanfeed._memory import peak_resident, resident
+
+_LINUX = sys.platform == "linux"
+_MADV_POPULATE_READ, _MADV_POPULATE_WRITE = 22, 23
+_PR_SET_PDEATHSIG = 1
+
+
+def nameless_file() -> int:
+    """A descriptor of memory that processes can share, and that goes when the last one does.
+
+    It has no name, so a killed search leaves nothing, and it is no part of /dev/shm.
+    """
+    if _LINUX:
+        return os.memfd_create("leanfeed-search")
+    with tempfile.TemporaryFile() as file:
+        return os.dup(file.fileno())
+
+
+def populate(mapping: mmap.mmap, *, for_writing: bool = False) -> None:
+    """Map all pages in one call, which is much faster than a fault for each."""
+    if _LINUX:
+        with contextlib.suppress(OSError):  # before Linux 5.14
+            mapping.madvise(_MADV_POPULATE_WRITE if for_writing else _MADV_POPULATE_READ)
+
+
+def private_bytes(pid: int) -> int:
+    """A process's resident bytes without mapped files and shared memory; 0 once it has gone."""
+    if _LINUX:
+        try:
+            _, pages, shared, *_ = _read(f"/proc/{pid}/statm").split()
+        except (OSError, ValueError):
+            return 0
+        return (int(pages) - int(shared)) * mmap.PAGESIZE
+    import psutil
+
+    try:
+        return int(psutil.Process(pid).memory_info().rss)
+    except psutil.Error:
+        return 0
+
+
+def unshared_bytes() -> int:
+    """The pages that this process alone holds, with those copied since it was forked. Slow."""
+    if _LINUX:
+        with contextlib.suppress(OSError, IndexError):
+            return _kilobytes(_read("/proc/self/smaps_rollup"), b"Private_Dirty:")
+    return 0
+
+
+def reset_peak() -> None:
+    """Start this process's high-water mark afresh. For workers only, since it is global."""
+    if _LINUX:
+        with contextlib.suppress(OSError), open("/proc/self/clear_refs", "wb", 0) as file:
+            file.write(b"5")
+
+
+def private_peak() -> int:
+    """The most that `private_bytes` has been since `reset_peak`, if mappings have stayed."""
+    if _LINUX:
+        status = _read("/proc/self/status")
+        mapped = _kilobytes(status, b"VmRSS:") - _kilobytes(status, b"RssAnon:")
+        return _kilobytes(status, b"VmHWM:") - mapped
+    return max(peak_resident(), resident())
+
+
+def wait_for_death_of(parent: int) -> None:
+    """Return once the parent has gone. On Linux the kernel then kills this process at once."""
+    if _LINUX:
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL.value)
+    while os.getppid() == parent:
+        time.sleep(1)
+
+
+def _kilobytes(text: bytes, key: bytes) -> int:
+    return int(text.partition(key)[2].split(None, 1)[0]) * 1024
+
+
+def _read(path: str) -> bytes:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        return os.read(descriptor, 8192)
+    finally:
+        os.close(descriptor)
