@@ -1,0 +1,91 @@
+"""A loop that spends its time waiting for data."""
+
+from dataclasses import dataclass
+from weakref import WeakKeyDictionary
+
+from leanfeed._watching.findings import Finding, Findings, finding
+from leanfeed._watching.job import Job, Process
+from leanfeed._watching.probe.reporter import INTERVAL
+
+_BOUND, _CLEARED = 0.35, 0.25
+_SECONDS_WHILE_RUNNING, _SECONDS_AT_THE_END = 8.0, 1.0
+_LEAST_SAMPLES = 25
+_ADVICE = {
+    "map": (
+        "The feed's `map` is the cause.",
+        "Make `map` work on whole arrays, raise `threads=`, or do its work once, before packing.",
+    ),
+    "reading": (
+        "Reading is the cause.",
+        "Raise the feed's `memory=` for larger reads, or move the store to a faster disk.",
+    ),
+    "loader": (
+        "It waits in PyTorch's DataLoader.",
+        "Fetch whole batches and not single rows, or give the loader more workers.",
+    ),
+}
+
+
+@dataclass
+class _Samples:
+    """Where the main thread was, in the reports since it was first seen in a DataLoader."""
+
+    until: float = 0.0
+    all: int = 0
+    waiting: int = 0
+
+
+class InputWaits:
+    """A feed times its caller's waits. For a DataLoader, samples of the stack stand in."""
+
+    def __init__(self) -> None:
+        self._samples: WeakKeyDictionary[Process, _Samples] = WeakKeyDictionary()
+
+    def examine(self, job: Job, findings: Findings) -> None:
+        for process in [*job.processes.values(), *job.just_ended]:
+            if process.report.get("is_loader_worker"):
+                continue  # it has nothing to do but wait for data
+            waits, seconds = _feed_waits(process) or self._loader_waits(process)
+            share = min(sum(waits.values()) / max(seconds, 1e-9), 1)
+            over = job.is_over or process.is_leaving
+            if share < _CLEARED:
+                findings.withdraw("input-bound", process.pid, "the data now keeps up.")
+            elif findings.get("input-bound", process.pid) or (
+                share >= _BOUND
+                and seconds >= (_SECONDS_AT_THE_END if over else _SECONDS_WHILE_RUNNING)
+            ):
+                findings.put(process.pid, _finding(process, share, waits, seconds), job.now)
+
+    def _loader_waits(self, process: Process) -> tuple[dict[str, float], float]:
+        samples = self._samples.setdefault(process, _Samples())
+        for time, report in process.recent:
+            if time > samples.until and (samples.all or report["doing"] == "loading"):
+                samples.until = time
+                samples.all += 1
+                samples.waiting += report["doing"] == "loading"
+        # A loader that never comes back is a stall.
+        if samples.all < _LEAST_SAMPLES or samples.waiting == samples.all:
+            return {}, 0
+        return {"loader": samples.waiting * INTERVAL}, samples.all * INTERVAL
+
+
+def _feed_waits(process: Process) -> tuple[dict[str, float], float] | None:
+    feed = process.feed
+    if not feed:
+        return None
+    return {"reading": feed["read_wait"], "map": feed["map_wait"]}, feed["seconds"]
+
+
+def _finding(process: Process, share: float, waits: dict[str, float], seconds: float) -> Finding:
+    cause = max(waits, key=lambda name: waits[name])
+    sentence, next_step = _ADVICE[cause]
+    return finding(
+        "input-bound",
+        f"The loop of {process.name} waits for data {share:.0%} of the time. {sentence}",
+        next_step,
+        pid=process.pid,
+        share=round(share, 3),
+        cause=cause,
+        seconds_measured=round(seconds, 1),
+        seconds_waited={name: round(wait, 2) for name, wait in waits.items()},
+    )

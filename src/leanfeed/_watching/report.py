@@ -1,0 +1,81 @@
+"""The verdict, and the files that a watcher leaves."""
+
+import contextlib
+import json
+import os
+import signal
+from typing import Any
+
+from leanfeed._memory import format_size
+from leanfeed._watching.findings import Finding, spell_seconds
+from leanfeed._watching.job import Job
+
+_FORMAT_VERSION = 1
+
+
+def summarise(job: Job, findings: list[Finding]) -> dict[str, Any]:
+    """Everything but the curves, as it stands in the JSON file."""
+    processes = [
+        {"pid": process.pid, "command": process.command, "peak": process.peak, **process.largest}
+        for process in job.everyone()
+    ]
+    return {
+        "version": _FORMAT_VERSION,
+        "verdict": verdict(job, findings),
+        "findings": findings,
+        "command": job.command,
+        "finished": job.is_over,
+        "exit_status": job.exit_status,
+        "seconds": round(job.now, 1),
+        "limit": job.limit,
+        "peak": _peak(job),
+        "processes": processes,
+    }
+
+
+def verdict(job: Job, findings: list[Finding]) -> str:
+    """What was found, and how the run went, in two or three sentences."""
+    kinds = ", ".join(dict.fromkeys(found["kind"] for found in findings))
+    mapped = job.file_backed.highest(0, job.now)
+    return (
+        f"{f'Found: {kinds}.' if kinds else 'Nothing wrong was found.'} "
+        f"In {spell_seconds(job.now)} the job held at most {format_size(_peak(job))} of "
+        f"{format_size(job.limit)}, and {format_size(mapped)} of mapped files, "
+        f"which the system can take back.{_ending(job.exit_status)}"
+    )
+
+
+def write_json(path: str, summary: dict[str, Any]) -> None:
+    """Write the summary."""
+    write_text(path, json.dumps(summary, indent=1) + "\n")
+
+
+def write_text(path: str, text: str) -> None:
+    """Replace a file in one step, so that a reader never finds half of it."""
+    content = text.encode(errors="backslashreplace")
+    is_special = os.path.exists(path) and not os.path.isfile(path)  # such as /dev/stdout
+    path = path if is_special else os.path.realpath(path)
+    temporary = path if is_special else f"{path}.{os.getpid()}.tmp"
+    try:
+        with open(temporary, "wb") as file:
+            file.write(content)
+        if not is_special:
+            os.replace(temporary, path)
+    except OSError:
+        if not is_special:
+            with contextlib.suppress(OSError):
+                os.remove(temporary)
+        raise
+
+
+def _peak(job: Job) -> int:
+    return max([job.total.highest(0, job.now), *(process.peak for process in job.everyone())])
+
+
+def _ending(status: int | None) -> str:
+    if not status:
+        return ""
+    if status > 0:
+        return f" It exited with status {status}."
+    names = {member.value: member.name for member in signal.Signals}
+    return f" It was ended by {names.get(-status, f'signal {-status}')}."
