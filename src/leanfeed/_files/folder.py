@@ -1,0 +1,89 @@
+"""What stores and checkpoints need of the place where they lie."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+from numpy.typing import NDArray
+
+Location = str | os.PathLike[str]
+Offsets = NDArray[np.int64]
+
+
+class File(ABC):
+    """An open file that never changes. Any thread may read it; it closes when it is dropped."""
+
+    size: int
+
+    @abstractmethod
+    def holding(self, starts: Offsets, stops: Offsets) -> AbstractContextManager[int]:
+        """A local descriptor on which these byte ranges, ascending, can be read for now."""
+
+    def expect(self, starts: Offsets, stops: Offsets) -> None:  # noqa: B027
+        """Hear that these byte ranges will be read soon, a little at a time."""
+
+    def read(self, start: int, count: int) -> bytes:
+        with self.holding(np.array([start]), np.array([start + count])) as descriptor:
+            return os.pread(descriptor, count, start)
+
+
+class Folder(ABC):
+    """A folder, whose files are named relative to it with `/`."""
+
+    location: str
+    remote: bool
+
+    @abstractmethod
+    def names(self, inside: str = "") -> list[str]:
+        """What lies directly in this folder, or in one inside it. Empty if that is missing."""
+
+    @abstractmethod
+    def stream(self, name: str) -> BinaryIO:
+        """Open a file to read it through, past any cache."""
+
+    @abstractmethod
+    def open(self, name: str) -> File:
+        """Open a file to read pieces of it. Its name must never be used for other content."""
+
+    @abstractmethod
+    def size(self, name: str) -> int:
+        """A file's size in bytes."""
+
+    @abstractmethod
+    def scratch(self) -> Path:
+        """A new local path to write a file at, until `put` gives it its name."""
+
+    @abstractmethod
+    def put(self, scratch: Path, name: str) -> None:
+        """Publish a scratch file. It appears whole or not at all, and outlasts a crash."""
+
+    @abstractmethod
+    def remove(self, name: str) -> None:
+        """Remove a file, if it is there."""
+
+    @abstractmethod
+    def editing(self) -> AbstractContextManager["Folder"]:
+        """Wait to be the only writer, clear dead writers' scratch files, and give where to write.
+
+        Where the file system allows, a folder that didn't exist appears only if the block ends
+        without an error.
+        """
+
+    def read(self, name: str) -> bytes:
+        with self.stream(name) as file:
+            return file.read()
+
+    @contextmanager
+    def writing(self, name: str) -> Iterator[BinaryIO]:
+        """Write a file that replaces `name` if the block ends without an error."""
+        scratch = self.scratch()
+        try:
+            with scratch.open("wb") as file:
+                yield file
+            self.put(scratch, name)
+        finally:
+            scratch.unlink(missing_ok=True)

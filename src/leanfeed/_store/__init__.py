@@ -1,0 +1,20 @@
+"""The format on disk: a manifest, and parts that are plain `.npy` files."""
+
+from leanfeed._store.draft import Draft, drafting
+from leanfeed._store.manifest import Manifest, Part, Piece, storable
+from leanfeed._store.store import Store, is_store, open_store
+from leanfeed._store.writer import RowWriter, rewrite
+
+__all__ = [
+    "Draft",
+    "Manifest",
+    "Part",
+    "Piece",
+    "RowWriter",
+    "Store",
+    "drafting",
+    "is_store",
+    "open_store",
+    "rewrite",
+    "storable",
+]

@@ -1,0 +1,226 @@
+"""`manifest.json`: written and read here, and checked before anything trusts it."""
+
+import json
+import re
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any, TypeVar, get_args
+
+import numpy as np
+from xxhash import xxh3_128_hexdigest
+
+from leanfeed._errors import StoreError, quote
+from leanfeed._files import Folder
+from leanfeed._schema import Column, Field, Ragged, Schema, Strings
+from leanfeed._schema.fields import ColumnKind, FieldKind
+from leanfeed._store.arrays import FILE_NAME, StoredArray
+
+NAME = "manifest.json"
+FORMAT = "leanfeed store"
+VERSION = 1
+MOST_ROWS = 1 << 40
+OFFSET = np.dtype("<i8")
+TEXT = Field.of_bytes("text")
+
+_MOST_BYTES = 1 << 28
+_DTYPE = re.compile(r"\|(b1|[iu]1)|<([iu][248]|f[248]|c8|c16|[Mm]8\[\d{0,4}[a-zA-Z]{1,2}\])")
+_CHECKSUM = b', "checksum": "'
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, slots=True)
+class Piece:
+    """One field's files in one part. A ragged field has `offsets`, `items` and a `longest` row."""
+
+    values: str
+    offsets: str | None = None
+    items: int = 0
+    longest: int = 0
+
+    def arrays(self, folder: Folder, field: Field, rows: int) -> list[StoredArray]:
+        """Its values, then its offsets if it has them."""
+        count = self.items if self.offsets else rows
+        values = StoredArray(folder, self.values, field.dtype, (count, *field.item_shape))
+        if self.offsets is None:
+            return [values]
+        return [values, StoredArray(folder, self.offsets, OFFSET, (rows + 1,))]
+
+
+@dataclass(frozen=True, slots=True)
+class Part:
+    """A run of consecutive rows."""
+
+    rows: int
+    pieces: Mapping[str, Piece]
+
+
+class StoredStrings(Strings):
+    """Categories or words that lie in a store, as a text field does."""
+
+    def __init__(self, folder: Folder, count: int, piece: Piece) -> None:
+        super().__init__(count, self._read, f"{piece.values} {piece.offsets}")
+        self.piece = piece
+        self.arrays = piece.arrays(folder, TEXT, count)
+
+    def _read(self) -> Ragged:
+        values, offsets = (array.load() for array in self.arrays)
+        return Ragged(values, offsets)
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """`notes` is the packer's: statistics, and what the store was packed from. It must be JSON."""
+
+    schema: Schema
+    parts: tuple[Part, ...]
+    notes: Mapping[str, Any] = field(default_factory=dict)
+
+    def arrays(self, folder: Folder) -> Iterator[StoredArray]:
+        """Every file that the store is made of."""
+        for part in self.parts:
+            for name, piece in part.pieces.items():
+                yield from piece.arrays(folder, self.schema.fields[name], part.rows)
+        lists = [column.values for column in self.schema.columns]
+        for strings in lists + [field.words for field in self.schema.fields.values()]:
+            if isinstance(strings, StoredStrings):
+                yield from strings.arrays
+
+
+def dump(manifest: Manifest, store_strings: Callable[[Strings], Piece]) -> bytes:
+    def piece(it: Piece) -> dict[str, Any]:
+        return asdict(it) if it.offsets else {"values": it.values}
+
+    def strings(it: Strings | None) -> dict[str, Any] | None:
+        return None if it is None else {"rows": len(it), **piece(store_strings(it))}
+
+    def present(**entries: Any) -> dict[str, Any]:
+        return {key: value for key, value in entries.items() if value not in (None, {})}
+
+    fields = {
+        name: present(
+            dtype=it.dtype.descr if it.dtype.names else it.dtype.str,
+            shape=it.shape,
+            kind=it.kind,
+            options=dict(it.options),
+            words=strings(it.words),
+        )
+        for name, it in manifest.schema.fields.items()
+    }
+    columns = [
+        present(**vars(it) | {"values": strings(it.values), "options": dict(it.options)})
+        for it in manifest.schema.columns
+    ]
+    parts = [
+        {"rows": part.rows, "fields": {name: piece(part.pieces[name]) for name in fields}}
+        for part in manifest.parts
+    ]
+    rows = sum(part.rows for part in manifest.parts)
+    content = {"format": FORMAT, "version": VERSION, "rows": rows, "fields": fields}
+    content |= {"columns": columns, "parts": parts, "notes": manifest.notes}
+    return sealed(json.dumps(content).encode()[:-1])
+
+
+def sealed(body: bytes) -> bytes:
+    """Close a manifest's text with the checksum of all that stands before it."""
+    return body + _CHECKSUM + xxh3_128_hexdigest(body).encode() + b'"}\n'
+
+
+def load(folder: Folder) -> Manifest:
+    with folder.stream(NAME) as file:
+        text = file.read(min(folder.size(NAME) + (1 << 20), _MOST_BYTES))
+    try:
+        content = json.loads(text)
+        _need(content["format"] == FORMAT, "it is not a store's manifest")
+        if _typed(content["version"], int) > VERSION:
+            raise StoreError(
+                f"{folder.location} has format version {content['version']}, but this leanfeed "
+                f"reads up to version {VERSION}.\nUpgrade leanfeed to open it."
+            )
+        _need(sealed(text.rpartition(_CHECKSUM)[0]) == text, "its checksum doesn't match")
+        return _parse(content, folder)
+    except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
+        raise StoreError(
+            f"{folder.location}: {NAME} is damaged: {quote(error)}.\n"
+            "Restore the store from a copy, or pack it again with overwrite=True."
+        ) from None
+
+
+def _parse(content: dict[str, Any], folder: Folder) -> Manifest:
+    def strings(entry: dict[str, Any] | None) -> Strings | None:
+        if entry is None:
+            return None
+        return StoredStrings(folder, _count(entry["rows"]), _piece(entry, TEXT))
+
+    fields = {name: _field(it, strings(it.get("words"))) for name, it in content["fields"].items()}
+    columns = tuple(_column(it, fields, strings(it.get("values"))) for it in content["columns"])
+    parts = tuple(
+        Part(
+            _count(it["rows"]), {name: _piece(it["fields"][name], fields[name]) for name in fields}
+        )
+        for it in content["parts"]
+    )
+    _need(sum(part.rows for part in parts) == _count(content["rows"]), "its rows don't add up")
+    return Manifest(Schema(fields, columns), parts, _typed(content["notes"], dict))
+
+
+def _field(entry: dict[str, Any], words: Strings | None) -> Field:
+    kind, options = entry["kind"], _typed(entry.get("options", {}), dict)
+    _need(kind in get_args(FieldKind), "a field is of no known kind")
+    if kind == "sparse":
+        return Field.of_sparse(_dtype(dict(entry["dtype"])["value"]), _count(options["width"]))
+    if kind in ("text", "bytes", "image"):
+        return Field(TEXT.dtype, TEXT.shape, kind, options)
+    sizes = _typed(entry["shape"], list)
+    shape = tuple(
+        size if (axis, size) == (0, None) else _count(size) for axis, size in enumerate(sizes)
+    )
+    parsed = Field(_dtype(entry["dtype"]), shape, kind, options, words)
+    _need(len(shape) < 16 and parsed.item_bytes < MOST_ROWS, "a field's shape is too large")
+    _need(kind != "tokens" or shape == (None,), "a field of tokens has the wrong shape")
+    return parsed
+
+
+def _column(entry: dict[str, Any], fields: dict[str, Field], values: Strings | None) -> Column:
+    index, inside = entry.get("index"), fields[entry["field"]]
+    _need(entry["kind"] in get_args(ColumnKind), "a column is of no known kind")
+    if index is not None:
+        width = inside.options["width"] if inside.kind == "sparse" else (*inside.shape, 0)[0]
+        _need(_count(index) < width, "a column lies outside its field")
+    options = _typed(entry.get("options", {}), dict)
+    return Column(_typed(entry["name"], str), entry["kind"], entry["field"], index, values, options)
+
+
+def _piece(entry: dict[str, Any], field: Field) -> Piece:
+    names = [entry["values"], entry["offsets"]] if field.ragged else [entry["values"]]
+    _need(all(FILE_NAME.fullmatch(name) for name in names), "a file's name is not a hash")
+    if not field.ragged:
+        return Piece(names[0])
+    items = _count(entry["items"], 1 << 50)
+    return Piece(names[0], names[1], items, _count(entry["longest"], items + 1))
+
+
+def storable(dtype: np.dtype[Any]) -> bool:
+    """Whether a field may have this type: a little-endian number, a boolean or a time."""
+    return _DTYPE.fullmatch(dtype.str) is not None
+
+
+def _dtype(text: str) -> np.dtype[Any]:
+    _need(_DTYPE.fullmatch(text) is not None, "a field is of no known type")
+    return np.dtype(text)
+
+
+def _count(value: object, limit: int = MOST_ROWS) -> int:
+    count = _typed(value, int)
+    _need(0 <= count < limit, "a count is out of range")
+    return count
+
+
+def _typed(value: object, kind: type[T]) -> T:
+    if not isinstance(value, kind) or isinstance(value, bool):
+        raise TypeError(f"expected {kind.__name__}, found {type(value).__name__}")
+    return value
+
+
+def _need(condition: bool, otherwise: str) -> None:
+    if not condition:
+        raise ValueError(otherwise)
