@@ -12,7 +12,7 @@ Finding = dict[str, Any]
 # The gravest first: the first finding is the verdict.
 KINDS = ("killed", "endless", "stall", "leak", "duplicate", "spike", "input-bound")
 _MOST_OF_A_KIND = 8
-_FRAMES_SHOWN = 6
+_STACKS_SHOWN, _FRAMES_SHOWN = 16, 6
 
 
 def finding(kind: str, summary: str, next_step: str, **evidence: object) -> Finding:
@@ -55,11 +55,14 @@ class Findings:
 def describe(found: Finding) -> str:
     """A finding as lines of text that are safe to print on a terminal."""
     lines = [f"{found['kind']}: {found['summary']}"]
-    for stack in found["evidence"].get("stacks", ()):
+    stacks = found["evidence"].get("stacks", ())
+    for stack in stacks[:_STACKS_SHOWN]:
         lines.append(f"  process {stack['pid']}, thread {stack['thread']}:")
-        calls = stack["frames"]
+        calls = [c for c in stack["frames"] if not c["function"].startswith("_bootstrap")]
         own = [call for call in calls[:-_FRAMES_SHOWN] if is_users(call["file"])][-2:]
         lines += [f"    {spell_call(call)}" for call in own + calls[-_FRAMES_SHOWN:]]
+    if len(stacks) > _STACKS_SHOWN:
+        lines.append(f"  The report and the JSON have {len(stacks) - _STACKS_SHOWN} more stacks.")
     lines.append(f"  Next: {found['next_step']}")
     return "\n".join(map(printable, lines))
 

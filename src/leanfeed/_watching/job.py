@@ -60,9 +60,18 @@ class Process:
     def feed(self) -> dict[str, Any]:
         return self.report.get("feed") or {}
 
-    def is_silent(self, now: float) -> bool:
-        """Whether its probe has stopped reporting, as it does when a native call holds the GIL."""
-        return self.heard is not None and now - self.heard > _SILENCE
+    @property
+    def is_in_first_step(self) -> bool:
+        """Of its current pass, or of the whole run."""
+        keras = self.report.get("keras") or {}
+        return (
+            1 in (keras.get("step"), self.report.get("steps"))
+            or self.report.get("feed_is_new") is True
+        )
+
+    def is_reporting(self, now: float) -> bool:
+        """Whether it has a probe that runs. None can while a native call holds the GIL."""
+        return self.heard is not None and now - self.heard < _SILENCE
 
     def kinds(self) -> dict[str, int]:
         """The last reading, as private, shared and file-backed bytes."""

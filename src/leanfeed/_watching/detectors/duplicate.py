@@ -85,8 +85,7 @@ class Duplicates:
         if size > 1.25 * self._size_when_asked.get(process, 0):
             self._size_when_asked[process] = size
             process.requests["holdings"] = True
-        unreachable = process.heard is None or process.is_silent(job.now) or process.is_leaving
-        return "holdings" in process.answers or unreachable
+        return "holdings" in process.answers or not process.is_reporting(job.now)
 
 
 def _finding(workers: list[Process], each: int, what: str, next_step: str, **more: Any) -> Finding:

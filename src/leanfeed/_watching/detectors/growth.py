@@ -39,16 +39,17 @@ def find_growth(series: Series, since: float, now: float) -> Growth | None:
             # A tooth of a sawtooth rises steadily too, but only to where it has been before.
             record = floors[-1] - series.highest(since, start) >= rise / 2
             if record or span >= min(0.65 * run, _LONG):
-                return Growth(start, now, rise / (span - part))
+                # The first part may still hold the end of a warm-up.
+                return Growth(start, now, (floors[-1] - floors[1]) / (span - 2 * part))
         span *= 0.82
     return None
 
 
-def still_grows(series: Series, growth: Growth, now: float) -> bool:
-    """Whether the latest readings keep up a fair part of the pace."""
+def still_grows(series: Series, growth: Growth, now: float, share: float = 0.25) -> bool:
+    """Whether the latest readings keep up a share of the pace."""
     width = max(0.3, growth.seconds / 10)
     rise = series.lowest(now - width, now) - series.lowest(now - 3 * width, now - 2 * width)
-    return rise >= 0.25 * growth.per_second * 2 * width
+    return rise >= share * growth.per_second * 2 * width
 
 
 def _is_steady(floors: list[int]) -> bool:

@@ -33,6 +33,8 @@ class _Samples:
     until: float = 0.0
     all: int = 0
     waiting: int = 0
+    returns: int = 0  # how often it has been seen to move on
+    last: tuple[bool, int] = (False, 0)
 
 
 class InputWaits:
@@ -59,12 +61,15 @@ class InputWaits:
     def _loader_waits(self, process: Process) -> tuple[dict[str, float], float]:
         samples = self._samples.setdefault(process, _Samples())
         for time, report in process.recent:
-            if time > samples.until and (samples.all or report["doing"] == "loading"):
-                samples.until = time
+            # Keras puts a DataLoader of its own around whatever it's given.
+            waiting = report["doing"] == "loading" and "keras" not in report
+            if time > samples.until and (samples.all or waiting):
                 samples.all += 1
-                samples.waiting += report["doing"] == "loading"
-        # A loader that never comes back is a stall.
-        if samples.all < _LEAST_SAMPLES or samples.waiting == samples.all:
+                samples.waiting += waiting
+                samples.returns += (waiting, report["ticks"]) != samples.last
+                samples.until, samples.last = time, (waiting, report["ticks"])
+        # A loader that doesn't come back is a stall.
+        if samples.all < _LEAST_SAMPLES or samples.returns < max(8, samples.all / 50):
             return {}, 0
         return {"loader": samples.waiting * INTERVAL}, samples.all * INTERVAL
 

@@ -44,7 +44,7 @@ class Leaks:
             now = process.held.buckets[-1].end
             if "trace" in process.answers and case.growth:
                 case.cause = find_cause(process, case.growth, process.answers.pop("trace"))
-                case.tracing_until, case.last_grew = 0, max(case.last_grew, case.checked)
+                case.tracing_until = 0
             if case.growth and _is_cleared(process, case, now, over):
                 case.growth = case.cause = None
                 reason = f"the memory of {process.name} has stopped growing."
@@ -52,7 +52,7 @@ class Leaks:
             _look_for_growth(job, process, case, now)
             if case.growth is None:
                 continue
-            if not over:
+            if not over and case.last_grew == now:
                 _trace_if_unexplained(process, case, case.growth, now)
             if findings.get("leak", process.pid) or _is_due(job, process, case, over):
                 findings.put(process.pid, _finding(job, process, case.growth, case.cause), job.now)
@@ -92,7 +92,8 @@ def _is_cleared(process: Process, case: _Case, now: float, over: bool) -> bool:
     if growth is None or (process.settled > growth.start and not case.has_steps):
         return True  # it was only loading
     stepping = now - (process.last_step or 0) < 0.6
-    if now < case.tracing_until or still_grows(process.held, growth, now):
+    share = 0.1 if now < case.tracing_until else 0.25  # tracing slows a job down
+    if still_grows(process.held, growth, now, share):
         case.last_grew = case.checked = now
     elif stepping or not case.has_steps:  # a leak by the step rests when the steps do
         case.checked = now

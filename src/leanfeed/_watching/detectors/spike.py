@@ -58,6 +58,9 @@ def _find_spike(process: Process) -> _Spike | None:
     calm = start - since >= _CALM_BEFORE and process.held.highest(since - 1, since) < level
     if not calm or now - end < 0.15:
         return None
+    lower, upper = _quantiles(process.held.between(since, start), 0.35, 0.7)
+    if 5 * (upper - lower) > peak - usual:
+        return None  # it is the top of a long climb
     return _Spike(start, end, peak, usual, len(runs))
 
 
