@@ -5,7 +5,7 @@
     python benchmarks/search.py trees --only leanfeed
 
 Each contender runs in a fresh process. Its memory is what the search adds to the proportional set
-size of its whole process tree, so that shared pages count once, read from outside 10 times a second.
+size of its whole process tree, so that shared pages count once, read from outside every 0.1 s.
 A fold that leanfeed holds counts in full, even while no process has it mapped. Dask's cluster is
 started before the clock, but its memory counts. dask-ml is installed in the benchmark's own folder.
 """
@@ -97,7 +97,7 @@ def workload(case):
         model = make_pipeline(StandardScaler(), PCA(50, random_state=0), LogisticRegression())
         return model, {"logisticregression__C": np.logspace(-4, 3, 8)}, data
     grid = {
-        "max_depth": [2, 3, 4, 5],
+        "max_depth": [1, 2, 3, 4],
         "min_samples_leaf": [1, 10, 100],
         "criterion": ["gini", "entropy"],
     }

@@ -25,7 +25,7 @@ class Candidates:
             source.param_distributions if self._grid is None else source.param_grid
         )
         self._draws: Iterator[Params] = iter(source if self._grid is None else ())
-        self._drawn = list(islice(self._draws, _DRAWN_AT_ONCE))
+        self._drawn: list[Params] = list(islice(self._draws, _DRAWN_AT_ONCE))
         self._count = len(source)
         self._digests: dict[int, tuple[object, str]] = {}
 
@@ -58,7 +58,7 @@ class Candidates:
 
     def _identity(self, value: object) -> Hashable:
         if value is None or isinstance(value, int | float | str):
-            return type(value), value
+            return type(value).__name__, value
         if id(value) not in self._digests:
             self._digests[id(value)] = value, digest(value)  # kept, so that its id stays its own
         return self._digests[id(value)][1]
@@ -106,7 +106,7 @@ def _check_names(estimator: Any, parts: Params, example: Params) -> None:
     for name in sorted(example, key=lambda name: (name not in parts, len(name))):
         if name not in parts and name in model.get_params():
             continue
-        try:  # `set_params` has the last word, since some estimators take names that they don't list
+        try:  # `set_params` has the last word: some estimators take names that they don't list
             model.set_params(**clone({name: example[name]}, safe=False))
         except (ValueError, AttributeError):
             raise InputError(
@@ -117,14 +117,14 @@ def _check_names(estimator: Any, parts: Params, example: Params) -> None:
 
 def describe(params: Params) -> str:
     """A candidate on one line, for a message."""
-    settings = (f"{name}={' '.join(repr(value).split())[:80]}" for name, value in params.items())
+    settings = (f"{name}={' '.join(repr(params[name]).split())[:80]}" for name in sorted(params))
     return printable(", ".join(settings)) or "the estimator as it is"
 
 
 def grouped(
     indices: Iterator[int], key: Callable[[int], Hashable]
 ) -> Iterator[tuple[int, Iterator[int]]]:
-    """Each group of equal keys, as its first index and all of them, reading no further than asked."""
+    """Each group of equal keys, as its first index and all of them, read only as far as needed."""
     groups: dict[Hashable, deque[int]] = {}
     unannounced: deque[deque[int]] = deque()
 

@@ -1,7 +1,7 @@
 """Scores that outlast a killed search.
 
 A checkpoint is a folder with a file of JSON lines for each combination of data, estimator and
-scoring, named by its digest. Each line has the format's version, a key, and what was saved under it.
+scoring, named by its digest. Each line has the format's version, a key, and its value.
 Lines are only ever appended, so several searches can share a folder, and a kill can tear only one.
 """
 

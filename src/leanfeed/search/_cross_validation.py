@@ -16,7 +16,7 @@ from leanfeed.search._candidates import Candidates, check_names, describe
 from leanfeed.search._checkpoint import Checkpoint
 from leanfeed.search._fits import Data, Fit, Work
 from leanfeed.search._folds import CrossValidation, Finished
-from leanfeed.search._inputs import is_dataset, read_inputs, seed_from_global_state
+from leanfeed.search._inputs import code_in, is_dataset, read_inputs, seed_from_global_state
 from leanfeed.search._layouts import Layout
 from leanfeed.search._losses import report_losses
 from leanfeed.search._machines import resources_of
@@ -41,8 +41,9 @@ class Run:
         self._scoring = scoring = Scoring(estimator, search.scoring, search.error_score)
         if scoring.named:
             _check_refit(search.refit, list(scoring.named))
-        code = (X,) if self._stored else (type(X), type(y))
-        resources = resources_of(search, estimator, candidates.spaces, search.scoring, code)
+        resources = resources_of(
+            search, estimator, candidates.spaces, search.scoring, code_in(X, y)
+        )
         inputs = read_inputs(X, y, params)
         routed = route(search, scoring, inputs.params)
         splitter = check_cv(search.cv, inputs.y, classifier=is_classifier(estimator))

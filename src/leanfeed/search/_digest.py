@@ -10,6 +10,7 @@ import xxhash
 from scipy import sparse
 
 from leanfeed._memory import MB
+from leanfeed.search._parcel import Parcel
 
 _ATOMS = (type(None), bool, int, float, complex, str, bytes, range, type(Ellipsis), np.dtype)
 _CHUNK = 4 * MB
@@ -66,6 +67,8 @@ def parts(value: Any) -> Any:
         return sorted(map(digest, value))
     if isinstance(value, type | FunctionType | CodeType | ModuleType):
         return _code_parts(value)
+    if isinstance(value, Parcel):
+        return (value.open(),)
     if sparse.issparse(value):
         rows = value.tocsr()
         return rows.shape, rows.data, rows.indices, rows.indptr
@@ -75,7 +78,7 @@ def parts(value: Any) -> Any:
         return str(value.dtype), value.to_numpy()
     try:
         reduced = value.__reduce_ex__(4)
-    except TypeError:  # a lock or an open file, say, which is no part of a result
+    except Exception:  # a lock or an open file, say, which is no part of a result
         return ()
     if isinstance(reduced, str):
         return (reduced,)

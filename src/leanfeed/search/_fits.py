@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+from sklearn import config_context
 
 from leanfeed.search import _pipelines
 from leanfeed.search._candidates import Params, configured
@@ -128,8 +129,13 @@ class FitAndScore:
     fold: int
     candidate: int
     key: str | None  # under which a checkpoint saves it
+    proven: bool  # it has worked on another fold, so its parameters needn't be validated again
 
     def __call__(self, work: Work, fold: Fold, _: None) -> Fit:
+        with config_context(skip_parameter_validation=self.proven or None):
+            return self._fit_and_score(work, fold)
+
+    def _fit_and_score(self, work: Work, fold: Fold) -> Fit:
         np.random.seed([work.seed, self.fold, self.candidate])
         model, params = configured(work.estimator, self.params), fold.fit.params
         if fold.steps_done:

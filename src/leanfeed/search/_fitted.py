@@ -1,4 +1,4 @@
-"""What the three searches add to scikit-learn's base class, which gives them `predict` and so on."""
+"""What the three searches add to scikit-learn's base class, which has `predict` and so on."""
 
 import copy
 from typing import Any, NoReturn, Self
@@ -18,7 +18,7 @@ class FittedState(BaseEstimator):  # type: ignore[misc]
         """A connection to a cluster can't be copied, so a clone shares it."""
         unconnected = copy.copy(self)
         twin: Self = BaseEstimator.__sklearn_clone__(unconnected)
-        vars(twin).update(self._connections())
+        twin.set_params(**self._connections())
         return twin
 
     def __getstate__(self) -> dict[str, Any]:
@@ -28,12 +28,18 @@ class FittedState(BaseEstimator):  # type: ignore[misc]
     def set_callbacks(self, *callbacks: object) -> NoReturn:
         raise InputError("leanfeed's searches don't run callbacks. Use progress=True or verbose=2.")
 
+    def _resumable_random_state(self) -> Any:
+        """A search can resume only if it draws the same candidates again."""
+        return 0 if self.random_state is None and self.checkpoint else self.random_state
+
     def _connections(self) -> dict[str, Any]:
         given = {name: getattr(self, name, None) for name in _CONNECTIONS}
         return {name: value for name, value in given.items() if not isinstance(value, str | None)}
 
     def _keep_arguments(self, arguments: dict[str, Any]) -> None:
-        vars(self).update({name: value for name, value in arguments.items() if name != "self"})
+        for name, value in arguments.items():
+            if name != "self":
+                setattr(self, name, value)
 
     def _forget_results(self) -> None:
         for name in [name for name in vars(self) if name.endswith("_") and name[0] != "_"]:

@@ -102,6 +102,10 @@ class CrossValidation:
         return sorted(self.candidates.names(matters))
 
     @cached_property
+    def _proven(self) -> bytearray:
+        return bytearray(len(self.candidates))
+
+    @cached_property
     def _stages(self) -> list[tuple[int, list[str]]]:
         return _pipelines.stages(self.work.estimator, self.candidates)
 
@@ -137,7 +141,8 @@ class CrossValidation:
             for index in indices:
                 params = self.candidates[index]
                 key = rows_key and digest(rows_key, params)
-                yield Node(FitAndScore(params, fold, index, key), kind="fit", subject=index)
+                fit = FitAndScore(params, fold, index, key, bool(self._proven[index]))
+                yield Node(fit, kind="fit", subject=index)
             return
         stop, names = self._stages[depth]
         key_of = partial(self.candidates.key, names=names) if names else None
@@ -156,6 +161,7 @@ class CrossValidation:
             failed = Fit(peak_memory=result.peak)
         elif isinstance(node.task, FitAndScore):
             fit = replace(result.value, peak_memory=max(result.peak, _inherited_peak(node)))
+            self._proven[node.task.candidate] = fit.complete
             key = node.task.key if fit.complete else None
             machine.report(Finished(node.task.candidate, node.task.fold, fit, key))
             return True

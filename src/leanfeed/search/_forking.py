@@ -44,7 +44,9 @@ def _globals_used(value: Any) -> list[object]:
         return []
     names = set(_code_names(value.__code__))
     used = [value.__globals__[name] for name in names & value.__globals__.keys()]
-    return [part if isinstance(part, FunctionType | ModuleType | type) else type(part) for part in used]
+    return [
+        part if isinstance(part, FunctionType | ModuleType | type) else type(part) for part in used
+    ]
 
 
 def _code_names(code: CodeType) -> Iterator[str]:

@@ -9,6 +9,7 @@ from sklearn.utils import indexable
 
 from leanfeed._errors import InputError
 from leanfeed.search._rows import MemoryRows, Rows, length
+from leanfeed.search._stored import StoredRows, read_column, roles_in
 
 
 @dataclass
@@ -26,23 +27,36 @@ def is_dataset(X: Any) -> bool:
     return type(X).__module__.startswith("leanfeed.")
 
 
+def code_in(X: Any, y: Any) -> tuple[object, ...]:
+    """What stands for the code that workers will run in order to read the rows."""
+    return (X,) if is_dataset(X) else (type(X), type(y))
+
+
 def read_inputs(X: Any, y: Any, params: dict[str, Any]) -> Inputs:
     if is_dataset(X):
-        from leanfeed.search._stored import stored_inputs
-
-        return stored_inputs(X, y, params)
+        return _stored_inputs(X, y, params)
     X, y = indexable(_computed(X), _computed(y))
     count = length(X)
     if count is None:
         raise InputError(f"X must be array-like or a Dataset, not {type(X).__name__}.")
     params = {name: _computed(value) for name, value in params.items()}
-    params |= {name: indexable(value)[0] for name, value in params.items() if length(value) == count}
+    params |= {
+        name: indexable(value)[0] for name, value in params.items() if length(value) == count
+    }
     return Inputs(MemoryRows(X), count, X, y, params)
 
 
 def seed_from_global_state() -> int:
     """A seed that follows `np.random.seed`, without disturbing draws that are yet to be made."""
     return zlib.crc32(repr([np.asarray(part).tolist() for part in np.random.get_state()]).encode())
+
+
+def _stored_inputs(data: Any, y: Any, params: dict[str, Any]) -> Inputs:
+    roles = roles_in(data, y, params)
+    params = params | {name: read_column(data, field) for name, field in roles.per_row.items()}
+    labels = read_column(data, roles.label) if roles.label else None
+    stand_in = np.broadcast_to(0.0, (len(data), 1))
+    return Inputs(StoredRows(data, roles.features), len(data), stand_in, labels, params)
 
 
 def _computed(value: Any) -> Any:

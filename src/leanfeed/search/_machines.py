@@ -7,9 +7,9 @@ import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
-from numbers import Integral
 from typing import Any, TypeVar
 
+import numpy as np
 import sklearn
 from joblib import effective_n_jobs, parallel_config
 from threadpoolctl import ThreadpoolController
@@ -115,7 +115,9 @@ class Machine:
         if needed <= self.limits.ceiling:
             return None
         option = "memory" if self.limits.strict else "free memory"
-        return too_small(what, budget_for(needed), self.limits.memory, instead=instead, option=option)
+        return too_small(
+            what, budget_for(needed), self.limits.memory, instead=instead, option=option
+        )
 
     def lost(self, what: str, loss: Loss) -> Lost:
         return Lost(what, loss.cause, loss.peak, budget_for(loss.total), self.limits.memory)
@@ -174,7 +176,7 @@ def resources_of(search: Any, *used: object) -> Resources:
         cluster = scheduler
     if n_jobs is None and cluster is None:
         n_jobs = effective_n_jobs(None)
-    if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
+    if n_jobs is not None and (not isinstance(n_jobs, int | np.integer) or n_jobs == 0):
         raise InputError(f"n_jobs must be None or a whole number other than 0, not {n_jobs!r}.")
     if search.on_crash not in ("raise", "error_score"):
         raise InputError(f'on_crash must be "raise" or "error_score", not {search.on_crash!r}.')
@@ -182,4 +184,6 @@ def resources_of(search: Any, *used: object) -> Resources:
     can_fork = can_fork_here(*used, sklearn.get_config())
     if memory is not None:
         trim()  # a worker that reused inherited free pages would copy them unseen
-    return Resources(memory, n_jobs, cluster, can_fork, resident(), batches=not search.checkpoint)
+    return Resources(
+        memory, n_jobs and int(n_jobs), cluster, can_fork, resident(), batches=not search.checkpoint
+    )

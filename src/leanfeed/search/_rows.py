@@ -21,7 +21,9 @@ _CHUNK = 1 * MB
 class Space(Protocol):
     """Where rows are put: a `Shared` file, or `PRIVATE` memory."""
 
-    def empty(self, shape: tuple[int, ...], dtype: DTypeLike, order: Order = "C") -> NDArray[Any]: ...
+    def empty(
+        self, shape: tuple[int, ...], dtype: DTypeLike, order: Order = "C"
+    ) -> NDArray[Any]: ...
 
     def adopt(self, value: Any) -> Any: ...
 
@@ -84,7 +86,9 @@ class MemoryRows:
             return float(X.memory_usage(index=False).sum()) / count
         if isinstance(X, list | tuple):
             sample = X[:: max(count // 100, 1)]
-            return sum(len(row) if isinstance(row, str) else 8 for row in sample) / (len(sample) or 1)
+            return sum(len(row) if isinstance(row, str) else 8 for row in sample) / (
+                len(sample) or 1
+            )
         return float(getattr(X, "nbytes", 0)) / count
 
     def _converts(self, layout: Layout) -> bool:
@@ -99,8 +103,8 @@ class MemoryRows:
         converts = self._converts(layout)
         if not converts and not (_is_array(X) and X.ndim == 2):
             return space.adopt(safe_indexing(X, rows))
-        dtype, order = (layout.dtype, layout.order) if converts else (X.dtype, "C")
-        taken = space.empty((len(rows), X.shape[1]), dtype, order)
+        dtype = np.dtype(layout.dtype if converts else X.dtype)
+        taken = space.empty((len(rows), X.shape[1]), dtype, layout.order if converts else "C")
         step = max(_CHUNK // max(8 * X.shape[1], 1), 16)
         for start in range(0, len(rows), step):
             some = rows[start : start + step]

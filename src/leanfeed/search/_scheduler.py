@@ -5,6 +5,7 @@ import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice, takewhile
 
 from leanfeed._memory import MB, cores, resident
@@ -98,9 +99,10 @@ class Scheduler:
         finally:
             for worker in [*self._idle, *self._busy]:
                 worker.end()
-            for holder in [*self._busy.values(), *root.outputs()]:
-                if holder.output is not None:
-                    holder.output.close()
+            for output in filter(None, (shift.output for shift in self._busy.values())):
+                output.close()
+            for node in list(root.outputs()):
+                node.drop_output()
 
     def _measure(self) -> int:
         for worker, shift in self._busy.items():
@@ -119,7 +121,9 @@ class Scheduler:
             worst = max(self._busy, key=lambda w: self._busy[w].now - self._busy[w].share)
             if self._idle:
                 self._idle.pop().end()
-            elif len(self._busy) > 1 or not self._drop_outputs_unused_by(self._busy[worst].nodes[0]):
+            elif len(self._busy) > 1 or not self._drop_outputs_unused_by(
+                self._busy[worst].nodes[0]
+            ):
                 self._lose(worst, used, outgrew=True)
         return used
 
@@ -135,10 +139,7 @@ class Scheduler:
             node = next(startable, None)
             if node is None or not self._admits(node):
                 return
-            alike = takewhile(
-                lambda other, first=node: other.parent is first.parent and self._is_quick(other),  # type: ignore[misc]
-                startable,
-            )
+            alike = takewhile(partial(self._can_follow, node), startable)
             self._start([node, *islice(alike, self._batch_size(node) - 1)])
 
     def _admits(self, node: Node) -> bool:
@@ -181,6 +182,9 @@ class Scheduler:
             and self._seconds.get(node.kind, BATCH_SECONDS) < BATCH_SECONDS / 4
         )
 
+    def _can_follow(self, first: Node, node: Node) -> bool:
+        return node.parent is first.parent and self._is_quick(node)
+
     def _batch_size(self, node: Node) -> int:
         if not (self._limits.batches and self._is_quick(node)):
             return 1
@@ -206,7 +210,11 @@ class Scheduler:
         workers = {worker.socket.fileno(): worker for worker in self._busy}
         for descriptor in workers:
             poll.register(descriptor, select.POLLIN)
-        for descriptor, _ in poll.poll(min(max(1000 * headroom // growth, 1), 50)):
+        answered = poll.poll(min(max(1000 * headroom // growth, 1), 50))
+        if not answered:  # a dead worker's socket stays open if a child of its own has it
+            for worker in [worker for worker in self._busy if worker.has_died()]:
+                self._lose(worker, self._measure(), outgrew=False)
+        for descriptor, _ in answered:
             worker = workers[descriptor]
             if (outcomes := worker.receive()) is None:
                 self._lose(worker, self._measure(), outgrew=False)

@@ -27,7 +27,7 @@ class Scoring:
     """The `scoring` and `error_score` arguments, as one thing to call."""
 
     def __init__(self, estimator: Any, scoring: Any, error_score: Any) -> None:
-        self.error_score = error_score
+        self.error_score, self.is_default = error_score, scoring is None
         self.scorer = check_scoring(estimator, scoring, raise_exc=error_score == "raise")
         self.named: dict[str, Any] | None = None
         asked = [scoring]
@@ -43,7 +43,9 @@ class Scoring:
     def __call__(self, model: Any, X: Any, y: Any, params: dict[str, Any]) -> tuple[Scores, bool]:
         """The scores, and whether all of them could be worked out."""
         try:
-            scores = self.scorer(model, X, **params) if y is None else self.scorer(model, X, y, **params)
+            scores = (
+                self.scorer(model, X, **params) if y is None else self.scorer(model, X, y, **params)
+            )
         except Exception:
             if self.error_score == "raise" or self.named:
                 raise
@@ -62,7 +64,7 @@ class Scoring:
         deaf = [scorer for scorer in scorers if not _takes_weights(scorer)]
         for scorer in deaf:
             warnings.warn(
-                f"The scoring {scorer} does not support sample_weight, so its scores are unweighted.",
+                f"The scoring {scorer} does not support sample_weight, and so ignores it.",
                 stacklevel=2,
             )
         return len(deaf) < len(scorers)

@@ -140,4 +140,5 @@ class RandomizedSearchCV(_CrossValidated, model_selection.RandomizedSearchCV):  
 
     def _candidates(self) -> Candidates:
         count = whole_number("n_iter", self.n_iter, 1)
-        return sample_of("param_distributions", self.param_distributions, count, self.random_state)
+        random_state = self._resumable_random_state()
+        return sample_of("param_distributions", self.param_distributions, count, random_state)

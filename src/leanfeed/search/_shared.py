@@ -44,9 +44,9 @@ class Shared:
 
     def __init__(self, descriptor: int | None = None) -> None:
         self.descriptor = nameless_file() if descriptor is None else descriptor
-        self.close = weakref.finalize(self, os.close, self.descriptor)
+        self._close = weakref.finalize(self, os.close, self.descriptor)
         self._placed: dict[tuple[int, int], int] = {}  # (address, length) -> offset
-        self._kept: list[object] = []  # so that no address in `_placed` is used again
+        self._kept: list[object] = []  # mapped until closed, so that peaks can be read
         _open.add(self)
 
     @property
@@ -80,18 +80,22 @@ class Shared:
         pieces = [memoryview(stream), *(buffer.raw() for buffer in buffers)]
         index = [(self._place(piece), piece.nbytes) for piece in pieces]
         start = self._end(_ALIGNMENT)
-        self._put(memoryview(pickle.dumps(index) + _INDEX_START.pack(start)), start)
-        self._placed.clear()
-        self._kept.clear()
+        write_at(self.descriptor, memoryview(pickle.dumps(index) + _INDEX_START.pack(start)), start)
 
-    def read(self) -> tuple[Any, mmap.mmap]:
-        """The value and its mapping. A page that is written to is copied for this reader alone."""
+    def map(self) -> mmap.mmap:
+        """A mapping for `read`. A page that is written to is copied for this reader alone."""
         mapping = mmap.mmap(self.descriptor, 0, access=mmap.ACCESS_COPY)
         populate(mapping)
-        view = memoryview(mapping)
-        (start,) = _INDEX_START.unpack(view[-_INDEX_START.size :])
-        stream, *buffers = (view[at : at + length] for at, length in pickle.loads(view[start:]))
-        return pickle.loads(stream, buffers=buffers), mapping
+        return mapping
+
+    def close(self) -> None:
+        self._kept.clear()
+        self._close()
+
+    def free(self) -> None:
+        """Give the memory back now, even where an idle worker still has it mapped."""
+        os.ftruncate(self.descriptor, 0)
+        self.close()
 
     def _moved(self, piece: memoryview) -> NDArray[Any]:
         source = np.frombuffer(piece, np.uint8)
@@ -105,16 +109,25 @@ class Shared:
         offset = self._placed.get((np.frombuffer(piece, np.uint8).ctypes.data, piece.nbytes))
         if offset is None:
             offset = self._end(_ALIGNMENT)
-            self._put(piece, offset)
+            write_at(self.descriptor, piece, offset)
         return offset
-
-    def _put(self, piece: memoryview, offset: int) -> None:
-        while piece.nbytes:
-            written = os.pwrite(self.descriptor, piece, offset)
-            piece, offset = piece[written:], offset + written
 
     def _end(self, alignment: int) -> int:
         return -(-self.nbytes // alignment) * alignment
+
+
+def read(mapping: mmap.mmap) -> Any:
+    """The value in a finished file."""
+    view = memoryview(mapping)
+    (start,) = _INDEX_START.unpack(view[-_INDEX_START.size :])
+    stream, *buffers = (view[at : at + length] for at, length in pickle.loads(view[start:]))
+    return pickle.loads(stream, buffers=buffers)
+
+
+def write_at(descriptor: int, piece: memoryview, offset: int) -> None:
+    while piece.nbytes:
+        written = os.pwrite(descriptor, piece, offset)
+        piece, offset = piece[written:], offset + written
 
 
 def close_inherited() -> None:

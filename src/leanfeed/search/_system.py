@@ -9,11 +9,14 @@ import sys
 import tempfile
 import time
 
+import numpy as np
+
 from leanfeed._memory import peak_resident, resident
 
 _LINUX = sys.platform == "linux"
 _MADV_POPULATE_READ, _MADV_POPULATE_WRITE = 22, 23
 _PR_SET_PDEATHSIG = 1
+_PAGE_OF_A_FILE = np.uint64(1 << 61)
 
 
 def nameless_file() -> int:
@@ -74,6 +77,19 @@ def private_peak() -> int:
     return max(peak_resident(), resident())
 
 
+def is_unwritten(mapping: mmap.mmap) -> bool:
+    """Whether it is sure that no page of a private mapping has been written to."""
+    if not _LINUX:
+        return False
+    first = ctypes.addressof(ctypes.c_char.from_buffer(mapping)) // mmap.PAGESIZE
+    count = -(-len(mapping) // mmap.PAGESIZE)
+    try:
+        entries = np.frombuffer(_read("/proc/self/pagemap", 8 * count, 8 * first), np.uint64)
+    except OSError:
+        return False
+    return len(entries) == count and bool((entries & _PAGE_OF_A_FILE).all())
+
+
 def wait_for_death_of(parent: int) -> None:
     """Return once the parent has gone. On Linux the kernel then kills this process at once."""
     if _LINUX:
@@ -86,9 +102,9 @@ def _kilobytes(text: bytes, key: bytes) -> int:
     return int(text.partition(key)[2].split(None, 1)[0]) * 1024
 
 
-def _read(path: str) -> bytes:
+def _read(path: str, length: int = 8192, offset: int = 0) -> bytes:
     descriptor = os.open(path, os.O_RDONLY)
     try:
-        return os.read(descriptor, 8192)
+        return os.pread(descriptor, length, offset)
     finally:
         os.close(descriptor)

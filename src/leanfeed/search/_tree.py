@@ -84,7 +84,7 @@ class Node:
     def drop_output(self) -> None:
         """Free the output. If a child turns out to need it, the task is simply run again."""
         if self.output is not None:
-            self.output.close()
+            self.output.free()
             self.output = None
 
     def _children(self) -> Iterator["Node"]:

@@ -7,6 +7,7 @@ measured and stopped alone, and has random generators of its own.
 
 import contextlib
 import gc
+import mmap
 import os
 import pickle
 import signal
@@ -18,7 +19,7 @@ import time
 import traceback
 import warnings
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
@@ -26,7 +27,7 @@ from typing import Any, NoReturn
 from leanfeed._errors import WorkerError
 from leanfeed._memory import MB, trim
 from leanfeed.search import _system
-from leanfeed.search._shared import Shared, close_inherited, dumps
+from leanfeed.search._shared import Shared, close_inherited, dumps, read
 
 Run = Callable[[Any, Any, Shared | None], Any]  # (task, its input, where its output goes)
 Prepare = Callable[[], AbstractContextManager[object]]
@@ -58,8 +59,8 @@ class Worker:
         parent = os.getpid()
         self._inherited = _system.private_bytes(parent)
         _flush_output()
-        with theirs, warnings.catch_warnings():
-            warnings.filterwarnings("ignore", ".*fork")  # `_machines` has checked that it is safe
+        with theirs, _interrupts_held(), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*fork")  # `_forking` has checked that it is safe
             self.pid = os.fork()
             if self.pid == 0:
                 _become_worker(_Server(theirs, run, prepare, self._inherited), parent)
@@ -80,6 +81,14 @@ class Worker:
             return None
         return list(outcomes)
 
+    def has_died(self) -> bool:
+        try:
+            return os.waitid(os.P_PID, self.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is not None
+        except ChildProcessError:  # the caller's program reaps all its children itself
+            return True
+        except AttributeError:  # macOS before Python 3.13
+            return False
+
     def end(self) -> str:
         """Kill the worker if it still lives, and say how it ended."""
         code = -signal.SIGKILL.value
@@ -98,6 +107,7 @@ class _Server:
         self._inherited = inherited
         self._overhead = OVERHEAD
         self._measure_at = time.process_time() + 0.1
+        self._mapped: tuple[int, mmap.mmap] | None = None
 
     def serve(self) -> NoReturn:
         try:
@@ -107,8 +117,9 @@ class _Server:
         except (EOFError, ConnectionError):
             os._exit(0)
         except BaseException as error:
-            if not isinstance(error, SystemExit):
-                traceback.print_exc()
+            if isinstance(error, SystemExit) and isinstance(error.code, int):
+                os._exit(error.code)
+            traceback.print_exc()
             _flush_output()
             os._exit(1)
 
@@ -127,8 +138,8 @@ class _Server:
     def _attempt(self, task: Any, source: Shared | None, output: Shared | None) -> Outcome:
         outcome = Outcome()
         started = time.perf_counter()
+        given = self._open(source)
         _system.reset_peak()
-        given, mapping = source.read() if source else (None, None)
         with warnings.catch_warnings(record=True) as caught:
             try:
                 outcome.value = self._run(task, given, output)
@@ -136,13 +147,18 @@ class _Server:
                 outcome.error = _sendable(error)
         outcome.peak = max(_system.private_peak() - self._inherited, 0) + self._overhead
         outcome.warnings = [(str(w.message), w.category, w.filename, w.lineno) for w in caught]
-        if mapping is not None:
-            still_mapped = weakref.ref(mapping)
-            del given, mapping
-            if still_mapped():
-                gc.collect()
         outcome.seconds = time.perf_counter() - started
         return outcome
+
+    def _open(self, source: Shared | None) -> Any:
+        """A task's input. It stays mapped between tasks, unless one has written to it."""
+        if source is None:
+            self._mapped = None
+            return None
+        inode, last = os.fstat(source.descriptor).st_ino, self._mapped
+        if last is None or last[0] != inode or not _system.is_unwritten(last[1]):
+            self._mapped = last = (inode, source.map())
+        return read(last[1])
 
     def _tidy(self, peak: int) -> None:
         _flush_output()
@@ -152,7 +168,18 @@ class _Server:
         if time.process_time() > self._measure_at:  # a slow reading, so ever more rarely
             self._measure_at = 2 * time.process_time()
             grown = _system.private_bytes(os.getpid()) - self._inherited
+            self._mapped = None  # its pages would count as this worker's, if no other has them
             self._overhead = max(_system.unshared_bytes() - max(grown, 0), OVERHEAD)
+
+
+@contextlib.contextmanager
+def _interrupts_held() -> Iterator[None]:
+    """Ctrl-C just after a fork would otherwise leave two processes running the caller's code."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def _become_worker(server: _Server, parent: int) -> NoReturn:
