@@ -1,0 +1,271 @@
+"""Arrow arrays as columns. Buffers are read directly, since `to_numpy` would import pandas."""
+
+import math
+import struct
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from leanfeed._errors import Error, InputError, printable, quote
+from leanfeed._sources.batch import Batch, Lists, Values, distinct_names
+from leanfeed._sources.cells import Cells
+from leanfeed._sources.listing import scratch_file
+from leanfeed._sources.objects import as_json, as_times, column_of, spell
+from leanfeed._sources.source import MOST_NESTING, Room
+from leanfeed._sources.spelling import GAP
+
+_PANDAS_INDEX = "__index_level_0__"  # an index without a name is no part of the data
+_GRID_FROM = 64  # columns of numbers; more than this are copied in one call
+_IN_GRID = frozenset(
+    pa.type_for_alias(name).id for name in ("f4", "f8", "i1", "i2", "i4", "u1", "u2", "u4")
+)
+_NULL_LISTS = "{} missing lists were packed as empty ones."
+_TICKS = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+is_a = pa.types
+
+
+def pool() -> Any:
+    """Arrow's default allocator keeps what is freed, so it can't keep a budget."""
+    return pa.system_memory_pool()
+
+
+@contextmanager
+def naming_faults(name: str, kind: str) -> Iterator[None]:
+    try:
+        yield
+    except (pa.ArrowException, OSError, struct.error) as error:
+        if isinstance(error, Error | MemoryError) or getattr(error, "errno", None):
+            raise
+        raise InputError(
+            f"{printable(name)} is cut off, damaged or not {kind} ({printable(error)}).\n"
+            "Copy or write the file again."
+        ) from None
+
+
+def batch_rows(room: Room, row_bytes: float, columns: int) -> int:
+    """Rows to ask for. Each column of a batch has a fixed cost, so wide tables get more."""
+    roomy = int(min(4 * columns, room.spare / 12 / max(row_bytes, 1), 2048))
+    return max(room.rows_of(row_bytes), roomy)
+
+
+def batch_of(arrays: Any, origin: str, first: int = 0) -> Batch:
+    """A `pyarrow.RecordBatch` as a batch."""
+    batch = Batch(arrays.num_rows, origin, first)
+    names, types = distinct_names(arrays.schema.names), arrays.schema.types
+    plain = [n for n, kind in enumerate(types) if kind.id in _IN_GRID]
+    if len(plain) > _GRID_FROM and batch.rows:
+        numbers = arrays.select(plain).to_tensor(null_to_nan=True, memory_pool=pool())
+        batch.grid = np.asarray(memoryview(numbers))
+        batch.positions = {names[n]: position for position, n in enumerate(plain)}
+    order = []
+    for n, name in enumerate(names):
+        if name in batch.positions:
+            order.append(name)
+            continue
+        for leaf, array in _leaves(name, arrays.column(n)) if name != _PANDAS_INDEX else ():
+            while leaf != name and (leaf in names or leaf in batch.values):
+                leaf += "_"
+            batch.values[leaf] = values = _values(leaf, array)
+            order.append(leaf)
+            if isinstance(values, Lists):
+                batch.notes[_NULL_LISTS] += array.null_count
+    batch.order = order
+    return batch
+
+
+def empty_batch(schema: Any, origin: str) -> Batch:
+    """No rows, but the columns and their types."""
+    arrays = [pa.nulls(0, kind, memory_pool=pool()) for kind in schema.types]
+    return batch_of(pa.RecordBatch.from_arrays(arrays, schema=schema), origin)
+
+
+def named_columns(name: str, column: Any) -> Iterator[tuple[str, Values]]:
+    """An array, chunked or not, as a column, or as one for each member of a struct."""
+    if isinstance(column, pa.ChunkedArray):
+        column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks(pool())
+    return ((leaf, _values(leaf, array)) for leaf, array in _leaves(name, column))
+
+
+def side_by_side(
+    groups: Sequence[Callable[[], Iterable[Any]]],
+) -> Iterator[Any]:
+    """Join record batches of the same rows and different columns.
+
+    Each group is read to its end, onto disk, before the next starts. So only one group's
+    decoders are ever in memory.
+    """
+    with scratch_file() as spool:
+        spans = []
+        for group in groups:
+            start, writer = spool.tell(), None
+            for arrays in group():
+                writer = writer or pa.ipc.new_stream(spool, arrays.schema)
+                writer.write_batch(arrays)
+            if writer is None:
+                return
+            writer.close()
+            spans.append((start, spool.tell() - start))
+        source = pa.PythonFile(spool, "r")
+        readers = [pa.ipc.open_stream(source.get_stream(*span)) for span in spans]
+        schema = pa.schema([field for reader in readers for field in reader.schema])
+        for pieces in zip(*readers, strict=True):
+            arrays = [column for piece in pieces for column in piece.columns]
+            yield pa.RecordBatch.from_arrays(arrays, schema=schema)
+
+
+def _leaves(name: str, array: Any, depth: int = 0) -> Iterator[tuple[str, Any]]:
+    if depth > MOST_NESTING:
+        raise InputError(f"Column {quote(name)} is nested deeper than the limit of {MOST_NESTING}.")
+    if is_a.is_struct(array.type):
+        for field, member in zip(array.type, array.flatten(pool()), strict=True):
+            yield from _leaves(f"{name}.{field.name}", member, depth + 1)
+    else:
+        yield name, array
+
+
+def _values(name: str, array: Any) -> Values:
+    kind = array.type
+    if is_a.is_integer(kind) or is_a.is_floating(kind) or is_a.is_boolean(kind):
+        return _numbers(array)
+    if is_a.is_null(kind):
+        return None
+    if is_a.is_string_view(kind) or is_a.is_binary_view(kind) or is_a.is_fixed_size_binary(kind):
+        return _values(name, _without_views(array))
+    if kind in (pa.string(), pa.large_string(), pa.binary(), pa.large_binary()):
+        return _cells(array)
+    if is_a.is_dictionary(kind):
+        return _decoded(name, array)
+    if is_a.is_decimal(kind):
+        return _decimals(name, array)
+    if is_a.is_timestamp(kind) or is_a.is_date(kind) or is_a.is_duration(kind):
+        return _times(array)
+    if isinstance(kind, pa.BaseExtensionType):
+        stored = _values(name, array.storage)
+        is_tensor = isinstance(kind, pa.FixedShapeTensorType) and isinstance(stored, np.ndarray)
+        return np.reshape(stored, (len(array), *kind.shape)) if is_tensor else stored  # type: ignore[arg-type]
+    if _is_block(kind):
+        return _block(array)
+    if (is_a.is_list(kind) or is_a.is_large_list(kind)) and _is_block(kind.value_type):
+        return _lists(array)
+    if is_a.is_nested(kind):
+        return Cells.of([as_json(name, value) for value in array.to_pylist()], "json")
+    return column_of(name, array.to_pylist())
+
+
+def _bits(buffer: Any, array: Any) -> NDArray[np.bool_]:
+    skip, stop = array.offset % 8, -(-(array.offset + len(array)) // 8)
+    packed = np.frombuffer(buffer or b"", np.uint8)[array.offset // 8 : stop]
+    return np.unpackbits(packed, bitorder="little")[skip : skip + len(array)].view(np.bool_)
+
+
+def _gaps(array: Any) -> NDArray[np.bool_] | None:
+    return ~_bits(array.buffers()[0], array) if array.null_count else None
+
+
+def _raw(array: Any, dtype: Any, more: int = 0) -> NDArray[Any]:
+    if not len(array):
+        return np.zeros(more, dtype)
+    size = np.dtype(dtype).itemsize
+    return np.frombuffer(array.buffers()[1], dtype, len(array) + more, array.offset * size)
+
+
+def _numbers(array: Any) -> NDArray[Any]:
+    kind, gaps = array.type, _gaps(array)
+    if is_a.is_boolean(kind):
+        values = _bits(array.buffers()[1], array)
+    else:
+        letter = "f" if is_a.is_floating(kind) else "i" if is_a.is_signed_integer(kind) else "u"
+        values = _raw(array, f"{letter}{kind.bit_width // 8}")
+    if gaps is None:
+        return values
+    if values.dtype.kind == "f":
+        return np.where(gaps, np.nan, values)
+    return np.ma.MaskedArray(values, gaps)
+
+
+def _without_views(array: Any) -> Any:
+    wider = pa.large_string() if is_a.is_string_view(array.type) else pa.large_binary()
+    return array.cast(wider, memory_pool=pool())
+
+
+def _cells(array: Any) -> Cells:
+    is_large = array.type in (pa.large_string(), pa.large_binary())
+    offsets = _raw(array, np.int64 if is_large else np.int32, more=1)
+    if offsets[-1] - offsets[0] >= 2**31:
+        raise InputError("One batch holds more than 2 GiB of text. Give smaller batches.")
+    text = np.frombuffer(array.buffers()[2] or b"", np.uint8)
+    is_text = array.type in (pa.string(), pa.large_string())
+    cells, gaps = Cells.between(text, offsets, "text" if is_text else "bytes"), _gaps(array)
+    return cells if gaps is None else cells.emptied(gaps)
+
+
+def _decoded(name: str, array: Any) -> Values:
+    """A dictionary column as categories, without copying any string."""
+    values = _values(name, array.dictionary) if len(array.dictionary) else Cells.of([None])
+    if not isinstance(values, Cells):
+        values = Cells.of([None if v is None else spell(v) for v in array.dictionary.to_pylist()])
+    codes, gaps = np.asarray(_numbers(array.indices)), _gaps(array.indices)
+    cells = values[codes] if gaps is None else values[np.where(gaps, 0, codes)].emptied(gaps)
+    return replace(cells, holds="category") if cells.holds == "text" else cells
+
+
+def _decimals(name: str, array: Any) -> Values:
+    kind, gaps = array.type, _gaps(array)
+    if kind.byte_width >= 8 and 0 <= kind.scale <= 22:
+        words = _raw(array, (np.int64, (kind.byte_width // 8,)))
+        digits = words[:, 0] if gaps is None else np.where(gaps, 0, words[:, 0])
+        fits = (words[:, 1:] == words[:, :1] >> 63).all(axis=1)
+        if (fits if gaps is None else fits | gaps).all():
+            if kind.scale == 0:
+                return digits if gaps is None else np.ma.MaskedArray(digits, gaps)
+            if (np.abs(digits) <= 2**53).all():  # so that there is only one rounding
+                values = digits / 10.0**kind.scale
+                return values if gaps is None else np.where(gaps, np.nan, values)
+    return np.array(array.to_pylist(), np.float64)
+
+
+def _times(array: Any) -> NDArray[Any]:
+    kind, gaps = array.type, _gaps(array)
+    ticks = _raw(array, f"i{kind.bit_width // 8}").astype(np.int64)
+    if is_a.is_duration(kind):
+        seconds = ticks / _TICKS[kind.unit]
+        return seconds if gaps is None else np.where(gaps, np.nan, seconds)
+    if gaps is not None:
+        ticks[gaps] = GAP
+    unit = kind.unit if is_a.is_timestamp(kind) else "D" if is_a.is_date32(kind) else "ms"
+    return as_times(ticks.view(f"datetime64[{unit}]"))
+
+
+def _is_block(kind: Any) -> bool:
+    """Whether a type is a number, or an array of numbers of fixed shape."""
+    if is_a.is_fixed_size_list(kind):
+        return _is_block(kind.value_type)
+    return bool(is_a.is_integer(kind) or is_a.is_floating(kind) or is_a.is_boolean(kind))
+
+
+def _block(array: Any) -> NDArray[Any]:
+    """Missing numbers become NaN, which makes whole numbers float64."""
+    if not is_a.is_fixed_size_list(array.type):
+        values = _numbers(array)
+        return values.astype(np.float64).filled(np.nan) if np.ma.isMaskedArray(values) else values  # type: ignore[attr-defined]
+    size, gaps = array.type.list_size, _gaps(array)
+    inner = _block(array.values.slice(array.offset * size, len(array) * size))
+    values = inner.reshape(len(array), size, *inner.shape[1:])
+    if gaps is not None:
+        values = np.where(gaps.reshape(-1, *[1] * (values.ndim - 1)), math.nan, values)
+    return values
+
+
+def _lists(array: Any) -> Lists:
+    dtype = np.int64 if is_a.is_large_list(array.type) else np.int32
+    offsets, gaps = _raw(array, dtype, more=1).astype(np.int64), _gaps(array)
+    values = _block(array.values.slice(offsets[0], offsets[-1] - offsets[0]))
+    lists = Lists(values, offsets - offsets[0])
+    if gaps is None or not lists.lengths[gaps].any():
+        return lists
+    return Lists(lists[~gaps].values, np.append(0, np.cumsum(np.where(gaps, 0, lists.lengths))))

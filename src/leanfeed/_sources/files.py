@@ -1,0 +1,92 @@
+"""A source made of files: one, a list, a pattern, a folder, or a pipe."""
+
+from collections.abc import Collection
+from contextlib import closing, nullcontext
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from leanfeed._errors import InputError, printable
+from leanfeed._sources.batch import Batch
+from leanfeed._sources.cells import Cells
+from leanfeed._sources.formats import FORMATS, format_of, reader_for
+from leanfeed._sources.inputs import Once, Opened, contents
+from leanfeed._sources.listing import Listing, open_file
+from leanfeed._sources.reader import Reader
+from leanfeed._sources.source import Job, Jobs, Reading, Room, Source
+
+_ANY_ROOM = Room(1 << 16, 1, 1 << 62)
+
+
+class Files(Source):
+    """Files of one format, in order. `done` counts their bytes as they lie on disk."""
+
+    unit = "bytes"
+
+    def __init__(self, files: Listing | Once, reading: Reading, name: str) -> None:
+        self.name, self._reading = name, reading
+        self.listing = files if isinstance(files, Listing) else None
+        self._pipe = files if isinstance(files, Once) else None
+        self._format = reading.format
+        self._reader: Reader | None = None
+        self.repeatable = self._pipe is None
+        if self.listing is not None:
+            self.held = self.listing.held
+
+    def prepare(self) -> None:
+        if self.listing is not None:
+            self.total = self.listing.size
+            self.loose = {name for _, _, partition in self.listing for name in partition}
+        with closing(self._contents(_ANY_ROOM, sample=True)) as files:
+            for file, _ in files:
+                self._format = self._format or format_of(file)
+                self.libraries = file.libraries + FORMATS[self._format].libraries
+                return
+        raise InputError(f"{printable(self.name)} is empty.\nCheck the step that wrote it.")
+
+    def read(self, room: Room, wanted: Collection[str] | None = None) -> Jobs:
+        assert self._format
+        reader = self._reader = self._reader or reader_for(self._format, self._reading)
+        self.remember = reader.remember
+        with closing(self._contents(room, sample=wanted is None)) as files:
+            for file, (partition, position) in files:
+                self._check_format(file)
+                with closing(reader.read(file, room, wanted)) as jobs:
+                    for job in jobs:
+                        self.summary, self.named = reader.summary, reader.named
+                        self.label, self.done = reader.label, position()
+                        yield partial(_with_partition, job, partition) if partition else job
+        self.done = self.total or self.done
+
+    def close(self) -> None:
+        if self._pipe is not None:
+            self._pipe.discard()
+
+    def _contents(self, room: Room, sample: bool) -> Any:
+        """Each file that isn't empty, with its partition and a way to ask how far it is read."""
+        if self._pipe is not None:
+            self._pipe.rewind(recording=sample)
+        before = 0
+        for path, size, partition in self.listing or [(self.name, 0, {})]:
+            with nullcontext(self._pipe) if self._pipe else open_file(path) as raw:
+                position = partial(lambda start, raw: start + raw.tell(), before, raw)
+                with closing(contents(path, raw, room)) as files:  # type: ignore[type-var]
+                    yield from ((file, (partition, position)) for file in files if file.head)
+            before += size
+
+    def _check_format(self, file: Opened) -> None:
+        if not self._reading.format and (found := format_of(file, self._format)) != self._format:
+            raise InputError(
+                f"{printable(file.name)} is {found}, but the files before it are {self._format}.\n"
+                'Choose the files with a pattern, such as "data/*.parquet".'
+            )
+
+
+def _with_partition(job: Job, partition: dict[str, str]) -> Batch:
+    """Add the columns that a path such as year=2024/month=1 spells."""
+    batch = job() if callable(job) else job
+    names, same = batch.names, np.zeros(batch.rows, np.intp)
+    added = {k: Cells.of([v], "spelled")[same] for k, v in partition.items() if k not in names}
+    return replace(batch, values=batch.values | added, order=[*names, *added])

@@ -1,0 +1,168 @@
+"""Which files a path, a pattern or a list means, and opening them.
+
+This is the only module of `_sources` that touches a file system by name.
+"""
+
+import glob
+import os
+import re
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import IO, Any, BinaryIO
+from urllib.parse import unquote
+
+import numpy as np
+from numpy.typing import NDArray
+from xxhash import xxh3_64_intdigest
+
+from leanfeed._errors import InputError, printable, suggest
+from leanfeed._files import Location, cache_folder
+
+SHIFU_HEADER = ".pig_header"
+
+_PARTITION = re.compile(r"(?:^|/)([^/=]+)=([^/]*)(?=/)")
+_NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
+
+
+class Listing:
+    """Files in order, with their sizes. It takes about 150 bytes a file.
+
+    `stamps` has two numbers for each file: one for its path, and one that changes when it does.
+    """
+
+    def __init__(self, locations: Sequence[Location]) -> None:
+        self.paths: list[str] = []
+        roots = []  # how much of each path was spelled out; partitions come after that
+        for location in locations:
+            root, found = _expand(os.path.expanduser(os.fspath(location)))
+            self.paths += found
+            roots += [root if len(locations) == 1 else 0] * len(found)
+        self._roots = np.array(roots, np.int32)
+        self._facts = np.fromiter(_facts(self.paths), (np.uint64, 3), len(self.paths))
+        self.held = sum(map(len, self.paths)) + 200 * len(self.paths)
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def __iter__(self) -> Iterator[tuple[str, int, dict[str, str]]]:
+        """Each file's path, size and Hive partition."""
+        for number, path in enumerate(self.paths):
+            found = _PARTITION.findall(path[self._roots[number] :]) if "=" in path else []
+            partition = {unquote(k): "" if v == _NO_VALUE else unquote(v) for k, v in found}
+            yield path, int(self._facts[number, 2]), partition
+
+    @property
+    def size(self) -> int:
+        return int(self._facts[:, 2].sum())
+
+    @property
+    def stamps(self) -> NDArray[np.uint64]:
+        return self._facts[:, :2]
+
+    def keep(self, wanted: NDArray[np.bool_]) -> None:
+        self.paths = [path for path, is_wanted in zip(self.paths, wanted, strict=True) if is_wanted]
+        self._roots, self._facts = self._roots[wanted], self._facts[wanted]
+
+
+def is_hidden(name: str) -> bool:
+    """Hadoop, Spark and macOS keep their own files beside the data, under such names."""
+    return name.startswith((".", "_")) and "=" not in name
+
+
+def natural_order(path: str) -> str:
+    """A key that puts part-2 before part-10."""
+    return re.sub(r"[0-9]+", lambda digits: digits[0].lstrip("0").rjust(20, "0"), path) + path
+
+
+def is_pipe(location: Location) -> bool:
+    return os.path.exists(location) and not (os.path.isfile(location) or os.path.isdir(location))
+
+
+def local_path(path: str) -> str | None:
+    return path
+
+
+def open_file(path: str) -> BinaryIO:
+    try:
+        return open(path, "rb")
+    except OSError as error:
+        raise InputError(f"{printable(path)} can't be opened: {error.strerror}.") from None
+
+
+def read_if_there(path: str, most: int) -> bytes | None:
+    with suppress(FileNotFoundError), open(path, "rb") as file:
+        return file.read(most)
+    return None
+
+
+def scratch_file() -> IO[bytes]:
+    """A file without a name, which can't be left behind. The system's /tmp may lie in memory."""
+    return tempfile.TemporaryFile(dir=cache_folder("scratch"))
+
+
+def _expand(location: str) -> tuple[int, list[str]]:
+    if os.path.isfile(location):
+        return len(location), [location]
+    if os.path.isdir(location):
+        root, found, nothing = len(location), list(_walk(location)), "holds no data files"
+    elif magic := re.search(r"[*?[]", location):
+        root, found, nothing = location.rfind("/", 0, magic.start()) + 1, [], "matches no files"
+        wants_hidden = is_hidden(os.path.basename(location))
+        for match in sorted(glob.iglob(location, recursive=True), key=natural_order):
+            if wants_hidden or not any(map(is_hidden, match[root:].split("/"))):
+                is_walked = os.path.isdir(match) and "**" not in location
+                found += _walk(match) if is_walked else [match] * os.path.isfile(match)
+    else:
+        raise InputError(f"There is no file or folder {printable(location)}.\n{_hint(location)}")
+    if not found:
+        raise InputError(f"{printable(location)} {nothing}.\nCheck the path.")
+    return root, found
+
+
+def _walk(folder: str, above: frozenset[str] = frozenset()) -> Iterator[str]:
+    if (real := os.path.realpath(folder)) in above:  # a link to a folder that holds it
+        return
+    names = sorted((name for name in os.listdir(folder) if not is_hidden(name)), key=natural_order)
+    if "manifest.json" in names and "parts" in names:
+        if above:  # a store that was packed into its source's folder
+            return
+        raise InputError(f"{printable(folder)} is a store already.\nOpen it with leanfeed.open.")
+    for name in names:
+        path = os.path.join(folder, name)
+        if os.path.isdir(path):
+            yield from _walk(path, above | {real})
+        elif not name.endswith(".bad_rows.csv"):
+            yield path
+
+
+def _hint(location: str) -> str:
+    folder, name = os.path.split(location)
+    with suppress(OSError):
+        if (offer := suggest(name, os.listdir(folder or ".")[:2000])).startswith("Did you mean"):
+            return offer
+    return f"Check the path; the current folder is {printable(os.getcwd())}."
+
+
+def _facts(paths: list[str]) -> Iterator[tuple[int, int, int]]:
+    folder, real, header = None, "", (0, 0)
+    for path in paths:
+        parent, name = os.path.split(path)
+        if parent != folder:
+            folder, real = parent, os.path.realpath(parent)
+            beside = os.path.join(parent, SHIFU_HEADER)
+            header = _version(beside) if os.path.exists(beside) else (0, 0)
+        version = _version(path)
+        yield _hash(f"{real}/{name}"), _hash((version, header)), version[0]
+
+
+def _version(path: str) -> tuple[int, int]:
+    try:
+        facts = os.stat(path)
+    except OSError as error:
+        raise InputError(f"{printable(path)} can't be opened: {error.strerror}.") from None
+    return facts.st_size, facts.st_mtime_ns
+
+
+def _hash(facts: Any) -> int:
+    return xxh3_64_intdigest(ascii(facts).encode())

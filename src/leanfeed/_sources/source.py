@@ -1,0 +1,147 @@
+"""What every reader offers, and the options that steer reading."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Generator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from leanfeed._errors import BudgetError, InputError
+from leanfeed._memory import MB, too_small
+from leanfeed._sources.batch import Batch
+from leanfeed._sources.listing import Listing
+
+MOST_ROW_BYTES = 64 * 2**20
+MOST_NESTING = 32
+
+# What importing and using each library adds to a process.
+IMPORT_BYTES = {
+    "pyarrow": 36 * MB,
+    "pyarrow.compute": 12 * MB,
+    "pyarrow.parquet": 20 * MB,
+    "h5py": 18 * MB,
+}
+
+# Readers hand on work that doesn't have to be done in order as a function, for other threads.
+Job = Batch | Callable[[], Batch]
+Jobs = Generator[Job, None, None]
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The options of `pack` that say how files are written. None means: find out."""
+
+    format: str | None = None
+    separator: str | None = None
+    quote: str | None = None
+    escape: str | None = None
+    header: bool | None = None
+    names: Sequence[str] | None = None
+    skip_rows: int | None = None
+    encoding: str | None = None
+    expected: tuple[str, ...] = ()  # column names that the other options speak of
+    is_table: bool = False  # whether a label or a weight is asked for
+    is_chosen: Callable[[str], bool] = lambda name: True  # by `columns` and `exclude`
+    keep_lines: bool = False  # whether bad rows will be asked for their text
+    remembered: Mapping[str, Any] = field(default_factory=dict)  # from a store to be like
+
+    def names_for(self, width: int) -> Sequence[str] | None:
+        """Names for columns that have none: the given ones, or those of the store to be like."""
+        known: list[str] = self.remembered.get("names", [])
+        unlabelled = [name for name in known if name not in self.remembered.get("labels", ())]
+        return self.names or next((it for it in (known, unlabelled) if len(it) == width), None)
+
+
+@dataclass(frozen=True)
+class Room:
+    """The memory that a pass over a source may use."""
+
+    block: int  # the bytes of text, or of decoded values, to aim at in a batch
+    rows: int  # the most rows in a batch
+    extra: int  # beyond the usual batches: for decoders, dictionaries and very long rows
+    budget: int = 0  # the caller's whole budget, for messages
+    taken: dict[str, int] = field(default_factory=dict)  # of `extra`, by whom
+
+    @property
+    def spare(self) -> int:
+        return self.extra - sum(list(self.taken.values()))
+
+    def rows_of(self, row_bytes: float) -> int:
+        return max(1, min(self.rows, int(self.block / max(row_bytes, 1))))
+
+    def require(self, what: str, size: int, instead: str = "") -> None:
+        """Raise unless `size` more bytes fit for a moment."""
+        if size > max(self.spare, 0):
+            raise self.refusal(what, size, instead)
+
+    def take(self, holder: str, what: str, size: int, instead: str = "") -> None:
+        """Set `size` bytes aside for `holder`, in place of what it had."""
+        self.taken.pop(holder, None)
+        self.require(what, size, instead)
+        self.taken[holder] = size
+
+    def refusal(self, what: str, size: int, instead: str = "") -> BudgetError:
+        # A part of any further budget goes to larger batches.
+        needed = self.budget + (size - self.spare) * 3 // 2 + MB
+        return too_small(what, needed, self.budget, instead=instead)
+
+
+class LookAgain(InputError):
+    """The sample misled. A source that can be read twice is, after `mend` has been called."""
+
+    def __init__(self, message: str, mend: Callable[[], None]) -> None:
+        super().__init__(message)
+        self.mend = mend
+
+
+class Source(ABC):
+    """Rows from files or from an object, in batches of bounded size.
+
+    `done` and `total` say how far the latest pass has come, in `unit`.
+    """
+
+    name = "the source"
+    summary = ""  # what was found out about the format, in a few words
+    named = False  # whether its columns are fields as they stand, unless a label makes it a table
+    label: str | None = None  # the label, in a format that has one
+    loose: Collection[str] = ()  # columns of which the first rows can't be a fair sample
+    repeatable = True
+    libraries: tuple[str, ...] = ()  # keys of IMPORT_BYTES
+    held = 0  # bytes that stay in memory throughout, such as a list of files
+    unit: Literal["bytes", "rows"] = "rows"
+    total: int | None = None
+    done = 0
+    listing: Listing | None = None  # its files, which tell whether it was packed before
+    remember: Mapping[str, Any] = {}  # for `Reading.remembered` in later packs like this one
+
+    def prepare(self) -> None:  # noqa: B027
+        """Look far enough to know `libraries`, without importing them."""
+
+    @abstractmethod
+    def read(self, room: Room, wanted: Collection[str] | None = None) -> Jobs:
+        """One pass. Columns known not to be `wanted` may be left empty; None asks for a sample."""
+
+    def close(self) -> None:  # noqa: B027
+        """Release whatever outlives a pass."""
+
+
+class Replayed(Source):
+    """A stream that can be read only once. What samples have read is kept for the real pass."""
+
+    repeatable = False
+
+    def __init__(self) -> None:
+        self._seen: list[Batch] = []
+
+    @abstractmethod
+    def next_batch(self, room: Room) -> Batch | None: ...
+
+    def read(self, room: Room, wanted: Collection[str] | None = None) -> Jobs:
+        if wanted is None:
+            yield from list(self._seen)
+        while wanted is not None and self._seen:
+            yield self._seen.pop(0)
+        while (batch := self.next_batch(room)) is not None:
+            batch.first, self.done = self.done, self.done + batch.rows
+            if wanted is None:
+                self._seen.append(batch)
+            yield batch
