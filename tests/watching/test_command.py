@@ -80,6 +80,29 @@ def test_the_probe_needs_no_package_and_hides_no_sitecustomize(start, tmp_path):
     assert run.process.stdout.read() == "True True 1 set()\n"
 
 
+def test_the_probe_keeps_nothing_of_the_jobs_alive(start):
+    """Not even while it reads variables, as it does when a stall is suspected."""
+    code = """
+        import gc, time, weakref
+
+        class Batch:
+            pass
+
+        def load():
+            batch = Batch()
+            time.sleep(0.7)
+            return weakref.ref(batch)
+
+        gc.disable()
+        batches = [load() for _ in range(3)]
+        time.sleep(0.7)
+        print([batch() for batch in batches])
+    """
+    run = start(code, stall=0.5)
+    run.finish()
+    assert run.process.stdout.read() == "[None, None, None]\n"
+
+
 def test_a_job_need_not_be_python():
     done = run_command("watch", "--", "sh", "-c", "echo hello; kill -TERM $$")
     assert (done.returncode, done.stdout) == (-signal.SIGTERM, "hello\n")

@@ -67,10 +67,10 @@ def describe(found: Finding) -> str:
     return "\n".join(map(printable, lines))
 
 
-def spell_call(call: dict[str, Any]) -> str:
+def spell_call(call: dict[str, Any], quote: str = "") -> str:
     """A line of a stack: `train.py:12 in main: step(batch)`."""
     function = f" in {call['function']}" if call["function"] else ""
-    source = f": {call['source']}" if call["source"] else ""
+    source = f": {quote}{call['source']}{quote}" if call["source"] else ""
     return f"{os.path.basename(call['file'])}:{call['line']}{function}{source}"
 
 

@@ -39,9 +39,9 @@ def verdict(job: Job, findings: list[Finding]) -> str:
     mapped = job.file_backed.highest(0, job.now)
     return (
         f"{f'Found: {kinds}.' if kinds else 'Nothing wrong was found.'} "
-        f"In {spell_seconds(job.now)} the job held at most {format_size(_peak(job))} of "
-        f"{format_size(job.limit)}, and {format_size(mapped)} of mapped files, "
-        f"which the system can take back.{_ending(job.exit_status)}"
+        f"In {spell_seconds(job.now)} the job held at most {format_size(_peak(job))}, under "
+        f"a limit of {format_size(job.limit)}. Mapped files, which the system can take back, "
+        f"added {format_size(mapped)}.{_ending(job.exit_status)}"
     )
 
 

@@ -12,7 +12,8 @@ from leanfeed._memory import memory_limit
 from leanfeed._watching import system
 from leanfeed._watching.job import Job, Process
 
-_SHARE_OF_A_CORE = 0.004  # for each chore
+_SHARE_OF_A_CORE = 0.003  # for each chore
+_LIMIT_EVERY = 30.0
 
 
 class Chore:
@@ -26,7 +27,7 @@ class Chore:
     def run_if_due(self, now: float) -> None:
         if now < self.due:
             return
-        self.due = now + self._interval
+        self.due = (now // self._interval + 1) * self._interval  # so that chores wake together
         began = time.thread_time()
         self._work()
         self._credit -= time.thread_time() - began - self._interval * _SHARE_OF_A_CORE
@@ -41,8 +42,10 @@ class Sampler:
         self._job = job
         self._handles: dict[int, psutil.Process] = {}
         self._kills: dict[str, int] = {}
+        self._group: bytes | None = None
+        self._limit_read = 0.0
         self.chores = [
-            Chore(self._find_processes, 0.3),
+            Chore(self._find_processes, 1.0),
             Chore(self.read_memory, 0.1),
             Chore(self._read_effort, 0.5),
             Chore(self._read_sharing, 0.5),
@@ -113,6 +116,10 @@ class Sampler:
         if not self._job.processes:
             return
         largest = max(self._job.processes.values(), key=lambda process: process.memory.heap)
+        group, now = system.control_groups(largest.pid), self._job.now
+        if group == self._group and now < self._limit_read + _LIMIT_EVERY:
+            return
+        self._group, self._limit_read = group, now
         limit, counter = memory_limit(largest.pid), system.kill_counter(largest.pid)
         if system.read_memory(largest.pid) is None:
             return
@@ -130,6 +137,7 @@ class Sampler:
 
 def _identify(process: Process, handle: psutil.Process) -> None:
     words = handle.cmdline()
-    if words:
-        process.command = shlex.join(words)[:300]
+    command = shlex.join(words)[:300]
+    if words and command != process.command:
+        process.command, process.heard = command, None  # a probe doesn't outlive an exec
         process.is_python = "python" in os.path.basename(words[0]).lower()

@@ -12,6 +12,7 @@ from leanfeed._memory.system import cgroup_folders
 
 _LINUX = sys.platform == "linux"
 _NUMBER = re.compile(rb"^(\w+):?\s+(\d+)", re.MULTILINE)
+_STATUS = re.compile(rb"\n(Rss\w+|VmSwap|VmHWM|Shmem):\s+(\d+)")  # only what is read often
 _FORKED_WITHOUT_EXEC = 0x40
 
 
@@ -38,6 +39,7 @@ class Effort(NamedTuple):
     bytes_read: int = 0
     bytes_written: int = 0
     wakeups: int = 0
+    queued_seconds: float = 0.0  # that the main thread has waited for a core
 
 
 def read_memory(pid: int) -> Reading | None:
@@ -48,7 +50,7 @@ def read_memory(pid: int) -> Reading | None:
         except psutil.Error:
             return None
         return Reading(resident) if resident else None
-    status = _numbers(f"/proc/{pid}/status", unit=1024)
+    status = _numbers(f"/proc/{pid}/status", unit=1024, pattern=_STATUS)
     if "RssAnon" not in status:
         return None
     heap = status["RssAnon"] + status.get("VmSwap", 0)
@@ -75,7 +77,10 @@ def read_effort(process: psutil.Process) -> Effort | None:
         return None
     moved = _numbers(f"/proc/{process.pid}/io")
     seconds = times.user + times.system
-    return Effort(seconds, moved.get("rchar", 0), moved.get("wchar", 0), switches.voluntary)
+    read, written = moved.get("rchar", 0), moved.get("wchar", 0)
+    scheduling = _read(f"/proc/{process.pid}/schedstat").split()
+    queued = int(scheduling[1]) / 1e9 if len(scheduling) > 1 else 0.0
+    return Effort(seconds, read, written, switches.voluntary, queued)
 
 
 def is_fork(pid: int) -> bool:
@@ -86,7 +91,12 @@ def is_fork(pid: int) -> bool:
 
 def machine_shared() -> int:
     """Shared memory in use on the whole machine."""
-    return _numbers("/proc/meminfo", unit=1024).get("Shmem", 0)
+    return _numbers("/proc/meminfo", unit=1024, pattern=_STATUS).get("Shmem", 0)
+
+
+def control_groups(pid: int) -> bytes:
+    """Text that changes when a process moves to another control group."""
+    return _read(f"/proc/{pid}/cgroup")
 
 
 def kill_counter(pid: int) -> str | None:
@@ -101,8 +111,8 @@ def count_kills(counter: str) -> int:
     return _numbers(counter).get("oom_kill", 0)
 
 
-def _numbers(path: str, unit: int = 1) -> dict[str, int]:
-    return {key.decode(): int(value) * unit for key, value in _NUMBER.findall(_read(path))}
+def _numbers(path: str, unit: int = 1, pattern: re.Pattern[bytes] = _NUMBER) -> dict[str, int]:
+    return {key.decode(): int(value) * unit for key, value in pattern.findall(_read(path))}
 
 
 def _read(path: str) -> bytes:

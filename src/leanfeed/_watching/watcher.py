@@ -50,14 +50,14 @@ class Watcher:
         """Watch a process and its descendants until it ends, or until `should_stop`."""
         with self._guard("sampling"):
             self._sampler = sampler = Sampler(self.job, pid)
-            chores = [*sampler.chores, Chore(self.examine, 0.25), Chore(self.save, _SAVE_EVERY)]
+            chores = [*sampler.chores, Chore(self.examine, 0.3), Chore(self.save, _SAVE_EVERY)]
             while self.job.root and self.job.root.ended is None and not should_stop():
                 for chore in chores:
                     with self._guard("sampling"):
                         chore.run_if_due(self._tick())
                 with self._guard("listening"):
                     wait = min(chore.due for chore in chores) - self._tick()
-                    self.channel.serve(min(wait, 0.1), partial(self._hear, sampler))
+                    self.channel.serve(min(wait, 0.2), partial(self._hear, sampler))
 
     def finish(self, exit_status: int | None = None) -> None:
         """Take a last look, write the files and give the verdict."""

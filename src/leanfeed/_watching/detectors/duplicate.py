@@ -28,7 +28,9 @@ class Duplicates:
         for parent, workers in families.items():
             if len(workers) < 2:
                 continue
-            found = self._copied_by_fork(job, parent, workers) or self._loaded_twice(job, workers)
+            found = self._copied_by_fork(job, parent, workers) or self._loaded_twice(
+                job, parent, workers
+            )
             known = findings.get("duplicate", parent.pid)
             if found and (not known or _wasted(found) >= _wasted(known)):
                 findings.put(parent.pid, found, job.now)
@@ -56,7 +58,7 @@ class Duplicates:
             objects=objects[:3],
         )
 
-    def _loaded_twice(self, job: Job, workers: list[Process]) -> Finding | None:
+    def _loaded_twice(self, job: Job, parent: Process, workers: list[Process]) -> Finding | None:
         owners: defaultdict[str, dict[Process, dict[str, Any]]] = defaultdict(dict)
         for worker in workers:
             private = worker.kinds()["private"]
@@ -64,7 +66,9 @@ class Duplicates:
             if private >= _LEAST and steady and job.now - worker.settled > _STEADY:
                 self._has_holdings(job, worker)
             for holding in worker.answers.get("holdings", ()):
-                if holding["bytes"] <= 1.2 * private:
+                if holding["bytes"] <= 1.2 * private and not self._may_be_inherited(
+                    job, parent, worker, holding
+                ):
                     owners[holding["fingerprint"]][worker] = holding
         copies = max((o for o in owners.values() if len(o) > 1), key=_size_of_each, default=None)
         if copies is None or _size_of_each(copies) < _LEAST:
@@ -78,6 +82,15 @@ class Duplicates:
             cause="separate copies",
             objects=[holding],
         )
+
+    def _may_be_inherited(
+        self, job: Job, parent: Process, worker: Process, holding: dict[str, Any]
+    ) -> bool:
+        if holding["bytes"] > 1.2 * worker.sharing.inherited:
+            return False
+        self._has_holdings(job, parent)
+        theirs = parent.answers.get("holdings", [holding])
+        return any(other["fingerprint"] == holding["fingerprint"] for other in theirs)
 
     def _has_holdings(self, job: Job, process: Process) -> bool:
         """Ask for a process's large objects, again when it has grown. False while it's awaited."""

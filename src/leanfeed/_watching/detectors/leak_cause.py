@@ -106,16 +106,12 @@ def _spell_holder(holder: dict[str, Any] | None) -> str:
     if holder is None:
         return ""
     if holder["item"] == "graph node":
-        return f" `{holder['name']}` drags along an autograd graph of {holder['length']:,} nodes."
+        return f" `{holder['name']}` drags along an autograd graph that keeps growing."
     graphs = ", each with its autograd graph" if holder["has_graph"] else ""
-    return (
-        f" `{holder['name']}` has grown to {holder['length']:,} items ({holder['item']}){graphs}."
-    )
+    return f" `{holder['name']}` keeps gaining {holder['item']} items{graphs}."
 
 
 def _spell_origin(trace: dict[str, Any]) -> str:
-    lines, types = trace["lines"], trace["types"]
-    sentence = f" Most is allocated at {spell_call(lines[0])}" if lines else ""
-    if types and not trace["holders"]:
-        return f" The commonest new type is {types[0]['type']}.{sentence}{'.' * bool(lines)}"
-    return sentence + "." * bool(lines)
+    lines, types = trace["lines"], [] if trace["holders"] else trace["types"]
+    kind = f" The commonest new type is {types[0]['type']}." if types else ""
+    return kind + (f" Most is allocated at {spell_call(lines[0], '`')}." if lines else "")

@@ -8,7 +8,6 @@ from leanfeed._watching.job import Job, Process
 from leanfeed._watching.probe.frames import is_users
 from leanfeed._watching.system import Effort
 
-BUSY = 0.1  # of a core
 MOST_PROCESSES = 16
 
 
@@ -67,14 +66,19 @@ class Pause:
         heard = {p.report["doing"] for p in self._job.processes.values() if p.is_reporting(now)}
         return heard | {before.dump.doing for before in self._baselines.values() if before.dump}
 
-    def cpu_share(self, process: Process | None = None) -> float:
-        """The share of a core that a process has used, or else that the busiest one has."""
-        spent = (
-            other.effort.cpu_seconds - before.effort.cpu_seconds
-            for other, before in self._baselines.items()
-            if process in (None, other)
-        )
-        return max(spent, default=0) / max(self.seconds, 0.5)
+    def cpu_share(self) -> float:
+        """The share of a core that the busiest process has used."""
+        return max(self._shares(process)[0] for process in self._baselines)
+
+    def is_busy(self, process: Process | None = None) -> bool:
+        """Whether a process, or any, computes. On a crowded machine it mostly waits for a core."""
+        shares = map(self._shares, [process] if process else self._baselines)
+        return any(used > 0.15 or used + queued > 0.5 for used, queued in shares)
+
+    def _shares(self, process: Process) -> tuple[float, float]:
+        now, then, seconds = process.effort, self._baselines[process].effort, max(self.seconds, 0.5)
+        used, queued = now.cpu_seconds - then.cpu_seconds, now.queued_seconds - then.queued_seconds
+        return used / seconds, queued / seconds
 
     def gc_share(self, process: Process) -> float | None:
         """The share of the pause spent in garbage collection, if a probe can tell."""
@@ -98,7 +102,7 @@ class Pause:
             return changed or self._roams(process)
         if before.dump is None or not before.dump.stacks:
             unreadable = before.dump is not None or not process.is_python
-            return unreadable and self.cpu_share(process) > BUSY
+            return unreadable and self.is_busy(process)
         # py-spy can't see a script's global variables, so go by whether its own line wakes up.
         in_own_line = is_users(before.dump.stacks[0]["frames"][-1]["file"])
         return _update(before, before.dump.digest) or (

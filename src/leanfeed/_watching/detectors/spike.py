@@ -20,6 +20,7 @@ class _Spike(NamedTuple):
     peak: int
     usual: int
     times: int
+    share: float  # of the time
 
 
 class Spikes:
@@ -48,36 +49,46 @@ def _find_spike(process: Process) -> _Spike | None:
     peak = max(bucket.high for bucket in buckets)
     if peak - min(bucket.low for bucket in buckets) < _LEAST_EXCESS:
         return None
-    lower, usual = _quantiles(buckets, 0.35, 0.7)
-    if peak - usual < max(_LEAST_EXCESS, 0.3 * usual, 3 * (usual - lower)):
+    usual = _usual_level(buckets)
+    if peak - usual < max(_LEAST_EXCESS, 0.3 * usual):
         return None
     level = (peak + usual) / 2
     runs = [list(run) for above, run in groupby(buckets, lambda b: b.high > level) if above]
     start, end = runs[0][0].start, runs[0][-1].end
-    # What the first step took counts as usual, and a rise that stays is no spike.
-    calm = start - since >= _CALM_BEFORE and process.held.highest(since - 1, since) < level
-    if not calm or now - end < 0.15:
-        return None
-    lower, upper = _quantiles(process.held.between(since, start), 0.35, 0.7)
-    if 5 * (upper - lower) > peak - usual:
-        return None  # it is the top of a long climb
-    return _Spike(start, end, peak, usual, len(runs))
+    if start - since < _CALM_BEFORE or process.held.highest(since - 1, since) > level:
+        return None  # what the first step takes is usual
+    if now - end < 0.15 or process.held.lowest(end, now) > usual + (peak - usual) / 3:
+        return None  # a rise that stays is no spike
+    # Nor is the top of a long climb, or of a tooth.
+    for stretch in (buckets, process.held.between(since, start)):
+        calm = sum(
+            s for high, s in _durations(stretch) if abs(high - usual) < 0.15 * (peak - usual)
+        )
+        if calm < 0.45 * (stretch[-1].end - stretch[0].start):
+            return None
+    raised = sum(seconds for high, seconds in _durations(buckets) if high > level)
+    return _Spike(start, end, peak, usual, len(runs), raised / (now - since))
 
 
-def _quantiles(buckets: list[Bucket], *shares: float) -> list[int]:
-    """Levels that the readings stay under for these shares of the time."""
+def _durations(buckets: list[Bucket]) -> list[tuple[int, float]]:
+    """Each level, and the seconds for which it stands."""
     ends = [buckets[0].start, *(bucket.end for bucket in buckets)]
-    weighted = sorted((b.high, b.end - earlier) for b, earlier in zip(buckets, ends, strict=False))
-    levels, passed = [], 0.0
-    for level, seconds in weighted:
-        passed += seconds
-        levels.append((passed, level))
-    return [next(level for time, level in levels if time >= share * passed) for share in shares]
+    return [(b.high, b.end - earlier) for b, earlier in zip(buckets, ends, strict=False)]
+
+
+def _usual_level(buckets: list[Bucket]) -> int:
+    """The level that the readings stay under for a third of the time."""
+    left = (buckets[-1].end - buckets[0].start) / 3
+    for level, seconds in sorted(_durations(buckets)):
+        left -= seconds
+        if left <= 0:
+            return level
+    return buckets[-1].high
 
 
 def _is_routine(process: Process, spike: _Spike) -> bool:
     steps = process.steps.at(float("inf")) - process.steps.at(spike.start)
-    return spike.times > max(3, steps / 20)
+    return spike.times > max(3, steps / 20) or (spike.times > 1 and spike.share > 1 / 3)
 
 
 def _reports_around(process: Process, spike: _Spike) -> tuple[Report, Report, Report]:

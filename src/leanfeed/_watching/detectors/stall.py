@@ -3,7 +3,7 @@
 from typing import Any
 
 from leanfeed._watching import spy
-from leanfeed._watching.detectors.pause import BUSY, MOST_PROCESSES, Pause
+from leanfeed._watching.detectors.pause import MOST_PROCESSES, Pause
 from leanfeed._watching.findings import Finding, Findings, finding, spell_call, spell_seconds
 from leanfeed._watching.job import Job, Process
 from leanfeed._watching.probe.frames import is_users
@@ -51,7 +51,7 @@ def _has_begun(job: Job) -> bool:
 
 
 def _is_preparing(job: Job, pause: Pause) -> bool:
-    doing, busy = pause.doing(), pause.cpu_share() > BUSY
+    doing, busy = pause.doing(), pause.is_busy()
     return ("compiling" in doing and (busy or not _has_begun(job))) or (
         "importing" in doing and busy
     )
@@ -63,7 +63,7 @@ def _allowance(job: Job, pause: Pause) -> float:
     first = not _has_begun(job) or any(process.is_in_first_step for process in processes)
     shares = [pause.gc_share(process) for process in processes if process.is_python]
     runs_freely = bool(shares) and all(share is not None and share < 0.5 for share in shares)
-    patient = first and runs_freely and pause.cpu_share() > BUSY
+    patient = first and runs_freely and pause.is_busy()
     return max(job.stall * (_FOR_A_FIRST_STEP if patient else 1), 1)
 
 
@@ -83,17 +83,17 @@ def _finding(job: Job, pause: Pause) -> Finding:
     ranked = sorted(
         job.processes.values(), key=lambda p: (not p.report.get("in_pass"), not p.is_python)
     )
-    main, cpu = ranked[0], pause.cpu_share()
+    main, cpu, busy = ranked[0], pause.cpu_share(), pause.is_busy()
     stacks, problem = _read_stacks(job, ranked)
     calls = stacks[0]["frames"] if stacks else []
     own = next((call for call in reversed(calls) if is_users(call["file"])), None)
     holds_gil = main.heard is not None and not main.is_reporting(job.now) and not main.is_leaving
     gc_share = pause.gc_share(main)
     phase = "shutdown" if main.is_leaving else main.report.get("phase")
-    state = f"busy, at {cpu:.0%} of a core" if cpu > BUSY else "idle"
+    state = f"busy, at {cpu:.0%} of a core" if busy else "idle"
     sentences = [
         f"No progress for {spell_seconds(pause.seconds)}{f' in {phase}' if phase else ''}.",
-        f"The job is {state}{f', at {spell_call(own)}' if own else ''}.",
+        f"The job is {state}" + (f", at {spell_call(own, '`')}." if own else "."),
         "A native call holds the GIL, or the process is stopped." if holds_gil else "",
         f"Garbage collection takes {gc_share:.0%} of the time." if gc_share is not None else "",
         f"Stacks could not be read; {problem}" if problem else "",
@@ -101,12 +101,12 @@ def _finding(job: Job, pause: Pause) -> Finding:
     return finding(
         "stall",
         " ".join(filter(None, sentences)),
-        _next_step(cpu > BUSY, gc_share or 0),
+        _next_step(busy, gc_share or 0),
         pid=main.pid,
         phase=phase,
         step=main.report.get("steps"),
         seconds_stalled=round(pause.seconds, 1),
-        state="busy" if cpu > BUSY else "idle",
+        state="busy" if busy else "idle",
         cpu_share=round(cpu, 2),
         gc_share=gc_share,
         holds_gil=holds_gil,

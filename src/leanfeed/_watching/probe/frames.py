@@ -52,19 +52,21 @@ def _activity_of(file: str, function: str) -> str | None:
 def current() -> Stacks:
     """The job's stacks, the main thread's first, without the probe's own frames."""
     main = threading.main_thread().ident
-    stacks = {}
-    for thread, top in sorted(sys._current_frames().items(), key=lambda item: item[0] != main):
-        stack: list[FrameType] = []
-        frame: FrameType | None = top
-        while frame is not None and len(stack) < _DEEPEST:
-            if frame.f_code.co_filename.startswith(_PROBE) and frame.f_code.co_name != "hooked":
-                stack.clear()
-            else:
-                stack.append(frame)
-            frame = frame.f_back
-        if stack:
-            stacks[thread] = stack
-    return stacks
+    # No variable here may hold this very frame. That cycle would keep all the others alive until
+    # the next collection, and with them whatever the job's functions had in hand.
+    stacks = {thread: _stack(top) for thread, top in sys._current_frames().items()}
+    return {t: stacks[t] for t in sorted(stacks, key=lambda t: t != main) if stacks[t]}
+
+
+def _stack(frame: FrameType | None) -> list[FrameType]:
+    stack: list[FrameType] = []
+    while frame is not None and len(stack) < _DEEPEST:
+        if frame.f_code.co_filename.startswith(_PROBE) and frame.f_code.co_name != "hooked":
+            stack.clear()
+        else:
+            stack.append(frame)
+        frame = frame.f_back
+    return stack
 
 
 def position(stacks: Stacks) -> dict[str, object]:
