@@ -5,6 +5,8 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+pytest_plugins = ["engines"]
+
 os.environ.update(
     SPARK_LOCAL_IP="127.0.0.1",
     GLOO_SOCKET_IFNAME="lo",

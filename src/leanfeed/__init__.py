@@ -1,5 +1,55 @@
 """Train on data bigger than memory, inside a memory budget that is kept."""
 
+from importlib import import_module as _import_module
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+
+from leanfeed._data import Dataset, concat, mix, open
 from leanfeed._errors import BudgetError, DataWarning, Error, InputError, StoreError, WorkerError
+from leanfeed._feeding import Feed
+
+if _TYPE_CHECKING:
+    from leanfeed._data.encoder import Encoder
+    from leanfeed._packing import pack
+    from leanfeed._training import fit, launch, predict
+    from leanfeed._watching import watch
 
 __version__ = "0.1.0"
+__all__ = [
+    "BudgetError",
+    "DataWarning",
+    "Dataset",
+    "Encoder",
+    "Error",
+    "Feed",
+    "InputError",
+    "StoreError",
+    "WorkerError",
+    "concat",
+    "fit",
+    "launch",
+    "mix",
+    "open",
+    "pack",
+    "predict",
+    "watch",
+]
+
+# These load on first use, so that a process that only feeds doesn't pay for them.
+_LAZY = {
+    "Encoder": "_data.encoder",
+    "pack": "_packing",
+    "fit": "_training",
+    "launch": "_training",
+    "predict": "_training",
+    "watch": "_watching",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _LAZY:
+        raise AttributeError(f"module 'leanfeed' has no attribute {name!r}")
+    return getattr(_import_module(f"leanfeed.{_LAZY[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

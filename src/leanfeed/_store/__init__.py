@@ -1,17 +1,23 @@
 """The format on disk: a manifest, and parts that are plain `.npy` files."""
 
 from leanfeed._store.draft import Draft, drafting
+from leanfeed._store.index import Index, IndexWriter
 from leanfeed._store.manifest import Manifest, Part, Piece, storable
+from leanfeed._store.reading import Reader, Target
 from leanfeed._store.store import Store, is_store, open_store
 from leanfeed._store.writer import RowWriter, rewrite
 
 __all__ = [
     "Draft",
+    "Index",
+    "IndexWriter",
     "Manifest",
     "Part",
     "Piece",
+    "Reader",
     "RowWriter",
     "Store",
+    "Target",
     "drafting",
     "is_store",
     "open_store",

@@ -42,6 +42,10 @@ class StoredArray:
         return self.dtype.itemsize * math.prod(self.shape)
 
     @property
+    def item_bytes(self) -> int:
+        return self.dtype.itemsize * math.prod(self.shape[1:])
+
+    @property
     def blocks(self) -> int:
         return -(-self.nbytes // BLOCK_BYTES)
 
@@ -70,9 +74,8 @@ class StoredArray:
             raise self.damaged("has a damaged header")
         return file
 
-    def check_block(self, block: int, data: bytes | memoryview, checksums: bytes) -> None:
-        at = block * CHECKSUM_BYTES
-        if xxh3_64_digest(data) != checksums[at : at + CHECKSUM_BYTES]:
+    def check_block(self, block: int, data: bytes | memoryview, checksum: bytes) -> None:
+        if xxh3_64_digest(data) != checksum:
             start = HEADER_BYTES + block * BLOCK_BYTES
             raise self.damaged(f"is damaged between bytes {start:,} and {start + len(data):,}")
 
@@ -93,7 +96,8 @@ class StoredArray:
             stream.seek(HEADER_BYTES)
             for block in range(self.blocks):
                 data = stream.read(min(BLOCK_BYTES, self.nbytes - block * BLOCK_BYTES))
-                self.check_block(block, data, checksums)
+                at = block * CHECKSUM_BYTES
+                self.check_block(block, data, checksums[at : at + CHECKSUM_BYTES])
                 yield data
 
     def chunks(self, items: int) -> Iterator[Array]:
@@ -109,6 +113,15 @@ class StoredArray:
 
     def load(self) -> Array:
         return next(self.chunks(max(self.shape[0], 1)), np.empty((0, *self.shape[1:]), self.dtype))
+
+    def name_of_first(self, items: int) -> str:
+        """The name that a file of only the first `items` items has."""
+        whole, rest = divmod(items * self.item_bytes, BLOCK_BYTES)
+        with self.folder.stream(self.path) as stream:
+            checksums = self.checksums(stream)[: whole * CHECKSUM_BYTES]
+            stream.seek(HEADER_BYTES + whole * BLOCK_BYTES)
+            checksums += xxh3_64_digest(stream.read(rest)) if rest else b""
+        return _name(_header(self.dtype, (items, *self.shape[1:])), checksums)
 
     def _missing(self) -> StoreError:
         return self.damaged("is missing: the store is damaged, or was replaced after it was opened")

@@ -9,6 +9,7 @@ from leanfeed._files import Folder, Location, folder_at
 from leanfeed._schema import Strings
 from leanfeed._store import manifest as manifests
 from leanfeed._store.arrays import FILE_NAME, PARTS
+from leanfeed._store.index import VIEWS
 from leanfeed._store.manifest import TEXT, Manifest, Piece
 from leanfeed._store.store import is_store
 from leanfeed._store.writer import PieceWriter
@@ -29,8 +30,12 @@ class Draft:
     def publish(self, manifest: Manifest) -> None:
         """Make `manifest` the store's. To append, list the old parts before the new."""
         text = manifests.dump(manifest, self._store_strings)
+        old = _published(self.folder)
         with self.folder.writing(manifests.NAME) as file:
             file.write(text)
+        if self.exists and (old is None or manifest.parts[: len(old.parts)] != old.parts):
+            for name in self.folder.names(f"{VIEWS}/{PARTS}"):
+                self.folder.remove(f"{VIEWS}/{PARTS}/{name}")
 
     def _store_strings(self, strings: Strings) -> Piece:
         writer = PieceWriter(self.folder, TEXT)
@@ -79,13 +84,18 @@ def _is_vacant(folder: Folder) -> bool:
         return False
 
 
+def _published(folder: Folder) -> Manifest | None:
+    try:
+        return manifests.load(folder)
+    except (StoreError, FileNotFoundError):
+        return None
+
+
 def _sweep(folder: Folder) -> None:
-    named: set[str] = set()
-    if manifests.NAME in folder.names():
-        try:
-            named = {array.name for array in manifests.load(folder).arrays(folder)}
-        except StoreError:
-            return  # a damaged or newer store keeps its files until it is replaced
+    manifest = _published(folder)
+    if manifest is None and manifests.NAME in folder.names():
+        return  # a damaged or newer store keeps its files until it is replaced
+    named = {array.name for array in manifest.arrays(folder)} if manifest else set()
     for name in folder.names(PARTS):
         if FILE_NAME.fullmatch(name) and name not in named:
             with suppress(PermissionError):

@@ -10,7 +10,7 @@ import numpy as np
 from xxhash import xxh3_128_hexdigest
 
 from leanfeed._errors import StoreError, quote
-from leanfeed._files import Folder
+from leanfeed._files import Folder, folder_at
 from leanfeed._schema import Column, Field, Ragged, Schema, Strings
 from leanfeed._schema.fields import ColumnKind, FieldKind
 from leanfeed._store.arrays import FILE_NAME, StoredArray
@@ -62,9 +62,16 @@ class StoredStrings(Strings):
         self.piece = piece
         self.arrays = piece.arrays(folder, TEXT, count)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _stored_strings, (self.arrays[0].folder.location, len(self), self.piece)
+
     def _read(self) -> Ragged:
         values, offsets = (array.load() for array in self.arrays)
         return Ragged(values, offsets)
+
+
+def _stored_strings(location: str, count: int, piece: Piece) -> StoredStrings:
+    return StoredStrings(folder_at(location), count, piece)
 
 
 @dataclass(frozen=True)

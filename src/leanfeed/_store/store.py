@@ -45,12 +45,27 @@ class Store:
 
     def items(self, name: str) -> int:
         """How many items a field has: its rows, or all the values of its ragged rows."""
-        if not self.schema.fields[name].ragged:
-            return self.rows
-        return sum(part.pieces[name].items for part in self.manifest.parts)
+        return self._items.get(name, self.rows)
+
+    @cached_property
+    def _items(self) -> dict[str, int]:
+        ragged = (name for name, field in self.schema.fields.items() if field.ragged)
+        return {name: sum(p.pieces[name].items for p in self.manifest.parts) for name in ragged}
 
     def longest(self, name: str) -> int:
         return max((part.pieces[name].longest for part in self.manifest.parts), default=0)
+
+    def longest_row(self, name: str) -> int:
+        """The number of a ragged field's longest row. Finding it reads one part's offsets."""
+        longest = self.longest(name)
+        part = [part.pieces[name].longest for part in self.manifest.parts].index(longest)
+        row, before = int(self.starts[part]) - 1, 0
+        for offsets in self.arrays(name, part)[1].chunks(1 << 14):
+            found = np.flatnonzero(np.diff(offsets, prepend=before) == longest)
+            if len(found):
+                return max(row + int(found[0]), 0)
+            row, before = row + len(offsets), offsets[-1]
+        raise self.arrays(name, part)[1].damaged("has damaged offsets")
 
     def bytes_of(self, name: str) -> int:
         field = self.schema.fields[name]

@@ -1,0 +1,1 @@
+"""One small adapter per framework. Each is imported on first use."""

@@ -1,0 +1,220 @@
+"""How a feed spends its budget. The same arithmetic sizes the buffers and answers `plan()`."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from leanfeed._feeding.forms import forms_for
+from leanfeed._feeding.options import Options
+from leanfeed._feeding.rows import Rows
+from leanfeed._files import REMOTE_BYTES
+from leanfeed._kernels.scatter import SCRATCH_BYTES
+from leanfeed._memory import MB, format_size, too_small
+from leanfeed._order import Schedule
+
+DEFAULT_BUDGET = 128 * MB
+
+_BASE_BYTES = 2 * MB  # code that is paged in, and the allocator's slack
+_THREAD_BYTES = SCRATCH_BYTES + 150_000
+_PART_BYTES = 600  # the Python objects that stand for one file
+_LEASE_BYTES = 200
+_PLANNING_BYTES = 56  # for each row of the wave being planned: positions, places and slots
+_PLANNED_BYTES = 16  # what a row holds of those until it has been read
+_BOUNDS_BYTES = 32  # and of either, for each of its ragged fields
+_SEQUENTIAL_WAVE_BYTES = 4 * MB
+_MOST_WAVE_BYTES = 512 * MB
+_MOST_WAVE_ROWS = 1 << 21
+_FIRST_WAVE_ROWS = 1 << 14
+
+
+class Demand(NamedTuple):
+    """What one step takes in ragged values as they are read, and then in what is made of them."""
+
+    read: int = 0
+    made: int = 0
+
+    def __or__(self, other: "Demand") -> "Demand":
+        return Demand(max(self.read, other.read), max(self.made, other.made))
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What a feed will add to the process's memory, in bytes.
+
+    `peak` is the sum of `parts`, and `least` the smallest budget that would do. `reads` is how
+    often an epoch reads each byte of its rows, on average.
+    """
+
+    peak: int
+    parts: Mapping[str, int]
+    least: int
+    reads: float
+
+    def __str__(self) -> str:
+        lines = [f"Peak memory: {format_size(self.peak)} (least budget: {format_size(self.least)})"]
+        lines += [f"  {name:<12}{format_size(size):>9}" for name, size in self.parts.items()]
+        return "\n".join([*lines, f"Each byte is read about {self.reads:.2g} times an epoch."])
+
+
+@dataclass(frozen=True)
+class Allowance:
+    """A wave is some steps that are read together. `waves` of them exist at once."""
+
+    plan: Plan
+    waves: int
+    wave_steps: int
+    first_wave_steps: int
+    wave_values: int
+    """Bytes of ragged values in one wave."""
+    made: int
+    """Bytes for making one batch."""
+    ahead: int
+    """Bytes of batches that threads may finish before they are asked for."""
+    keep: frozenset[str]
+
+
+class Costs:
+    """What a feed's steps take, as far as the stores' manifests tell."""
+
+    def __init__(self, rows: Rows, options: Options, schedule: Schedule) -> None:
+        self._rows, self._options, self._schedule = rows, options, schedule
+        groups, numbers = rows.grouping
+        most, usual = schedule.most_rows, schedule.usual_rows
+        self.forms = forms = [forms_for(group.fields, options) for group in groups]
+        steps = [*rows.shared_steps, *(step for group in groups for step in group.steps)]
+        every_form = [form for by_name in forms for form in by_name.values()]
+        self.threaded = any(it.threaded for it in (*steps, *every_form))
+
+        sizes = [g.span * f.item_bytes for g in groups for f in g.fields.values() if not f.ragged]
+        self.fixed = sum(most * size + _LEASE_BYTES for size in sizes)
+        self.extras = most * (16 + sum(step.row_bytes for step in steps))
+        self.extras += (len(groups) > 1 or bool(options.padding.pack_length)) * 2 * self.fixed
+        self.copies = 2 if len(groups) > 1 else 1  # groups are made, and then merged
+        bounds = max(g.span * len(f) for g, f in zip(groups, forms, strict=True)) * _BOUNDS_BYTES
+        self._planning = usual * (_PLANNING_BYTES + bounds)
+        self._planned = usual * (_PLANNED_BYTES + bounds) + _LEASE_BYTES
+
+        self.usual = self.worst = Demand(0, self.extras)
+        for leaf, number in zip(rows.leaves, numbers, strict=True):
+            read, made, most_read, most_made = 0, 0, 0, 0
+            for name, form in forms[number].items():
+                mean = leaf.store.items(name) / max(leaf.store.rows, 1)
+                longest, count = leaf.store.longest(name), most * leaf.span
+                items = math.ceil(usual * leaf.span * mean)
+                most_items = min(count * longest, 2 * math.ceil(count * mean) + longest)
+                read += items * form.field.item_bytes
+                made += int(form.cost(usual * leaf.span, items, math.ceil(mean)))
+                most_read += most_items * form.field.item_bytes
+                most_made += int(form.cost(count, most_items, longest))
+            self.usual |= Demand(read, made * self.copies + self.extras)
+            self.worst |= Demand(most_read, most_made * self.copies + self.extras)
+
+        files = sum(len(s.manifest.parts) * len(s.schema.fields) for s in rows.stores)
+        self._remote = any(store.folder.remote for store in rows.stores)
+        self.overhead = (
+            _BASE_BYTES
+            + _THREAD_BYTES * (options.threads * (1 + self.threaded) + 1)
+            + _PART_BYTES * files
+            + schedule.working_bytes
+            + sum({type(form): form.import_bytes for form in every_form}.values())
+            + REMOTE_BYTES * self._remote
+        )
+
+    def least(self, demand: Demand) -> int:
+        """One step being read and made, while the caller still holds the last."""
+        held = self.fixed + demand.made
+        return self.overhead + self._planning + self._planned + demand.read + 2 * held
+
+    def allow(self, budget: int | None, demand: Demand, what: str) -> Allowance:
+        """Share a budget out, with room for at least `demand` in every step."""
+        demand |= self.usual
+        least, schedule = self.least(demand), self._schedule
+        if budget is not None and budget < least:
+            raise too_small(what, least, budget, instead=self._instead())
+        spare = (budget or max(DEFAULT_BUDGET, 2 * least)) - least
+
+        made = demand.made + min(
+            max(self.worst.made, demand.made * 5 // 4) - demand.made, spare // 8
+        )
+        spare -= 2 * (made - demand.made)
+        ahead = 0
+        if self.threaded:
+            wanted = 2 * self._options.threads * max(made + self.fixed + demand.read, MB)
+            spare -= (ahead := min(wanted, spare // 3))
+        keep = self._keep(spare)
+        spare -= keep.total()
+
+        values = demand.read * 9 // 8
+        per_step = self.fixed + values + self._planned
+        room = spare + self.fixed + demand.read + self._planned + self._planning
+        waves, steps = 2, self._wave_steps(room // (2 * per_step + self._planning), per_step, keep)
+        if steps == 0:
+            waves, steps, values = 1, 1, demand.read + min(spare, self.worst.read)
+        else:  # a wave of few steps strays far from the mean
+            left = room - steps * (2 * per_step + self._planning)
+            values = steps * values + min(left // 2, self.worst.read)
+
+        in_flight = min(waves * steps, schedule.steps)
+        parts = {
+            "read-ahead": in_flight * self.fixed + min(waves, schedule.steps) * values,
+            "kept": keep.total(),
+            "batches": (schedule.steps > in_flight) * self.fixed + 2 * made + ahead,
+            "order": in_flight * self._planned + steps * self._planning,
+            "overhead": self.overhead,
+        }
+        plan = Plan(sum(parts.values()), parts, least, self._reads(steps, keep))
+        first = min(steps, max(schedule.window, _FIRST_WAVE_ROWS // max(schedule.usual_rows, 1), 1))
+        return Allowance(plan, waves, steps, first, values, made, ahead, frozenset(keep))
+
+    def _stored(self) -> Counter[str]:
+        names = {name for leaf in self._rows.leaves for name in leaf.names}
+        sizes: Counter[str] = Counter()
+        for store in self._rows.stores:
+            sizes.update({name: store.bytes_of(name) for name in names & {*store.schema.fields}})
+        return sizes
+
+    def _keep(self, spare: int) -> Counter[str]:
+        """The fields to read once and keep: all if they fit, or else the narrow ones."""
+        sizes, ranks = self._stored(), self._options.share.of
+        stored_rows = sum(store.rows for store in self._rows.stores)
+        if self._remote or self._options.once or len(self._rows) * 16 < stored_rows:
+            return Counter()
+        # A rank that kept much would read the other ranks' shares too.
+        if ranks == 1 and sizes.total() <= spare - min(spare // 3, 48 * MB):
+            return sizes
+        room, kept = min(spare // 8, sizes.total() // (16 * ranks)), Counter[str]()
+        for name, size in reversed(sizes.most_common()):
+            if kept.total() + size <= room:
+                kept[name] = size
+        return kept
+
+    def _wave_steps(self, affordable: int, per_step: int, keep: Counter[str]) -> int:
+        schedule = self._schedule
+        worthwhile = _MOST_WAVE_BYTES
+        if not schedule.scattered or len(keep) == len(self._stored()):
+            worthwhile = _SEQUENTIAL_WAVE_BYTES
+        most = min(worthwhile // per_step, _MOST_WAVE_ROWS // max(schedule.usual_rows, 1))
+        steps = min(affordable, max(most, 1))
+        if steps >= schedule.window:
+            steps -= steps % schedule.window
+        return min(steps, max(schedule.steps, 1))
+
+    def _reads(self, steps: int, keep: Counter[str]) -> float:
+        """A wave shorter than a window reads between its rows, if they are narrow."""
+        sizes, rows = self._stored(), max(sum(store.rows for store in self._rows.stores), 1)
+        sparseness = max(self._schedule.window / steps, 1)
+        total = float(keep.total())
+        for name, size in sizes.items():
+            if name not in keep:
+                total += size * (sparseness if sparseness * size / rows <= 4096 else 1)
+        return total / max(sizes.total(), 1)
+
+    def _instead(self) -> str:
+        dense = any(f.kind == "sparse" for leaf in self._rows.leaves for f in leaf.fields.values())
+        if dense and not self._options.sparse:
+            return "Pass sparse=True"
+        if self._options.tokens:
+            return "Use fewer tokens"
+        return "Use a smaller batch_size" if self._schedule.most_rows > 1 else ""

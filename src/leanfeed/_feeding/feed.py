@@ -1,0 +1,245 @@
+"""`Feed`: passes over a dataset, and where they stand."""
+
+import os
+import sys
+from collections.abc import Generator, Mapping
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from leanfeed._errors import InputError, warn, whole_number
+from leanfeed._feeding import state as states
+from leanfeed._feeding.adapters.roles import Names
+from leanfeed._feeding.budget import DEFAULT_BUDGET, Plan
+from leanfeed._feeding.cursor import Cursor
+from leanfeed._feeding.forms import batch_form
+from leanfeed._feeding.options import Options
+from leanfeed._feeding.rows import Rows
+from leanfeed._feeding.state import Place
+from leanfeed._feeding.stream import Streamer
+from leanfeed._feeding.widths import Widths
+from leanfeed._order import EvenSchedule, GroupedSchedule, Schedule, derive, order_for
+from leanfeed._progress import Activity
+from leanfeed._schema import Batch
+from leanfeed._store import Store
+
+_first_orders: WeakKeyDictionary[Store, str] = WeakKeyDictionary()
+
+
+class Feed:
+    """Batches of a dataset, as dicts of NumPy arrays. Made by `Dataset.batches`.
+
+    Each pass is one epoch: `for batch in feed` gives every row once, and the next pass gives them
+    in a new order. A look at the first batch alone, as in `next(iter(feed))`, changes nothing.
+    """
+
+    __module__ = "leanfeed"
+
+    def __init__(self, rows: Rows, options: Options, epoch: int = 0) -> None:
+        self._rows, self._options = rows, options
+        self._streamer = Streamer(rows, options)
+        start = Place.start(rows, whole_number("epoch", epoch))
+        self._cursor = Cursor(start, start)
+        self._pass: tuple[Place, Activity] | None = None  # the latest; it may have ended
+        self._running = self._used = False
+        self._scheduled: tuple[Place, Schedule] | None = None
+        if options.padding.pack_length and len(rows.grouping[0]) > 1:
+            raise InputError(
+                "pack_length needs datasets with the same fields and maps.\n"
+                "Pack them with like=, and map them after concat or mix."
+            )
+        self._streamer.allowance(self._schedule(self._cursor.place))
+
+    def __len__(self) -> int:
+        """The steps of the epoch under way, or else of the coming one."""
+        return self._schedule(self._current).steps
+
+    def __iter__(self) -> Generator[Batch, None, None]:
+        place, before = self._cursor.place, self._pass
+        activity = Activity("feed", "feeding", self._schedule(place).steps, "batches", place.step)
+        this = place, activity
+        with closing(self._batches(place, activity)) as batches:
+            self._pass, self._running = this, True
+            try:
+                for batch in batches:
+                    yield batch
+                    break
+                if self._pass is this:  # the caller asks for more, so this is a pass, not a look
+                    self._warn_of_repeat(place)
+                    self._cursor.move(self._cursor.start_of(place.epoch + 1))
+                    before = this
+                batch = {}  # let go of the first
+                yield from batches
+            finally:
+                if self._pass is this:
+                    self._pass, self._running = before, False
+
+    def __repr__(self) -> str:
+        return f"<leanfeed.Feed: {len(self):,} batches of {len(self._rows):,} rows, epoch {self.epoch}>"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_running": False, "_scheduled": None}
+
+    @property
+    def epoch(self) -> int:
+        """The epoch under way, or else the coming one."""
+        return self._current.epoch
+
+    def set_epoch(self, epoch: int) -> None:
+        """Choose the next pass's epoch. If a loaded state stands in it, the pass goes on there."""
+        if whole_number("epoch", epoch) != self._cursor.place.epoch:
+            self._cursor.move(self._cursor.start_of(int(epoch)))
+        self._pass, self._running = None, False
+
+    def state_dict(self) -> dict[str, Any]:
+        """The next batch's place, as a few JSON values. It is the same on every rank."""
+        if self._cursor.unsettled:
+            raise InputError(
+                "A DataLoader's workers are in the middle of a pass, and only they know how far.\n"
+                "Use torchdata's StatefulDataLoader and its state_dict(), or num_workers=0: the "
+                "feed reads ahead on threads of its own."
+            )
+        place = self._cursor.place
+        if self._pass and place.epoch <= self._pass[0].epoch + 1:
+            place, activity = self._pass
+            place = place._replace(step=activity.done)
+            if activity.done == activity.total:
+                place = self._cursor.start_of(place.epoch + 1)
+        return states.dump(place, self._rows, self._options)
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Make the next pass finish the saved epoch, with any budget and number of ranks."""
+        place = states.load(state, self._rows, self._options)
+        if place.step > self._schedule(place).steps:
+            raise InputError(f"The state's step, {place.step:,}, lies beyond its epoch's end.")
+        self._cursor.move(place)
+        self._pass, self._running = None, False
+
+    def plan(self) -> Plan:
+        """The memory that a pass will add (`peak`, `parts`), and how often it reads each byte."""
+        return self._streamer.allowance(self._schedule(self._current)).plan
+
+    def torch(self) -> Any:
+        """An `IterableDataset` of dicts of tensors, which shares this feed's epoch and state.
+
+        Loop over it, or give it to `DataLoader(..., batch_size=None)` with any number of workers.
+        """
+        from leanfeed._feeding.adapters.torch import TorchFeed
+
+        return TorchFeed(self)
+
+    def keras(self, inputs: Names = None, label: Names = "y", weight: str | None = "weight") -> Any:
+        """A `keras.utils.PyDataset` for `fit`, `evaluate` and `predict`, on any backend.
+
+        The model gets one array for a name, and a dict for a list of names. `label=None` leaves
+        the label out, and so do data without `y`.
+        """
+        from leanfeed._feeding.adapters.keras import KerasFeed
+
+        return KerasFeed(self, inputs, label, weight)
+
+    def tensorflow(
+        self, inputs: Names = None, label: Names = "y", weight: str | None = "weight"
+    ) -> Any:
+        """A finite `tf.data.Dataset` of known cardinality. The arguments are those of `keras`."""
+        from leanfeed._feeding.adapters.tensorflow import dataset_of
+
+        return dataset_of(self, inputs, label, weight)
+
+    @property
+    def _current(self) -> Place:
+        return self._pass[0] if self._pass and self._running else self._cursor.place
+
+    def _schedule(self, place: Place) -> Schedule:
+        place, scheduled = place._replace(step=0), self._scheduled
+        if scheduled is None or scheduled[0] != place:
+            self._scheduled = scheduled = place, self._make_schedule(place)
+        return scheduled[1]
+
+    def _make_schedule(self, place: Place) -> Schedule:
+        options, key = self._options, derive("order", self._options.seed, place.epoch)
+        if options.grouping:
+            return GroupedSchedule(
+                options.grouping,
+                partial(Widths(self._rows, options), epoch=place.epoch),
+                rows=place.rows,
+                shuffle=options.shuffle,
+                key=key,
+                rank=options.share,
+                drop_last=options.drop_last,
+            )
+        width = options.batch_size or 1
+        order = order_for(options.shuffle, place.rows, width, key, place.row_bytes)
+        return EvenSchedule(order, options.share, options.drop_last)
+
+    def _batches(
+        self, place: Place, activity: Activity, every: int = 1
+    ) -> Generator[Batch, None, None]:
+        """Every `every`th batch from `place` on, leaving the feed's own place as it is."""
+        schedule, first = self._schedule(place), activity.done
+        steps = range(place.step, schedule.steps, every)
+        with activity:
+            while left := steps[activity.done - first :]:
+                process = os.getpid()
+                with closing(self._streamer.batches(schedule, place.epoch, left, activity)) as some:
+                    for batch in some:
+                        yield batch
+                        if os.getpid() != process:  # a fork left the threads behind
+                            break
+
+    @property
+    def _length_varies(self) -> bool:
+        options = self._options
+        return bool(options.shuffle and (options.tokens or options.padding.pack_length))
+
+    def _sample(self, other: bool = False) -> Batch:
+        """The coming epoch's first batch, or an `other` one that differs on each axis that may."""
+        place, options = self._cursor.place._replace(step=0), self._options
+        schedule = self._schedule(place)
+        if not schedule.steps:
+            raise InputError("This feed has no batches. Check the view's len(), and drop_last.")
+        fields = (field for leaf in self._rows.leaves for field in leaf.fields.values())
+        padded = any(None in batch_form(field)[1] for field in fields)
+        step = min(int(other and not padded), schedule.steps - 1)
+        options = replace(options, once=True, padding=replace(options.padding, spare=int(other)))
+        steps, activity = range(step, step + 1), Activity("scan", "sampling")
+        (batch,) = Streamer(self._rows, options).batches(schedule, place.epoch, steps, activity)
+        return batch
+
+    def _one_of(self, workers: int) -> "Feed":
+        """This feed with one worker's share of the budget."""
+        options = self._options
+        memory = options.memory and max(options.memory // workers, 1)
+        if not memory and self.plan().least * 2 < DEFAULT_BUDGET // workers:
+            memory = DEFAULT_BUDGET // workers
+        return Feed(
+            self._rows, replace(options, memory=memory, threads=1), self._cursor.place.epoch
+        )
+
+    def _warn_of_repeat(self, place: Place) -> None:
+        options, store = self._options, self._rows.leaves[0].store
+        if self._used or not options.shuffle:
+            return
+        self._used = True
+        order = repr((self._rows.positions.identity(place.rows), place, replace(options, memory=0)))
+        if _first_orders.get(store) == order:
+            warn(
+                "This feed repeats the order of the last one that was made. Make the feed once, "
+                "outside the epoch loop, or pass epoch= to batches()."
+            )
+        _first_orders[store] = order
+
+
+def warn_of_unnamed_ranks() -> None:
+    """Warn in a job of several ranks, where each would otherwise train on all the rows."""
+    distributed = sys.modules.get("torch.distributed")
+    ranks = os.environ.get("WORLD_SIZE", "")
+    if distributed and distributed.is_available() and distributed.is_initialized():
+        ranks = str(distributed.get_world_size())
+    if ranks.isdigit() and int(ranks) > 1:
+        warn(
+            f"This job has {ranks} ranks, and each will get every row. Pass rank= and world_size= "
+            "to batches(), or world_size=1 if your trainer shares out the batches itself."
+        )

@@ -1,0 +1,164 @@
+"""From what was read to the batch that the caller gets."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from leanfeed._errors import InputError, quote
+from leanfeed._feeding.budget import Demand
+from leanfeed._feeding.forms import COMPANIONS, Form, Sequences, Unreadable, fill_of
+from leanfeed._feeding.merging import Merger
+from leanfeed._feeding.options import Options
+from leanfeed._feeding.rows import Context, Rows
+from leanfeed._feeding.waves import Outgrown, Wave
+from leanfeed._order import Ints
+from leanfeed._schema import Array, Batch, Ragged
+
+
+class Unfinished(NamedTuple):
+    """One step as it was read: a batch for each group, and what finishing it needs to know."""
+
+    raw: list[Batch]
+    step: int
+    positions: Ints
+    groups: Ints | None
+    row_numbers: Ints | None
+    real: int
+    packed: Ints | None
+
+
+class Finisher:
+    def __init__(
+        self, rows: Rows, options: Options, forms: list[dict[str, Form]], epoch: int
+    ) -> None:
+        self._rows, self._options, self._forms, self._epoch = rows, options, forms, epoch
+        self._groups, _ = rows.grouping
+        fields = self._groups[0].fields
+        self._fills = {name: fill_of(field, options.padding) for name, field in fields.items()}
+        self.idle = not (
+            any(forms)
+            or any(leaf.steps for leaf in rows.leaves)
+            or len(self._groups) > 1
+            or options.row_numbers
+            or options.world_size
+        )
+        """Whether batches are ready just as they were read."""
+
+    def as_read(self, wave: Wave, number: int) -> Iterator[Batch]:
+        """One group's rows of each step. The wave lets go of each as it is taken."""
+        portion, span = wave.portions[number], self._groups[number].span
+        bounds = [bound * span for bound in portion.bounds]
+        for leases in portion.fixed.values():
+            leases.reverse()
+        takers = [(name, leases.pop) for name, leases in portion.fixed.items()]
+        for start, stop in pairwise(bounds):
+            batch: Batch = {name: take().array(stop - start) for name, take in takers}
+            for name, ragged in portion.ragged.items():
+                batch[name] = Ragged(ragged.values, ragged.offsets[start : stop + 1])
+            yield batch
+
+    def unfinished(self, wave: Wave) -> Iterator[Unfinished]:
+        raws = zip(
+            *(self.as_read(wave, number) for number in range(len(self._groups))), strict=True
+        )
+        for index, raw in enumerate(raws):
+            some = slice(wave.bounds[index], wave.bounds[index + 1])
+            yield Unfinished(
+                list(raw),
+                wave.numbers[index],
+                wave.steps.positions[some],
+                None if wave.groups is None else wave.groups[some],
+                None if wave.row_numbers is None else wave.row_numbers[some].copy(),
+                wave.steps.real[index],
+                wave.steps.packed[index],
+            )
+
+    def detached(self, it: Unfinished, made: int, room: int) -> tuple[Callable[[], Batch], int]:
+        """A task that finishes a step and may outlive its wave, and the bytes that it holds."""
+        held = 0
+        for number, raw in enumerate(it.raw):
+            for name, form in self._forms[number].items():
+                rows = raw[name]
+                raw[name] = Ragged(rows.flat.copy(), rows.offsets - rows.offsets[0])
+                exact = len(rows) and self._naming_rows(it, number, name, form.exact_cost, rows)
+                if exact and (made := made + exact[0]) > room:
+                    raise Outgrown(Demand(0, made), self._position(it, number, exact[1]))
+            held += sum(getattr(values, "values", values).nbytes for values in raw.values())
+        return partial(self.finish, it._replace(positions=it.positions.copy())), made + held
+
+    def finish(self, it: Unfinished) -> Batch:
+        rows = len(it.positions if it.packed is None else it.packed)
+        options = self._options
+        context = Context(rows, options.seed, self._epoch, it.step, options.share.index)
+        if it.groups is None:
+            batch = self._made(it, 0, context)
+        else:
+            merger = Merger(rows, self._fills)
+            for number in np.unique(it.groups).tolist():
+                places = np.flatnonzero(it.groups == number)
+                merger.add(self._made(it, number, context._replace(rows=len(places))), places)
+            batch = merger.batch
+        for step in self._rows.shared_steps:
+            batch = step(batch, context)
+
+        if it.row_numbers is not None:
+            batch["row"] = self._by_packed_row(it.row_numbers, it.packed, -1)
+            batch["row"][it.real :] = -1
+        if options.world_size:
+            weight = np.array(batch["weight"]) if "weight" in batch else np.ones(rows, np.float32)
+            weight[it.real :] = 0
+            batch["weight"] = weight
+        if options.padding.time_major:
+            self._put_time_first(batch)
+        return batch
+
+    def _made(self, it: Unfinished, number: int, context: Context) -> Batch:
+        batch: Batch = {}
+        group, raw = self._groups[number], it.raw[number]
+        for name in group.fields:
+            form = self._forms[number].get(name)
+            made = {name: raw[name]}
+            if form:
+                made = self._naming_rows(it, number, name, form.make, raw[name], it.packed)
+            if it.packed is not None and not isinstance(form, Sequences):
+                made = {key: self._by_packed_row(v, it.packed, 0) for key, v in made.items()}
+            batch |= made
+        for step in group.steps:
+            batch = step(batch, context)
+        return batch
+
+    def _naming_rows(
+        self, it: Unfinished, number: int, name: str, action: Callable[..., Any], *arguments: Any
+    ) -> Any:
+        try:
+            return action(*arguments)
+        except Unreadable as error:
+            place, reason = error.args
+            row = self._rows.name_of(self._position(it, number, place), self._epoch)
+            raise InputError(
+                f"{row}, field {quote(name)}: {reason}.\n"
+                "Mend that row in the source and pack again, or leave it out with a view."
+            ) from error
+
+    def _position(self, it: Unfinished, number: int, place: int) -> int:
+        positions = it.positions if it.groups is None else it.positions[it.groups == number]
+        return int(positions[place // self._groups[number].span])
+
+    @staticmethod
+    def _put_time_first(batch: Batch) -> None:
+        for sequence in [name for name in batch if f"{name}_mask" in batch]:
+            for name in (sequence + suffix for suffix in COMPANIONS):
+                if name in batch and batch[f"{sequence}_mask"].ndim == 2:
+                    batch[name] = np.ascontiguousarray(batch[name].swapaxes(0, 1))
+
+    def _by_packed_row(self, values: Array, packed: Ints | None, fill: int) -> Array:
+        """A value for each sequence, as (rows, segments) where several sequences share a row."""
+        if packed is None:
+            return values
+        segments = packed.max() + self._options.padding.spare
+        out = np.full((len(packed), segments, *values.shape[1:]), fill, values.dtype)
+        out[np.arange(segments) < packed[:, None]] = values
+        return out

@@ -1,0 +1,80 @@
+"""Where a feed stands, and that as a few plain values."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from xxhash import xxh3_128_hexdigest
+
+from leanfeed import _order
+from leanfeed._errors import InputError, warn, whole_number
+from leanfeed._feeding.options import Options
+from leanfeed._feeding.rows import Rows
+
+VERSION = 1
+
+
+class Place(NamedTuple):
+    """A step of an epoch. The epoch goes over the first `rows` rows, chunked for `row_bytes`."""
+
+    epoch: int
+    step: int
+    rows: int
+    row_bytes: int
+
+    @classmethod
+    def start(cls, rows: Rows, epoch: int) -> "Place":
+        return cls(epoch, 0, len(rows), rows.row_bytes)
+
+
+def identity(rows: Rows, count: int) -> str:
+    return xxh3_128_hexdigest(f"{rows.positions.identity(count)} {rows.leaves[0].span}".encode())
+
+
+def dump(place: Place, rows: Rows, options: Options) -> dict[str, Any]:
+    return {
+        "version": VERSION,
+        "order": _order.VERSION,
+        **place._asdict(),
+        "data": identity(rows, place.rows),
+        "stored": _stored(rows) if place.rows == len(rows) else 0,
+        "options": options.deciding(),
+    }
+
+
+def load(state: Mapping[str, Any], rows: Rows, options: Options) -> Place:
+    try:
+        if state["version"] > VERSION or state["order"] > _order.VERSION:
+            raise InputError(
+                f"This state has version {state['version']} and order {state['order']}, which are "
+                "newer than this leanfeed.\nUpgrade leanfeed to resume from it."
+            )
+        place = Place(*(whole_number(name, state[name]) for name in Place._fields))
+        data, stored, saved = state["data"], int(state["stored"]), dict(state["options"])
+    except (KeyError, TypeError, IndexError) as error:
+        raise InputError(
+            f"This is not a feed's state ({error!r}). Pass what state_dict() returned."
+        ) from None
+    for name, value in options.deciding().items():
+        if saved.get(name) != value:
+            raise InputError(
+                f"The state was saved with {name}={saved.get(name)!r}, but this feed has "
+                f"{name}={value!r}.\nMake the feed with the same options, or start afresh."
+            )
+    appended = place.rows < len(rows) and stored < _stored(rows)
+    if not (place.rows == len(rows) or appended) or data != identity(rows, place.rows):
+        raise InputError(
+            f"The state was saved on other data ({place.rows:,} rows) than this feed's "
+            f"({len(rows):,} rows).\nUse the same store and views, or start afresh."
+        )
+    if place.step == 0 and appended:
+        return Place.start(rows, place.epoch)
+    if appended:
+        warn(
+            f"{len(rows) - place.rows:,} rows were appended after this state was saved. "
+            f"Epoch {place.epoch} finishes without them; they come from the next epoch on."
+        )
+    return place._replace(row_bytes=max(place.row_bytes, 1))
+
+
+def _stored(rows: Rows) -> int:
+    return sum(store.rows for store in rows.stores)

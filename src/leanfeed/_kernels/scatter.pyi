@@ -1,0 +1,19 @@
+import numpy as np
+from numpy.typing import NDArray
+
+SCRATCH_BYTES: int
+KEPT_PAGE_BYTES: int
+
+def scatter(
+    fd: int,
+    origin: int,
+    unit: int,
+    firsts: NDArray[np.int64],
+    counts: NDArray[np.int64] | int,
+    slots: NDArray[np.int64],
+    blocks: NDArray[np.uintp],
+    shift: int,
+    gap: int,
+    kept: NDArray[np.uint8] | None = None,
+    have: NDArray[np.uint8] | None = None,
+) -> None: ...

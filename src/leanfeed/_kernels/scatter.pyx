@@ -1,0 +1,219 @@
+"""Reads runs of items from a file, in few system calls, each to its own place in memory."""
+
+import os
+
+from libc.errno cimport EINTR, errno
+from libc.stdint cimport int64_t, uint8_t, uintptr_t
+from libc.stdlib cimport free, malloc
+from libc.string cimport memcpy
+
+cdef extern from * nogil:
+    """
+    #include <errno.h>
+    #include <fcntl.h>
+    #include <sys/uio.h>
+    #include <unistd.h>
+    #if defined(__linux__) && defined(RWF_NOWAIT)
+    #define read_cached(fd, parts, count, at) preadv2(fd, parts, count, at, RWF_NOWAIT)
+    #define start_reading(fd, at, size) posix_fadvise(fd, at, size, POSIX_FADV_WILLNEED)
+    #else
+    #define read_cached preadv
+    #define start_reading(fd, at, size) ((void)0)
+    #endif
+    """
+    struct iovec:
+        void *iov_base
+        size_t iov_len
+    ssize_t preadv(int fd, const iovec *parts, int count, int64_t at)
+    ssize_t read_cached(int fd, const iovec *parts, int count, int64_t at)
+    void start_reading(int fd, int64_t at, int64_t size)
+    int EAGAIN
+    void prefetch "__builtin_prefetch"(const void *address, int for_writing)
+
+cdef enum:
+    SCRATCH = 131072  # stays in a core's own cache between the read and the copies
+    DIRECT = 2048  # runs this long are read straight into place
+    PARTS = 128
+    PAGE = 65536
+    AHEAD = 8
+    TOO_SHORT = -1
+
+SCRATCH_BYTES = SCRATCH
+KEPT_PAGE_BYTES = PAGE
+
+
+cdef struct Job:
+    int fd, shift
+    bint advised
+    int64_t origin, unit, count, gap, runs, done
+    const int64_t *firsts
+    const int64_t *counts
+    const int64_t *slots
+    const uintptr_t *blocks
+
+
+cdef inline int64_t _start(const Job *job, int64_t i) noexcept nogil:
+    return job.origin + job.firsts[i] * job.unit
+
+
+cdef inline int64_t _size(const Job *job, int64_t i) noexcept nogil:
+    return (job.counts[i] if job.counts else job.count) * job.unit
+
+
+cdef inline char *_place(const Job *job, int64_t i) noexcept nogil:
+    cdef int64_t slot = job.slots[i], inside = slot & ((<int64_t>1 << job.shift) - 1)
+    return <char *>job.blocks[slot >> job.shift] + inside * job.unit
+
+
+cdef inline void _copy(const Job job, int64_t i, int64_t stop, const char *source, int64_t at) noexcept nogil:
+    cdef int64_t size = _size(&job, i)
+    if job.counts == NULL and size == 8:  # labels: a copy of known size is one instruction
+        for i in range(i, stop):
+            memcpy(_place(&job, i), source + (_start(&job, i) - at), 8)
+    elif job.counts == NULL and size == 4:
+        for i in range(i, stop):
+            memcpy(_place(&job, i), source + (_start(&job, i) - at), 4)
+    else:
+        for i in range(i, stop):
+            if i + AHEAD < job.runs:
+                prefetch(_place(&job, i + AHEAD), 1)
+                prefetch(_place(&job, i + AHEAD) + 64, 1)
+            memcpy(_place(&job, i), source + (_start(&job, i) - at), _size(&job, i))
+
+
+cdef void _advise_rest(Job *job) noexcept nogil:
+    # One thread can keep the disk's queue full by asking for everything before it waits.
+    cdef int64_t i = job.done, start, stop
+    while i < job.runs:
+        start = stop = _start(job, i)
+        while i < job.runs and _start(job, i) <= stop + 4096 and stop - start < SCRATCH:
+            stop = max(stop, _start(job, i) + _size(job, i))
+            i += 1
+        if stop > start:
+            start_reading(job.fd, start, stop - start)
+
+
+cdef int _read(Job *job, iovec *parts, int count, int64_t at) noexcept nogil:
+    cdef ssize_t got
+    cdef bint probing
+    while count:
+        probing = not job.advised
+        got = read_cached(job.fd, parts, count, at) if probing else preadv(job.fd, parts, count, at)
+        if got < 0 and not probing and errno != EINTR:
+            return errno
+        if got == 0 and not probing:
+            return TOO_SHORT
+        if got < 0 and probing and errno != EAGAIN:
+            job.advised = True  # this file system can't tell what is cached
+        got = max(got, 0)
+        at += got
+        while count and <size_t>got >= parts.iov_len:
+            got -= parts.iov_len
+            parts += 1
+            count -= 1
+        if count:
+            parts.iov_base = <char *>parts.iov_base + got
+            parts.iov_len -= got
+            if not job.advised:
+                job.advised = True
+                _advise_rest(job)
+    return 0
+
+
+cdef int _from_file(Job *job, char *scratch) noexcept nogil:
+    cdef iovec parts[PARTS]
+    cdef int64_t i, start, stop, at, size
+    cdef int count, failure = 0
+    while job.done < job.runs and not failure:
+        i = job.done
+        start = stop = _start(job, i)
+        if _size(job, i) >= DIRECT:
+            count = 0
+            while i < job.runs and count < PARTS and _start(job, i) == stop and _size(job, i):
+                parts[count].iov_base, parts[count].iov_len = _place(job, i), _size(job, i)
+                stop += _size(job, i)
+                count += 1
+                i += 1
+            failure = _read(job, parts, count, start)
+        else:
+            while i < job.runs:
+                at, size = _start(job, i), _size(job, i)
+                if at < start or at > stop + job.gap or at + size - start > SCRATCH:
+                    break
+                stop = max(stop, at + size)
+                i += 1
+            parts[0].iov_base, parts[0].iov_len = scratch, stop - start
+            failure = _read(job, parts, stop > start, start)
+            if not failure:
+                _copy(job[0], job.done, i, scratch, start)
+        job.done = i
+    return failure
+
+
+cdef int _from_kept(Job *job, char *kept, int64_t kept_size, uint8_t *have) noexcept nogil:
+    cdef iovec part
+    cdef int64_t i, page, start, stop
+    cdef int failure
+    job.advised = True
+    for i in range(job.runs):
+        start = _start(job, i)
+        stop = start + _size(job, i)
+        if start < 0 or stop > kept_size:
+            return TOO_SHORT
+        for page in range(start // PAGE, (stop + PAGE - 1) // PAGE):
+            if not have[page]:  # two threads may both fill a page, with the same bytes
+                part.iov_base, part.iov_len = kept + page * PAGE, min(PAGE, kept_size - page * PAGE)
+                failure = _read(job, &part, 1, page * PAGE)
+                if failure:
+                    return failure
+                have[page] = True
+    _copy(job[0], 0, job.runs, kept, 0)
+    return 0
+
+
+def scatter(
+    int fd,
+    int64_t origin,
+    int64_t unit,
+    const int64_t[::1] firsts,
+    counts,
+    const int64_t[::1] slots,
+    const uintptr_t[::1] blocks,
+    int shift,
+    int64_t gap,
+    uint8_t[::1] kept=None,
+    uint8_t[::1] have=None,
+):
+    """Copy `counts[i]` items of `unit` bytes, from item `firsts[i]` on, to slot `slots[i]`.
+
+    Item 0 is at byte `origin`. Slot `s` is item `s % 2**shift` at the address `blocks[s >> shift]`,
+    and the caller vouches for that memory. `counts` may be one number. Runs at most `gap` bytes
+    apart share a read. With `kept`, each page of the file is read into it once, as `have` records.
+    Raises `EOFError` if the file is too short.
+    """
+    cdef const int64_t[::1] each
+    cdef Job job
+    cdef int failure
+    if firsts.shape[0] == 0 or unit == 0:
+        return
+    job.fd, job.shift, job.advised, job.counts, job.count = fd, shift, False, NULL, 0
+    job.origin, job.unit, job.gap, job.runs, job.done = origin, unit, gap, firsts.shape[0], 0
+    job.firsts, job.slots, job.blocks = &firsts[0], &slots[0], &blocks[0]
+    if isinstance(counts, int):
+        job.count = counts
+    else:
+        each = counts
+        job.counts = &each[0]
+    cdef char *scratch = <char *>malloc(SCRATCH)
+    if scratch == NULL:
+        raise MemoryError
+    with nogil:
+        if kept is None:
+            failure = _from_file(&job, scratch)
+        else:
+            failure = _from_kept(&job, <char *>&kept[0], kept.shape[0], &have[0])
+    free(scratch)
+    if failure == TOO_SHORT:
+        raise EOFError
+    if failure:
+        raise OSError(failure, os.strerror(failure))

@@ -1,0 +1,144 @@
+"""The three orders of an epoch. None holds an array as long as the data."""
+
+from collections.abc import Iterator
+from typing import Literal
+
+import numpy as np
+
+from leanfeed._kernels.keyed import permute, shuffle_lanes, visited_blocks
+from leanfeed._order.keys import Ints, derive, draw
+
+VERSION = 1
+"""Saved in a feed's state. A better shuffle takes a new number, and this one stays."""
+
+Shuffle = bool | Literal["full"]
+
+STRETCHES = 1024
+WINDOW_BYTES = 16_000_000
+_BLOCK_BYTES = 1 << 20
+_MOST_CHUNK_ROWS = 256
+
+
+class Order:
+    """Rows in their own order, in batches of `width`: row `t * width + lane` at step `t`."""
+
+    window = 1
+    """How many steps share their reads."""
+    chunk = 1
+    """The fewest neighbouring rows that one lane takes."""
+
+    def __init__(self, rows: int, width: int) -> None:
+        self.rows, self.width = rows, width
+
+    def lanes(self, steps: range, lanes: range) -> Ints:
+        """The rows of some lanes in some full batches, a step to a line."""
+        firsts = np.arange(steps.start, steps.stop, steps.step)[:, None] * self.width
+        places = firsts + np.arange(lanes.start, lanes.stop)
+        return self._at(places.ravel()).reshape(places.shape)
+
+    def between(self, start: int, stop: int) -> Ints:
+        """The rows from place `start` up to `stop` of the whole epoch."""
+        return self._at(np.arange(start, stop))
+
+    def blocks(self, steps: range, lanes: range) -> Iterator[tuple[Ints, Ints]]:
+        """Starts and stops of long runs of rows that these lanes go through, during these steps."""
+        return iter(())
+
+    def _at(self, places: Ints) -> Ints:
+        return places
+
+
+class FullShuffle(Order):
+    """A keyed permutation of all rows."""
+
+    def __init__(self, rows: int, width: int, key: int) -> None:
+        super().__init__(rows, width)
+        self._key = key
+
+    def _at(self, places: Ints) -> Ints:
+        return permute(self._key, places, self.rows)
+
+
+class LaneShuffle(Order):
+    """The default shuffle: every row of a batch comes from another stretch of the data.
+
+    Each stretch is rotated, and visited block by block in keyed order. At every block the stretches
+    are dealt anew to the lanes. A window takes the next chunk of every stretch, and each lane
+    shuffles the rows of its chunks. The rows that don't divide evenly come last.
+    """
+
+    def __init__(self, rows: int, width: int, key: int, row_bytes: int) -> None:
+        super().__init__(rows, width)
+        self._key = key
+        self._per_lane = max(1, STRETCHES // width)
+        stretches = np.arange(self._per_lane * width)
+        self._length, extra = divmod(rows, len(stretches))
+        chunk = WINDOW_BYTES // (len(stretches) * row_bytes)
+        self.chunk = max(1, min(chunk, _MOST_CHUNK_ROWS, self._length))
+        self.window = self.chunk * self._per_lane
+        self._block = self.chunk * max(1, _BLOCK_BYTES // (self.chunk * row_bytes))
+
+        # Some stretches have one row more: the last of their rotation, which is left over.
+        longer = permute(derive(key, "longer"), stretches[:extra], len(stretches))
+        self._sizes = np.full(len(stretches), self._length)
+        self._sizes[longer] += 1
+        self._starts = np.cumsum(self._sizes) - self._sizes
+        self._turns = draw(derive(key, "turn"), stretches, np.maximum(self._sizes, 1))
+        last = (self._turns[longer] + self._length) % (self._length + 1)
+        self._left_over = self._starts[longer] + last
+
+    def lanes(self, steps: range, lanes: range) -> Ints:
+        out = np.empty((len(steps), len(lanes)), np.int64)
+        filled, visit = 0, -1
+        while (left := steps[filled:]) and left.start < self._length * self._per_lane:
+            window, skip = divmod(left.start, self.window)
+            done = window * self.chunk
+            if done // self._block != visit:
+                visit = done // self._block
+                dealt = self._dealt(visit, lanes)
+            chunk = min(self.chunk, self._length - done)
+            into = out[filled:][: len(range(skip, chunk * self._per_lane, steps.step))]
+            key, offset = derive(self._key, "window", window), done % self._block
+            shuffle_lanes(into, key, lanes.start, skip, steps.step, *dealt, offset, chunk)
+            filled += len(into)
+        out[filled:] = super().lanes(steps[filled:], lanes)
+        return out
+
+    def between(self, start: int, stop: int) -> Ints:
+        full = range(start // self.width, min(-(-stop // self.width), self.rows // self.width))
+        short = np.arange(max(full.stop, full.start) * self.width, stop)
+        rows = np.concatenate([self.lanes(full, range(self.width)).ravel(), self._at(short)])
+        return rows[start - full.start * self.width :][: stop - start]
+
+    def blocks(self, steps: range, lanes: range) -> Iterator[tuple[Ints, Ints]]:
+        per_visit = self._block * self._per_lane
+        last = min(steps.stop, self._length * self._per_lane) - 1
+        for visit in range(steps.start // per_visit, last // per_visit + 1):
+            starts, sizes, turns = (array.ravel() for array in self._dealt(visit, lanes))
+            left = self._length - visit * self._block
+            stops = turns + (sizes - self._length + left if left <= self._block else self._block)
+            # A block that wraps at its stretch's end is two runs.
+            firsts = np.concatenate([starts + turns, starts])
+            ends = np.concatenate([starts + np.minimum(stops, sizes), starts + stops - sizes])
+            yield firsts[ends > firsts], ends[ends > firsts]
+
+    def _dealt(self, visit: int, lanes: range) -> tuple[Ints, Ints, Ints]:
+        """The start, size and block's first row of each stretch that each lane is dealt."""
+        hands = np.arange(lanes.start * self._per_lane, lanes.stop * self._per_lane)
+        dealt = permute(derive(self._key, "deal", visit), hands, len(self._sizes))
+        whole_blocks = self._length // self._block
+        blocks = visited_blocks(derive(self._key, "visit"), dealt, visit, whole_blocks)
+        turns = (self._turns[dealt] + blocks * self._block) % self._sizes[dealt]
+        shape = (len(lanes), self._per_lane)
+        starts, sizes = self._starts[dealt], self._sizes[dealt]
+        return starts.reshape(shape), sizes.reshape(shape), turns.reshape(shape)
+
+    def _at(self, places: Ints) -> Ints:
+        return self._left_over[places - self._length * len(self._sizes)]
+
+
+def order_for(shuffle: Shuffle, rows: int, width: int, key: int, row_bytes: int) -> Order:
+    width = min(width, rows + 1)  # one short batch is the same at any greater width
+    if shuffle == "full":
+        return FullShuffle(rows, width, key)
+    return LaneShuffle(rows, width, key, row_bytes) if shuffle else Order(rows, width)

@@ -1,0 +1,199 @@
+"""Reading rows from anywhere in a store into the caller's buffers."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from functools import cache, lru_cache
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from leanfeed._files import File
+from leanfeed._kernels.pool import anonymous_memory
+from leanfeed._kernels.scatter import KEPT_PAGE_BYTES, scatter
+from leanfeed._schema import Array
+from leanfeed._store.arrays import BLOCK_BYTES, CHECKSUM_BYTES, HEADER_BYTES, StoredArray
+from leanfeed._store.store import Store
+
+Ints = NDArray[np.int64]
+
+_OPEN_FILES = 64
+_GAP_BYTES = 4096  # reading this much in vain costs about as much as one more system call
+_VALUES, _OFFSETS = 0, 1
+
+
+class Target(NamedTuple):
+    """Memory to read into: slot `s` is item `s % 2**shift` of the block at `addresses[s >> shift]`.
+
+    `owner` keeps that memory alive.
+    """
+
+    addresses: NDArray[np.uintp]
+    shift: int
+    owner: object
+
+    @classmethod
+    def of(cls, array: Array) -> "Target":
+        return cls(np.array([array.ctypes.data], np.uintp), 62, array)
+
+
+@dataclass(frozen=True)
+class Chain:
+    """Files that continue one another, and the number of the first item in each."""
+
+    arrays: list[StoredArray]
+    starts: Ints
+    keep: bool = False
+
+    @classmethod
+    def of(cls, arrays: list[StoredArray], keep: bool = False) -> "Chain":
+        return cls(arrays, np.cumsum([0, *(array.shape[0] for array in arrays)]), keep)
+
+    def crossing(self, firsts: Ints, longest: int) -> Iterator[tuple[int, slice]]:
+        """Each file that runs from the ascending `firsts` may touch, and which runs those are."""
+        lows = np.searchsorted(firsts, self.starts[:-1] - longest, side="right")
+        highs = np.searchsorted(firsts, self.starts[1:])
+        for index in np.flatnonzero(highs > lows).tolist():
+            yield index, slice(lows[index], highs[index])
+
+
+class _Opened(NamedTuple):
+    file: File
+    checked: NDArray[np.bool_]
+
+
+class Reader:
+    """Reads on any thread, with a bounded number of open files.
+
+    Fields named in `keep` are read once and stay in memory. With `check`, each block is held
+    against its checksum first. Rows more than `gap_rows` apart never share a read.
+    """
+
+    def __init__(self, *, keep: Collection[str] = (), check: bool = False) -> None:
+        self._check, self.gap_rows = check, _GAP_BYTES
+
+        def chain(store: Store, name: str, which: int) -> Chain:
+            parts = range(len(store.manifest.parts))
+            return Chain.of([store.arrays(name, part)[which] for part in parts], name in keep)
+
+        def opened(array: StoredArray) -> _Opened:
+            return _Opened(array.open(), np.zeros(array.blocks if check else 0, bool))
+
+        # These caches take no lock, which a fork could leave held.
+        self._chain, self._open = cache(chain), lru_cache(_OPEN_FILES)(opened)
+        self._kept: dict[str, tuple[Array, Array]] = {}
+
+    def values(
+        self, store: Store, name: str, firsts: Ints, counts: Ints | int, slots: Ints, into: Target
+    ) -> None:
+        """Read `counts` items of a field from each of the ascending `firsts` on, to their slots."""
+        per_row = -(-store.items(name) // max(store.rows, 1))
+        self.read(self._chain(store, name, _VALUES), firsts, counts, slots, into, per_row)
+
+    def bounds(self, store: Store, name: str, rows: Ints) -> tuple[Ints, Ints]:
+        """The first item and the length of each of a ragged field's ascending `rows`."""
+        offsets, values = self._chain(store, name, _OFFSETS), self._chain(store, name, _VALUES)
+        firsts, lengths = np.empty_like(rows), np.empty_like(rows)
+        for part, some in Chain(offsets.arrays, store.starts).crossing(rows, 1):
+            pairs = np.empty((some.stop - some.start, 2), np.int64)
+            slots, array = np.arange(0, pairs.size, 2), offsets.arrays[part]
+            at = int(store.starts[part])
+            self._scatter(array, offsets.keep, at, rows[some], 2, slots, Target.of(pairs), 1)
+            piece = store.manifest.parts[part].pieces[name]
+            np.subtract(pairs[:, 1], pairs[:, 0], out=lengths[some])
+            np.add(pairs[:, 0], values.starts[part], out=firsts[some])
+            if (
+                pairs.view(np.uint64).max() > piece.items
+                or lengths[some].view(np.uint64).max() > piece.longest
+                or (pairs[1:, 0] < pairs[:-1, 0]).any()
+            ):
+                raise array.damaged("has damaged offsets")
+        return firsts, lengths
+
+    def expect(self, store: Store, name: str, starts: Ints, stops: Ints) -> None:
+        """Tell a remote store that these ascending runs of a field's rows will be read soon."""
+        if not store.schema.fields[name].ragged:
+            self._expect(self._chain(store, name, _VALUES), starts, stops)
+            return
+        # Each part has one offset more than it has rows.
+        parts = [np.searchsorted(store.starts, r, side="right") - 1 for r in (starts, stops - 1)]
+        self._expect(self._chain(store, name, _OFFSETS), starts + parts[0], stops + parts[1] + 1)
+        firsts, _ = self.bounds(store, name, starts)
+        lasts, lengths = self.bounds(store, name, stops - 1)
+        self._expect(self._chain(store, name, _VALUES), firsts, lasts + lengths)
+
+    def read(
+        self,
+        chain: Chain,
+        firsts: Ints,
+        counts: Ints | int,
+        slots: Ints,
+        into: Target,
+        per_row: int = 1,
+    ) -> None:
+        # Only runs of several rows can cross from one part to the next.
+        rows = counts if isinstance(counts, int) else 1
+        for index, some in chain.crossing(firsts, rows):
+            low, high = chain.starts[index : index + 2].tolist()
+            starts, places = firsts[some], slots[some]
+            sizes = counts if isinstance(counts, int) else counts[some]
+            if rows > 1:
+                sizes = np.minimum(starts + rows, high) - np.maximum(starts, low)
+                places, starts = places + np.maximum(low - starts, 0), np.maximum(starts, low)
+            array = chain.arrays[index]
+            self._scatter(array, chain.keep, low, starts, sizes, places, into, per_row)
+
+    def _scatter(
+        self,
+        array: StoredArray,
+        keep: bool,
+        first_item: int,
+        firsts: Ints,
+        counts: Ints | int,
+        slots: Ints,
+        into: Target,
+        per_row: int,
+    ) -> None:
+        opened, unit = self._open(array), array.item_bytes
+        origin = HEADER_BYTES - first_item * unit
+        starts = stops = firsts[:0]  # a local file needn't be told, and working them out takes time
+        if self._check or array.folder.remote:
+            starts = origin + firsts * unit
+            stops = starts + counts * unit
+        if self._check:
+            _check_blocks(array, opened, starts, stops)
+        gap = 0 if array.folder.remote else min(_GAP_BYTES, self.gap_rows * per_row * unit)
+        kept = self._keeping(array) if keep else (None, None)
+        try:
+            with opened.file.holding(starts, stops) as descriptor:
+                blocks, shift, _ = into
+                scatter(descriptor, origin, unit, firsts, counts, slots, blocks, shift, gap, *kept)
+        except EOFError:
+            raise array.damaged("was cut short while it was being read") from None
+
+    def _keeping(self, array: StoredArray) -> tuple[Array, Array]:
+        if array.name not in self._kept:
+            size = HEADER_BYTES + array.nbytes
+            pages = np.zeros(size // KEPT_PAGE_BYTES + 1, np.uint8)
+            memory = np.frombuffer(anonymous_memory(size), np.uint8)
+            self._kept.setdefault(array.name, (memory, pages))
+        return self._kept[array.name]
+
+    def _expect(self, chain: Chain, starts: Ints, stops: Ints) -> None:
+        for index, some in chain.crossing(starts, int((stops - starts).max(initial=0))):
+            array, (low, high) = chain.arrays[index], chain.starts[index : index + 2]
+            firsts, ends = (np.clip(at[some], low, high) - low for at in (starts, stops))
+            ranges = (HEADER_BYTES + at[ends > firsts] * array.item_bytes for at in (firsts, ends))
+            self._open(array).file.expect(*ranges)
+
+
+def _check_blocks(array: StoredArray, opened: _Opened, starts: Ints, stops: Ints) -> None:
+    firsts, ends = (starts - HEADER_BYTES) // BLOCK_BYTES, -((HEADER_BYTES - stops) // BLOCK_BYTES)
+    size = array.blocks + 1
+    touched = np.cumsum(np.bincount(firsts, minlength=size) - np.bincount(ends, minlength=size))
+    for block in np.flatnonzero((touched[:-1] > 0) & ~opened.checked).tolist():
+        start = block * BLOCK_BYTES
+        data = opened.file.read(HEADER_BYTES + start, min(BLOCK_BYTES, array.nbytes - start))
+        at = HEADER_BYTES + array.nbytes + block * CHECKSUM_BYTES
+        array.check_block(block, data, opened.file.read(at, CHECKSUM_BYTES))
+        opened.checked[block] = True
