@@ -16,14 +16,15 @@ pytestmark = pytest.mark.usefixtures("one_thread")
 TREE, DEPTHS = DecisionTreeClassifier(random_state=0), {"max_depth": [2, 6]}
 
 
-def test_folds_built_from_a_store_score_as_its_arrays_do(real_data, tmp_path, cluster):
+def test_folds_built_from_a_store_score_as_its_arrays_do(real_data, tmp_path, dask_client):
     data = lf.pack(real_data / "tabular/higgs_binary.train", tmp_path / "higgs", label=0)[:3000]
     arrays = data.read()
     cv = model_selection.StratifiedShuffleSplit(2, random_state=0)
     theirs = model_selection.GridSearchCV(TREE, DEPTHS, cv=cv).fit(arrays["x"], arrays["y"])
-    ours = GridSearchCV(TREE, DEPTHS, cv=cv, cluster=cluster).fit(data)
-    assert_same_results(ours, theirs)
-    assert (ours.predict(arrays["x"]) == theirs.predict(arrays["x"])).all()
+    for cluster in (None, dask_client):
+        ours = GridSearchCV(TREE, DEPTHS, cv=cv, cluster=cluster).fit(data)
+        assert_same_results(ours, theirs)
+        assert (ours.predict(arrays["x"]) == theirs.predict(arrays["x"])).all()
 
 
 def test_weights_groups_and_maps(tmp_path):
@@ -37,11 +38,14 @@ def test_weights_groups_and_maps(tmp_path):
     assert_same_results(GridSearchCV(model, grid, cv=cv).fit(data, groups="shop"), theirs)
 
 
+@pytest.mark.filterwarnings("ignore::leanfeed.DataWarning")
 def test_categories_must_be_encoded_first(real_data, tmp_path):
     data = lf.pack(real_data / "shifu/income-estimation/DataSet1", tmp_path / "d", label="Target")
     search = GridSearchCV(TREE, DEPTHS, cv=2)
     with pytest.raises(lf.InputError, match="Encoder"):
         search.fit(data)
+    with pytest.raises(lf.InputError, match="also one of the features"):
+        search.fit(data.select("x"), data.fields["x"].columns[0])
     assert search.fit(data[:4000].map(lf.Encoder().fit(data[:4000]))).best_score_ > 0.8
 
 
@@ -80,6 +84,8 @@ def test_a_store_ten_times_the_budget(tmp_path):
     data = lf.concat([part] * 10)
     with pytest.raises(lf.BudgetError, match="HyperbandSearchCV"):
         GridSearchCV(TREE, DEPTHS, memory="60MB").fit(data)
+    with pytest.raises(lf.BudgetError, match="HyperbandSearchCV"):  # even its labels are too many
+        GridSearchCV(TREE, DEPTHS, memory="60MB").fit(lf.concat([data] * 100))
     code = """
         from sklearn.linear_model import SGDClassifier
         data = lf.concat([lf.open(sys.argv[1])] * 10)

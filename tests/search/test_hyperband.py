@@ -52,10 +52,10 @@ def test_a_model_meets_each_training_row_once_an_epoch_across_its_turns():
     assert rows[:80] != rows[80:160]
 
 
-def test_results_do_not_depend_on_where_they_are_worked_out(cluster):
+def test_results_do_not_depend_on_where_they_are_worked_out(dask_client):
     search = HyperbandSearchCV(SGDClassifier(random_state=0), ALPHA, max_iter=4, random_state=0)
     expected = clone(search).fit(*toy(300))
-    search.set_params(cluster=cluster, n_jobs=3, memory="600MB").fit(*toy(300))
+    search.set_params(cluster=dask_client, n_jobs=3, memory="600MB").fit(*toy(300))
     assert search.cv_results_["test_score"].tolist() == expected.cv_results_["test_score"].tolist()
     copy = pickle.loads(pickle.dumps(search))
     assert (copy.decision_function(toy()[0]) == expected.decision_function(toy()[0])).all()

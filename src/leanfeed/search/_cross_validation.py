@@ -9,14 +9,15 @@ import numpy as np
 from sklearn.base import clone, is_classifier
 from sklearn.model_selection import check_cv
 
+from leanfeed._data import Dataset
 from leanfeed._errors import InputError
-from leanfeed._memory import format_size
+from leanfeed._memory import format_size, too_small
 from leanfeed._progress import Activity, progress_bar
 from leanfeed.search._candidates import Candidates, check_names, describe
 from leanfeed.search._checkpoint import Checkpoint
 from leanfeed.search._fits import Data, Fit, Work
-from leanfeed.search._folds import CrossValidation, Finished
-from leanfeed.search._inputs import code_in, is_dataset, read_inputs, seed_from_global_state
+from leanfeed.search._folds import BYTES_BESIDE_A_ROW, STREAM_INSTEAD, CrossValidation, Finished
+from leanfeed.search._inputs import code_in, read_inputs, seed_from_global_state
 from leanfeed.search._layouts import Layout
 from leanfeed.search._losses import report_losses
 from leanfeed.search._machines import resources_of
@@ -24,8 +25,11 @@ from leanfeed.search._parcel import Parcel
 from leanfeed.search._plan import Plan, Trial
 from leanfeed.search._refit import refit_within
 from leanfeed.search._results import Results, warn_of_gaps
+from leanfeed.search._scheduler import Limits, budget_for
 from leanfeed.search._scoring import Scoring, route
 from leanfeed.search._splits import Splits
+from leanfeed.search._stored import StoredRows, roles_in
+from leanfeed.search._worker import LEAST_FOR_A_WORKER
 
 
 class Run:
@@ -35,7 +39,7 @@ class Run:
         self, search: Any, candidates: Candidates, X: Any, y: Any, params: dict[str, Any]
     ) -> None:
         _check_options(search)
-        self._search, self._candidates, self._stored = search, candidates, is_dataset(X)
+        self._search, self._candidates, self._stored = search, candidates, isinstance(X, Dataset)
         estimator = clone(search.estimator)
         check_names(estimator, candidates)
         self._scoring = scoring = Scoring(estimator, search.scoring, search.error_score)
@@ -44,6 +48,8 @@ class Run:
         resources = resources_of(
             search, estimator, candidates.spaces, search.scoring, code_in(X, y)
         )
+        if self._stored:
+            _check_labels_fit(X, roles_in(X, y, params).features, resources.limits(1))
         inputs = read_inputs(X, y, params)
         routed = route(search, scoring, inputs.params)
         splitter = check_cv(search.cv, inputs.y, classifier=is_classifier(estimator))
@@ -181,6 +187,14 @@ def _check_options(search: Any) -> None:
         raise InputError(f'error_score must be "raise" or a number, not {search.error_score!r}.')
     if not isinstance(search.refit, bool | np.bool_ | str) and not callable(search.refit):
         raise InputError(f"refit must be a boolean, a metric or a function, not {search.refit!r}.")
+
+
+def _check_labels_fit(data: Dataset, features: str, limits: Limits) -> None:
+    """Splitting reads all labels, which must not pass the budget before a fold is refused."""
+    if len(data) * BYTES_BESIDE_A_ROW > limits.ceiling:
+        row = StoredRows(data, features).bytes_per_row(Layout()) + BYTES_BESIDE_A_ROW
+        needed = budget_for(int(len(data) * row) + LEAST_FOR_A_WORKER)
+        raise too_small("One fold with a worker", needed, limits.memory, instead=STREAM_INSTEAD)
 
 
 def _check_refit(refit: object, metrics: list[str]) -> None:

@@ -7,7 +7,6 @@ from itertools import accumulate, chain
 from typing import Any
 
 from leanfeed._errors import BudgetError
-from leanfeed._memory import MB
 from leanfeed.search import _pipelines
 from leanfeed.search._candidates import Candidates, configured, describe, grouped
 from leanfeed.search._digest import digest
@@ -18,10 +17,10 @@ from leanfeed.search._machines import Machine
 from leanfeed.search._scheduler import Loss
 from leanfeed.search._splits import Splits
 from leanfeed.search._tree import Node
-from leanfeed.search._worker import OVERHEAD, Outcome
+from leanfeed.search._worker import LEAST_FOR_A_WORKER, Outcome
 
-_STREAM_INSTEAD = "Use HyperbandSearchCV, which streams the rows through partial_fit"
-_BYTES_BESIDE_A_ROW = 48  # its label, its weight and its number, here and in a worker
+STREAM_INSTEAD = "Use HyperbandSearchCV, which streams the rows through partial_fit"
+BYTES_BESIDE_A_ROW = 48  # its label, its weight and its number, here and in a worker
 
 
 @dataclass
@@ -76,7 +75,7 @@ class CrossValidation:
 
     def fold_bytes(self, layout: Layout, train: int, test: int) -> int:
         row = self.row_bytes[layout.dtype] * (train / self.splits.rows if layout.pairwise else 1)
-        return int((row + _BYTES_BESIDE_A_ROW) * (train + test))
+        return int((row + BYTES_BESIDE_A_ROW) * (train + test))
 
     def distinct_stages(self) -> list[int]:
         """How often each shared stage of a pipeline is fitted on one fold."""
@@ -87,8 +86,8 @@ class CrossValidation:
     def _check_a_fold_fits(self, machine: Machine) -> None:
         def refusal(train: int, test: int) -> BudgetError | None:
             fold = self.fold_bytes(self.layout(0), train, test)
-            needed = int(fold * (1 + self.scratch)) + OVERHEAD + 16 * MB
-            return machine.shortfall("One fold with a worker", needed, _STREAM_INSTEAD)
+            needed = int(fold * (1 + self.scratch)) + LEAST_FOR_A_WORKER
+            return machine.shortfall("One fold with a worker", needed, STREAM_INSTEAD)
 
         # Looking through the splits takes time, and is seldom needed.
         if refusal(self.splits.rows, 0) and (error := refusal(*self.splits.largest())):
@@ -157,7 +156,7 @@ class CrossValidation:
             self.costs.append(Cost(result.seconds, result.peak, output))
         if isinstance(result, Loss):
             if isinstance(node.task, LayOut):
-                raise lost_error([machine.lost("Laying out one fold", result)], _STREAM_INSTEAD)
+                raise lost_error([machine.lost("Laying out one fold", result)], STREAM_INSTEAD)
             failed = Fit(peak_memory=result.peak)
         elif isinstance(node.task, FitAndScore):
             fit = replace(result.value, peak_memory=max(result.peak, _inherited_peak(node)))

@@ -15,7 +15,6 @@ import numpy as np
 
 from leanfeed._errors import InputError, StoreError, quote
 from leanfeed._files import cache_folder
-from leanfeed._memory import MB
 from leanfeed.search._brackets import Bracket
 from leanfeed.search._candidates import Params, configured, describe
 from leanfeed.search._held_out import score_held_out
@@ -27,7 +26,7 @@ from leanfeed.search._scoring import Scoring
 from leanfeed.search._shared import dumps, write_at
 from leanfeed.search._streams import Stream
 from leanfeed.search._tree import Node
-from leanfeed.search._worker import OVERHEAD, Outcome
+from leanfeed.search._worker import LEAST_FOR_A_WORKER, Outcome
 
 _LARGEST_READ = 1 << 30
 Place = tuple[int, int]  # offset and length on the shelf
@@ -62,7 +61,7 @@ class Hyperband:
     saved: dict[str, list[Record]] = field(default_factory=dict)
 
     def __call__(self, machine: Machine) -> tuple[int, bytes] | None:
-        needed = OVERHEAD + 16 * MB + 3 * self.chunk_bytes
+        needed = LEAST_FOR_A_WORKER + 3 * self.chunk_bytes
         if error := machine.shortfall("Training one model", needed, "Use a smaller chunk_size"):
             raise error
         # Nameless, so that a killed search leaves nothing; in the cache, as /tmp may be in memory.

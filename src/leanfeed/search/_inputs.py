@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils import indexable
 
+from leanfeed._data import Dataset
 from leanfeed._errors import InputError
 from leanfeed.search._rows import MemoryRows, Rows, length
 from leanfeed.search._stored import StoredRows, read_column, roles_in
@@ -23,17 +24,13 @@ class Inputs:
     params: dict[str, Any]
 
 
-def is_dataset(X: Any) -> bool:
-    return type(X).__module__.startswith("leanfeed.")
-
-
 def code_in(X: Any, y: Any) -> tuple[object, ...]:
     """What stands for the code that workers will run in order to read the rows."""
-    return (X,) if is_dataset(X) else (type(X), type(y))
+    return (X,) if isinstance(X, Dataset) else (type(X), type(y))
 
 
 def read_inputs(X: Any, y: Any, params: dict[str, Any]) -> Inputs:
-    if is_dataset(X):
+    if isinstance(X, Dataset):
         return _stored_inputs(X, y, params)
     X, y = indexable(_computed(X), _computed(y))
     count = length(X)
@@ -51,7 +48,7 @@ def seed_from_global_state() -> int:
     return zlib.crc32(repr([np.asarray(part).tolist() for part in np.random.get_state()]).encode())
 
 
-def _stored_inputs(data: Any, y: Any, params: dict[str, Any]) -> Inputs:
+def _stored_inputs(data: Dataset, y: Any, params: dict[str, Any]) -> Inputs:
     roles = roles_in(data, y, params)
     params = params | {name: read_column(data, field) for name, field in roles.per_row.items()}
     labels = read_column(data, roles.label) if roles.label else None

@@ -180,10 +180,9 @@ def resources_of(search: Any, *used: object) -> Resources:
         raise InputError(f"n_jobs must be None or a whole number other than 0, not {n_jobs!r}.")
     if search.on_crash not in ("raise", "error_score"):
         raise InputError(f'on_crash must be "raise" or "error_score", not {search.on_crash!r}.')
+    jobs = None if n_jobs is None else int(n_jobs)
     memory = None if search.memory is None else parse_size(search.memory)
     can_fork = can_fork_here(*used, sklearn.get_config())
     if memory is not None:
         trim()  # a worker that reused inherited free pages would copy them unseen
-    return Resources(
-        memory, n_jobs and int(n_jobs), cluster, can_fork, resident(), batches=not search.checkpoint
-    )
+    return Resources(memory, jobs, cluster, can_fork, resident(), batches=not search.checkpoint)

@@ -119,11 +119,10 @@ class Scheduler:
         """Bring the search back under its ceiling, the cheapest way first. Returns what it uses."""
         while (used := self._measure()) > self._limits.ceiling and self._busy:
             worst = max(self._busy, key=lambda w: self._busy[w].now - self._busy[w].share)
+            node = self._busy[worst].nodes[0]
             if self._idle:
                 self._idle.pop().end()
-            elif len(self._busy) > 1 or not self._drop_outputs_unused_by(
-                self._busy[worst].nodes[0]
-            ):
+            elif len(self._busy) > 1 or not self._drop_outputs_unused_by(node):
                 self._lose(worst, used, outgrew=True)
         return used
 

@@ -1,5 +1,6 @@
 """Scorers, and which of `fit`'s parameters go to the estimator, the scorer and the splitter."""
 
+import contextlib
 import inspect
 import traceback
 import warnings
@@ -99,7 +100,7 @@ def _takes_weights(scorer: Any) -> bool:
 
 
 def _number(score: Any, scorer: object) -> float:
-    if getattr(score, "size", 1) == 1 and hasattr(score, "item"):
+    with contextlib.suppress(AttributeError, ValueError):  # an array or tensor of one value
         score = score.item()
     if not isinstance(score, Number):
         raise InputError(f"scoring must return a number, but {scorer} returned {score!r}.")

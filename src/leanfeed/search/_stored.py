@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from leanfeed._data import Dataset
 from leanfeed._errors import BudgetError, InputError, quote
 from leanfeed._memory import MB
 from leanfeed.search._layouts import Layout
@@ -17,7 +18,7 @@ _BATCH_BYTES = 1 * MB
 _PER_ROW = ("groups", "sample_weight")
 
 
-def small_feed(data: Any, batch_size: int, **options: Any) -> Any:
+def small_feed(data: Dataset, batch_size: int, **options: Any) -> Any:
     """A feed that takes `FEED_MEMORY`, or else the least that its batches need."""
     try:
         return data.batches(batch_size, memory=FEED_MEMORY, threads=1, **options)
@@ -40,7 +41,7 @@ class Roles:
         )
 
 
-def roles_in(data: Any, y: Any, params: dict[str, Any]) -> Roles:
+def roles_in(data: Dataset, y: Any, params: dict[str, Any]) -> Roles:
     if y is not None and not isinstance(y, str):
         raise InputError("A Dataset has its own labels. Leave y out, or give a column's name.")
     if not len(data):
@@ -64,7 +65,13 @@ def roles_in(data: Any, y: Any, params: dict[str, Any]) -> Roles:
             'A search takes its features from the field "x", and this dataset has none. '
             "Make one with data.map, or keep a single input with data.select."
         )
-    return Roles("x" if "x" in inputs else inputs[0], label, per_row)
+    features = "x" if "x" in inputs else inputs[0]
+    if label in data.fields[features].columns:
+        raise InputError(
+            f"The label {quote(label)} is also one of the features. "
+            f"Pack the data with label={quote(label)}."
+        )
+    return Roles(features, label, per_row)
 
 
 class StoredRows:
@@ -72,7 +79,7 @@ class StoredRows:
 
     scratch = 0.0
 
-    def __init__(self, data: Any, field: str) -> None:
+    def __init__(self, data: Dataset, field: str) -> None:
         self._data, self._field = data.select(field), field
         first = self._data[:1].read()
         if f"{field}_mask" in first or first[field].dtype.kind not in "biuf":
@@ -106,11 +113,11 @@ class StoredRows:
         return space.empty(shape, layout.dtype or self._first.dtype, layout.order)
 
 
-def read_column(data: Any, name: str) -> NDArray[Any]:
+def read_column(data: Dataset, name: str) -> NDArray[Any]:
     return np.concatenate(list(column_pieces(data, name)))
 
 
-def column_pieces(data: Any, name: str) -> Iterator[NDArray[Any]]:
+def column_pieces(data: Dataset, name: str) -> Iterator[NDArray[Any]]:
     """A narrow field's values, in order. Batches are short, in case a map reads wide rows."""
     for batch in small_feed(data.select(name), 1024, shuffle=False):
         yield batch[name]
@@ -129,7 +136,7 @@ class _Gatherer:
         self.rows[self._places[low:high]] = batch[self._wanted[low:high] - start]
 
 
-def _in_order(data: Any, field: str, row_bytes: int) -> Iterator[tuple[int, NDArray[Any]]]:
+def _in_order(data: Dataset, field: str, row_bytes: int) -> Iterator[tuple[int, NDArray[Any]]]:
     size = min(max(_BATCH_BYTES // max(row_bytes, 1), 1), 8192)
     for step, batch in enumerate(small_feed(data, size, shuffle=False)):
         yield step * size, batch[field]

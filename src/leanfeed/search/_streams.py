@@ -11,10 +11,11 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from leanfeed._data import Dataset
 from leanfeed._errors import DataWarning, InputError, whole_number
 from leanfeed._memory import MB
 from leanfeed.search._fits import Part
-from leanfeed.search._inputs import is_dataset, read_inputs
+from leanfeed.search._inputs import read_inputs
 from leanfeed.search._layouts import Layout
 from leanfeed.search._rows import Indices, take, take_params
 from leanfeed.search._stored import StoredRows, column_pieces, roles_in, small_feed
@@ -38,7 +39,7 @@ class Stream(Protocol):
 def stream_of(
     X: Any, y: Any, params: dict[str, Any], chunk_size: int | None, test_size: Any, seed: int
 ) -> Stream:
-    kind = _StoredStream if is_dataset(X) else _MemoryStream
+    kind = _StoredStream if isinstance(X, Dataset) else _MemoryStream
     return kind(X, y, params, chunk_size, test_size, seed)
 
 
@@ -111,9 +112,9 @@ class _StoredStream:
         self._train, self._test = self._data.split(1 - share, share, seed=seed)
 
     def training(self, position: Any) -> Iterator[tuple[Part, Any]]:
-        with warnings.catch_warnings():  # every model is meant to get the same order
-            warnings.simplefilter("ignore", DataWarning)
-            feed = small_feed(self._train, self._chunk, shuffle=True, seed=self._seed)
+        # Every model is meant to get the same order. The filter lasts only for a worker's task.
+        warnings.filterwarnings("ignore", "This feed repeats the order", DataWarning)
+        feed = small_feed(self._train, self._chunk, shuffle=True, seed=self._seed)
         if position is not None:
             feed.load_state_dict(position)
         while True:

@@ -33,6 +33,7 @@ Run = Callable[[Any, Any, Shared | None], Any]  # (task, its input, where its ou
 Prepare = Callable[[], AbstractContextManager[object]]
 
 OVERHEAD = 12 * MB  # pages that a worker copies from its parent, until it has measured them
+LEAST_FOR_A_WORKER = OVERHEAD + 20 * MB  # with room to read rows and to fit something small
 BATCH_SECONDS = 0.05
 _HEADER = struct.Struct("q??")  # the message's length, and whether an input and an output follow
 _parents_ends: "weakref.WeakSet[socket.socket]" = weakref.WeakSet()
@@ -210,7 +211,7 @@ def _sendable(error: BaseException) -> BaseException:
     except Exception:
         return WorkerError(f"A fit raised an error:\n{details}", traceback=details)
     copy.add_note(f"In a worker of the search:\n{details}")
-    return copy
+    return copy.with_traceback(None)
 
 
 def _flush_output() -> None:
