@@ -1,11 +1,14 @@
 """How much a watcher slows a training loop.
 
-Each loop runs in turn watched and unwatched, in one process and in short rounds, so that the
-machine's drift cancels. `lf.watch` uses the same probe and the same watcher as the command.
+A machine's speed drifts by more than the effect, so one loop runs in short slices, with the watcher
+and its probe running in some and suspended in the others. What falls due while suspended is done
+in the next watched one, which overstates the cost a little. `lf.watch` uses the same probe and
+watcher as the command.
 """
 
 import argparse
 import contextlib
+import math
 import os
 import statistics
 import time
@@ -13,8 +16,10 @@ import time
 import psutil
 
 import leanfeed as lf
+from leanfeed._watching.probe import marks, reporter
 
 os.environ.setdefault("KERAS_BACKEND", "torch")
+SLICE = 0.12  # seconds
 
 
 def torch_loop(threads):
@@ -61,46 +66,65 @@ LOOPS = {
 
 
 def timed(run, steps):
-    began = time.perf_counter()
+    """Seconds in all, and those of them in which the loop's thread was kept from running."""
+    began, computed = time.perf_counter(), time.thread_time()
     run(steps)
-    return time.perf_counter() - began
+    seconds = time.perf_counter() - began
+    return seconds, seconds - (time.thread_time() - computed)
 
 
-def one_round(run, steps, watched_first):
-    """The ratio of the two times, and the watcher's share of a core and resident bytes."""
-    seconds = {}
-    for watched in (watched_first, not watched_first):
-        with lf.watch(quiet=True) if watched else contextlib.nullcontext():
-            watcher = psutil.Process().children()[0] if watched else psutil.Process()
-            time.sleep(0.1)
-            before = sum(watcher.cpu_times()[:2])
-            seconds[watched] = timed(run, steps)
-            if watched:
-                share = (sum(watcher.cpu_times()[:2]) - before) / seconds[True]
-                resident = watcher.memory_info().rss
-    return seconds[True] / seconds[False], share, resident
+@contextlib.contextmanager
+def suspended(watcher):
+    with reporter._running[0]._turn:
+        watcher.suspend()
+        marks.detach()
+        try:
+            yield
+        finally:
+            marks.attach()
+            watcher.resume()
+
+
+def measure(run, seconds):
+    """One row of the table."""
+    run(100)
+    step = timed(run, 100)[0] / 100
+    steps, watched, unwatched = round(SLICE / step), [], []
+    with lf.watch(quiet=True):
+        (watcher,) = psutil.Process().children()
+        spent, end = sum(watcher.cpu_times()[:2]), time.monotonic() + seconds
+        while time.monotonic() < end:
+            watched.append(timed(run, steps))
+            with suspended(watcher):
+                unwatched += [timed(run, steps), timed(run, steps)]
+            watched.append(timed(run, steps))
+        spent, resident = sum(watcher.cpu_times()[:2]) - spent, watcher.memory_info().rss
+    pairs = list(zip(watched, unwatched, strict=True))
+    slowed = [math.log(on[0] / off[0]) for on, off in pairs]
+    held_up = [on[1] / on[0] - off[1] / off[0] for on, off in pairs]
+    share = spent / sum(total for total, _ in watched)
+    return (
+        f"{step * 1e3:.1f} ms",
+        mean(slowed),
+        mean(held_up),
+        f"{share:.1%}",
+        f"{resident / 1e6:.0f} MB",
+    )
+
+
+def mean(shares):
+    error = statistics.stdev(shares) / math.sqrt(len(shares))
+    return f"{statistics.mean(shares):+.1%} ± {error:.1%}"
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=20)
-    parser.add_argument("--seconds", type=float, default=0.6, help="of each half of a round")
-    options = parser.parse_args()
-    print("| loop | step | slowed by (median) | quartiles | watcher's core | watcher's memory |")
+    parser.add_argument("--seconds", type=float, default=28, help="for each loop")
+    seconds = parser.parse_args().seconds
+    print("| loop | step | slowed by | kept from running | watcher's core | watcher's memory |")
     print("| --- | --- | --- | --- | --- | --- |")
     for name, make in LOOPS.items():
-        run = make()
-        run(100)
-        step = timed(run, 200) / 200
-        steps = round(options.seconds / step)
-        rounds = [one_round(run, steps, bool(index % 2)) for index in range(options.rounds)]
-        ratios, shares, residents = zip(*rounds, strict=True)
-        low, median, high = (ratio - 1 for ratio in statistics.quantiles(ratios))
-        print(
-            f"| {name} | {step * 1000:.1f} ms | {median:+.1%} | {low:+.1%} to {high:+.1%} "
-            f"| {statistics.mean(shares):.1%} | {max(residents) / 1e6:.0f} MB |",
-            flush=True,
-        )
+        print("|", " | ".join([name, *measure(make(), seconds)]), "|", flush=True)
 
 
 if __name__ == "__main__":

@@ -10,7 +10,31 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="kinds of memory
 GALLERY = Path(__file__).parents[2] / "examples" / "gallery"
 MB = 1_000_000
 
+TEN_TIMES_THE_BUDGET = """
+    import time, numpy as np, leanfeed as lf
+
+    data = lf.pack({"x": np.broadcast_to(np.float32(1), (200_000, 250))}, memory="64MB")
+    feed, kept = data.batches(500, shuffle=True, memory="20MB"), []
+    for batch in feed:
+        BODY
+        time.sleep(0.02)
+"""
+KEEPS_PASSES = """
+    import time, numpy as np, leanfeed as lf
+
+    feed = lf.pack({"x": np.ones((20_000, 250), "float32")}).batches(64, shuffle=True, memory="8MB")
+    kept = []
+    for _ in range(60):
+        kept.append(iter(feed))
+        next(kept[-1])
+        time.sleep(0.1)
+"""
 JOBS = {
+    "a_feed_over_ten_times_its_budget_is_no_leak": [TEN_TIMES_THE_BUDGET.replace("BODY", "pass")],
+    "kept_batches_are_not_blamed_on_the_feed": [
+        TEN_TIMES_THE_BUDGET.replace("BODY", "kept.append(batch)")
+    ],
+    "kept_passes_lie_in_the_feed": [KEEPS_PASSES],
     "kept_batches": [GALLERY / "broken/kept_batches.py"],
     "native_leak": [GALLERY / "broken/native_leak.py"],
     "forked_list": [GALLERY / "broken/forked_list.py"],
@@ -76,6 +100,22 @@ def test_long_row(run):
     assert evidence["shapes"]["tokens"] == [16, 1500]
     assert evidence["peak"] - evidence["usual"] == pytest.approx(16 * 1500 * 1500 * 4, rel=0.15)
     assert evidence["steps"][0] <= 51 <= evidence["steps"][1]
+
+
+def test_a_feed_over_ten_times_its_budget_is_no_leak(run):
+    assert "leak" not in [found["kind"] for found in run.finish()]
+
+
+def test_kept_batches_are_not_blamed_on_the_feed(run):
+    (evidence,) = [found["evidence"] for found in run.finish() if found["kind"] == "leak"]
+    assert (evidence["where"], evidence["holders"][0]["name"]) == ("python", "kept")
+    assert evidence["feed_bytes"] <= 20 * MB
+    assert evidence["bytes_per_step"] == pytest.approx(500_000, rel=0.3)
+
+
+def test_kept_passes_lie_in_the_feed(run):
+    (evidence,) = [found["evidence"] for found in run.finish() if found["kind"] == "leak"]
+    assert evidence["where"] == "feed"
 
 
 def test_long_warm_up(run):

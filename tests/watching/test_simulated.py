@@ -34,6 +34,7 @@ class Simulation:
         job, steps = self.job, int(10 * now) + 1
         job.now = now
         usual = {"steps": steps, "ticks": steps, "epoch": int(now // 60), "place": steps}
+        usual["gc_seconds"] = 0.0
         blank = {"feed": None, "doing": None, "filling": False, "last": False, "phase": "training"}
         for process in job.processes.values():
             process.record(now, Reading(int(megabytes * MB)))
@@ -74,7 +75,7 @@ LEAKING = {
 }
 
 
-@pytest.mark.parametrize("seconds", [60, DAY])
+@pytest.mark.parametrize("seconds", [12, 60, DAY])
 @pytest.mark.parametrize("shape", HEALTHY)
 def test_a_healthy_curve_leaves_no_finding(shape, seconds):
     assert diagnose(HEALTHY[shape], seconds).finish() == []

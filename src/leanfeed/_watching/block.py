@@ -24,7 +24,7 @@ _TIMEOUT = 30.0
 class watch:
     """Find leaks, stalls and their like in a block of code, and in the processes that it starts.
 
-    A watcher process of about 20 MB samples this one from outside, so it still reports when the
+    A watcher process of about 35 MB samples this one from outside, so it still reports when the
     job is killed or holds the GIL. Findings are printed to standard error when they are found.
 
     Args:

@@ -93,14 +93,16 @@ def _is_cleared(process: Process, case: _Case, now: float, over: bool) -> bool:
         return True  # it was only loading
     stepping = now - (process.last_step or 0) < 0.6
     share = 0.1 if now < case.tracing_until else 0.25  # tracing slows a job down
-    if still_grows(process.held, growth, now, share):
+    floor = process.held.lowest(growth.start, growth.end)
+    given_back = process.held.lowest(growth.end, now) < floor + growth.bytes / 2
+    if not given_back and still_grows(process.held, growth, now, share):
         case.last_grew = case.checked = now
     elif stepping or not case.has_steps:  # a leak by the step rests when the steps do
         case.checked = now
     grace = max(1.2, growth.seconds / (20 if over else 5))
     if case.checked - case.last_grew <= grace:
         return False
-    if process.held.lowest(growth.end, now) < process.held.at(growth.end) - growth.bytes / 2:
+    if given_back:
         case.longest_tooth = max(case.longest_tooth, growth.seconds)
     return True
 

@@ -1,0 +1,159 @@
+"""`leanfeed plan`: what a source will take, from a few seconds of sampling.
+
+The budgets come from the arithmetic of `pack` and of a feed, applied to a store that doesn't exist.
+"""
+
+import math
+from contextlib import closing
+from dataclasses import dataclass, replace
+from typing import Any
+
+from leanfeed._data import Dataset
+from leanfeed._data.view import View
+from leanfeed._errors import InputError, printable, whole_number
+from leanfeed._files import folder_at
+from leanfeed._memory import MB, Size, parse_size, resident
+from leanfeed._packing.api import request_of
+from leanfeed._packing.budget import Budget
+from leanfeed._packing.estimate.counting import Count, count_rows
+from leanfeed._packing.estimate.trial import Trial, try_packing
+from leanfeed._packing.publishing import Request
+from leanfeed._sources import Source, open_source
+from leanfeed._store import Manifest, Part, Store, is_store, open_store
+from leanfeed._store.writer import PART_BYTES
+
+_WORKER_BYTES = 40 * MB  # Python, NumPy and leanfeed, before any framework
+_MOST_PARTS = 1000
+
+
+@dataclass(frozen=True)
+class Budgets:
+    """`least` will do; more than `comfortable` buys little."""
+
+    least: int
+    comfortable: int
+
+
+@dataclass(frozen=True)
+class Fit:
+    """Whether the job fits `memory`. `spare` is what each worker has left for its model."""
+
+    memory: int
+    workers: int
+    needed: int
+    fits: bool
+    spare: int
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """Sizes are bytes. What concerns packing is None for a source that is a store already."""
+
+    source: str
+    rows: int
+    rows_are_exact: bool
+    columns: int
+    store_bytes: int
+    batch_size: int
+    feed: Budgets
+    format: str = "store"
+    file_bytes: int | None = None
+    list_bytes: int | None = None
+    pandas_bytes: int | None = None
+    pack_seconds: float | None = None
+    pack: Budgets | None = None
+    job: Fit | None = None
+
+
+def estimate(
+    source: list[str],
+    *,
+    batch_size: int = 256,
+    workers: int | None = None,
+    memory: Size | None = None,
+    **options: Any,
+) -> Estimate:
+    """Sample files, or look at a store. `options` are those of `pack`."""
+    whole_number("batch_size", batch_size, 1)
+    ranks = 1 if workers is None else whole_number("workers", workers, 1)
+    total = None if memory is None else parse_size(memory)
+    if len(source) == 1 and is_store(folder_at(source[0])):
+        found = _of_store(source[0], open_store(source[0]), batch_size, ranks)
+    else:
+        request = request_of(source, None, **options)
+        with closing(
+            open_source(source[0] if len(source) == 1 else source, request.reading)
+        ) as files:
+            found = _of_files(files, request, batch_size, ranks)
+    return found if total is None else replace(found, job=_fit(found, total, ranks))
+
+
+def _of_store(name: str, store: Store, batch_size: int, ranks: int) -> Estimate:
+    feed = (
+        Dataset(View.of(store)).batches(batch_size, shuffle=True, rank=0, world_size=ranks).plan()
+    )
+    budgets = Budgets(_round_up(feed.least), _round_up(max(feed.peak, feed.least)))
+    columns = len(store.schema.columns) or len(store.schema.fields)
+    return Estimate(name, store.rows, True, columns, store.nbytes, batch_size, budgets)
+
+
+def _of_files(source: Source, request: Request, batch_size: int, ranks: int) -> Estimate:
+    if source.listing is None:
+        raise InputError(f"{printable(source.name)} has no size to go by.\nGive plan a file.")
+    source.prepare()
+    budget = Budget.of(None, source, None, used=resident(), bar=True)
+    trial = try_packing(source, request.options, budget)
+    seen = trial.footprint
+    count = Count(trial.store.rows, True)
+    if not trial.is_whole:
+        by_bytes = Count(round(seen.rows * source.listing.size / max(source.done, 1)), False)
+        count = count_rows(source.listing, seen, request.reading.format) or by_bytes
+        count = count._replace(rows=max(count.rows, seen.rows))
+    store, longer_text = _scaled(trial, count)
+    in_lists, in_frame = seen.per_row(trial.plan)
+    columns = len(trial.plan.targets)
+    least = budget.least(columns) + 2 * trial.set_aside  # batches get half of any more budget
+    return replace(
+        _of_store(source.name, store, batch_size, ranks),
+        rows_are_exact=count.is_exact,
+        format=source.summary,
+        file_bytes=source.listing.size,
+        list_bytes=round(count.rows * (in_lists + longer_text)),
+        pandas_bytes=round(count.rows * (in_frame + longer_text)),
+        pack_seconds=round(trial.seconds * store.nbytes / max(trial.store.nbytes, 1), 2),
+        pack=Budgets(
+            _round_up(least), _round_up(budget.comfortable(columns) + 2 * trial.set_aside)
+        ),
+    )
+
+
+def _scaled(trial: Trial, count: Count) -> tuple[Store, float]:
+    """The store as it would be, and how much more text its mean row has than the trial's."""
+    small, fields = trial.store, trial.store.schema.fields
+    if trial.is_whole or not small.rows:
+        return small, 0.0
+    text = sum(small.items(name) for name in fields if fields[name].kind == "text") / small.rows
+    longer = max(count.wider, -text) if text else 0.0
+    parts = min(math.ceil(small.nbytes * count.rows / small.rows / PART_BYTES), _MOST_PARTS)
+
+    def part(rows: int) -> Part:
+        pieces = {}
+        for name, piece in small.manifest.parts[0].pieces.items():
+            stretch = 1 + longer / text if text and fields[name].kind == "text" else 1
+            items = round(small.items(name) * stretch * rows / small.rows)
+            pieces[name] = replace(piece, items=items, longest=small.longest(name))
+        return Part(rows, pieces)
+
+    shares = (part((count.rows + index) // parts) for index in range(parts))
+    return Store(small.folder, Manifest(small.schema, tuple(shares))), longer
+
+
+def _fit(found: Estimate, memory: int, workers: int) -> Fit:
+    """Packing comes first and alone. Then every worker is a process with a feed."""
+    training = workers * (_WORKER_BYTES + found.feed.least)
+    needed = max(training, found.pack.least if found.pack else 0)
+    return Fit(memory, workers, needed, needed <= memory, max(memory - training, 0) // workers)
+
+
+def _round_up(size: int) -> int:
+    return math.ceil(size / MB) * MB

@@ -1,0 +1,78 @@
+"""A real pack of a source's first moments, into a folder that is thrown away."""
+
+import tempfile
+import time
+from collections.abc import Collection, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, cast
+
+from leanfeed._files import folder_at, scratch_folder
+from leanfeed._packing.attempts import Attempts
+from leanfeed._packing.budget import Budget
+from leanfeed._packing.estimate.footprint import Footprint
+from leanfeed._packing.options import Options
+from leanfeed._packing.plan import Plan
+from leanfeed._packing.planning import Planner
+from leanfeed._packing.rejects import Rejects
+from leanfeed._progress import Activity
+from leanfeed._sources import Batch, Job, Room, Source
+from leanfeed._store import Manifest, Store, drafting
+
+SECONDS = 1.5
+
+
+@dataclass(frozen=True)
+class Trial:
+    """`store` has its manifest, but no files any more."""
+
+    store: Store
+    plan: Plan
+    footprint: Footprint
+    is_whole: bool
+    seconds: float
+    set_aside: int  # the most bytes that decoders and dictionaries took
+
+
+class _Beginning:
+    """Stands in for a source, ends each pass early, and takes note of the batches."""
+
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self.footprint, self.is_whole, self.set_aside = Footprint(), False, 0
+        self.began = time.perf_counter()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._source, name)
+
+    def read(self, room: Room, wanted: Collection[str] | None = None) -> Iterator[Job]:
+        self.footprint, self.is_whole, self.began = Footprint(), False, time.perf_counter()
+        with closing(self._source.read(room, wanted)) as jobs:
+            for job in jobs:
+                if self.footprint.rows and time.perf_counter() - self.began > SECONDS:
+                    return
+                self.set_aside = max(self.set_aside, room.extra - room.spare)
+                yield partial(self._noted, job) if callable(job) else self._noted(job)
+        self.is_whole = True
+
+    def _noted(self, job: Job) -> Batch:
+        batch = job() if callable(job) else job
+        self.footprint.add(batch)
+        return batch
+
+
+def try_packing(source: Source, options: Options, budget: Budget) -> Trial:
+    """Pack for about `SECONDS`."""
+    beginning = _Beginning(source)
+    planner = Planner(cast(Source, beginning), options, None, appending=False)
+    with (
+        tempfile.TemporaryDirectory(dir=scratch_folder()) as place,
+        drafting(f"{place}/trial.lf") as draft,
+        Rejects() as rejects,
+    ):
+        attempts = Attempts(planner, budget, draft.folder, Activity("scan", "Sampling"))
+        plan, packed = attempts.pack(rejects)
+        seconds = time.perf_counter() - beginning.began
+    store = Store(folder_at(place), Manifest(packed.schema, packed.parts))
+    return Trial(store, plan, beginning.footprint, beginning.is_whole, seconds, beginning.set_aside)
