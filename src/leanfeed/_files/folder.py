@@ -28,7 +28,7 @@ class File(ABC):
 
     def read(self, start: int, count: int) -> bytes:
         with self.holding(np.array([start]), np.array([start + count])) as descriptor:
-            return os.pread(descriptor, count, start)
+            return os.pread(descriptor, max(0, min(count, self.size - start)), start)
 
 
 class Folder(ABC):

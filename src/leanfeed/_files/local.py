@@ -33,11 +33,18 @@ def locked(path: Path, *, wait: bool = True) -> Iterator[None]:
         with path.open("ab") as file:
             fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
             try:
-                if path.exists() and os.path.samestat(os.fstat(file.fileno()), path.stat()):
+                if _is_at(file.fileno(), path):
                     yield
                     return
             finally:
                 fcntl.flock(file, fcntl.LOCK_UN)  # closing isn't enough if a child was forked
+
+
+def _is_at(descriptor: int, path: Path) -> bool:
+    try:
+        return os.path.samestat(os.fstat(descriptor), path.stat())
+    except FileNotFoundError:
+        return False
 
 
 class LocalFile(File):
@@ -102,9 +109,9 @@ class LocalFolder(Folder):
                     lock.unlink()
         with locked(lock := self.path / LOCK):
             try:
-                for leftover in self.path.glob(f"{_SCRATCH}*"):
-                    leftover.unlink(missing_ok=True)
+                _clear_scratch(self.path)
                 yield self
+                _clear_scratch(self.path)  # a cluster's killed tasks leave theirs
             finally:
                 lock.unlink(missing_ok=True)
 
@@ -115,6 +122,7 @@ class LocalFolder(Folder):
         unfinished.mkdir()
         try:
             yield LocalFolder(unfinished)
+            _clear_scratch(unfinished)
             unfinished.rename(self.path)
             _sync(self.path.parent)
         finally:
@@ -122,6 +130,11 @@ class LocalFolder(Folder):
 
     def _beside(self, role: str) -> Path:
         return self.path.with_name(f".{self.path.name}.leanfeed-{role}")
+
+
+def _clear_scratch(folder: Path) -> None:
+    for leftover in folder.glob(f"{_SCRATCH}*"):
+        leftover.unlink(missing_ok=True)
 
 
 def _sync(path: Path) -> None:

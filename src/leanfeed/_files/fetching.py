@@ -1,0 +1,244 @@
+"""Remote files, fetched into the cache by a few threads in large requests."""
+
+import errno
+import os
+import threading
+import weakref
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError, Future
+from contextlib import contextmanager, suppress
+from functools import partial
+
+import numpy as np
+from xxhash import xxh3_128_hexdigest
+
+from leanfeed._errors import StoreError, printable
+from leanfeed._files.cache import LIMIT_VARIABLE, Cache, Copy
+from leanfeed._files.folder import File, Offsets
+from leanfeed._files.scratch import scratch_folder
+from leanfeed._files.volume import Listed, Volume
+
+REQUEST_BYTES = 2 << 20
+
+_AT_ONCE = 8
+_BLOCK_BYTES = 1 << 20
+_WASTE = 0.1  # of the bytes that are wanted
+_WIDEST_GAP = 1 << 18
+_OUT_OF_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+Range = tuple[int, int]
+
+
+class Planner:
+    """Turns byte ranges into requests.
+
+    A folder's files share one allowance of unwanted bytes. So the wide fields' ranges pay for
+    joining up the tiny ones of a label.
+    """
+
+    def __init__(self) -> None:
+        self._allowance = float(_WIDEST_GAP)
+
+    def requests(self, starts: Offsets, stops: Offsets, page: int) -> list[Range]:
+        if not len(starts):
+            return []
+        self._allowance += _WASTE * float((stops - starts).sum())
+        gaps = starts[1:] - stops[:-1]
+        narrowest = np.argsort(gaps, kind="stable")[: np.count_nonzero(gaps <= _WIDEST_GAP)]
+        bridged = narrowest[np.cumsum(gaps[narrowest]) <= self._allowance]
+        self._allowance -= float(gaps[bridged].sum())
+        joined = np.delete(starts, bridged + 1).tolist(), np.delete(stops, bridged).tolist()
+        return [piece for run in zip(*joined, strict=True) for piece in _pieces(*run, page)]
+
+
+def _pieces(start: int, stop: int, page: int) -> list[Range]:
+    """A long range in equal pieces of whole pages, so that none is left small."""
+    count = -(-(stop - start) // REQUEST_BYTES)
+    step = -(-(stop - start) // (count * page)) * page
+    return [(at, min(at + step, stop)) for at in range(start, stop, step)]
+
+
+class _Threads:
+    """Runs jobs on threads that end when idle. Unlike an executor's, they never delay an exit."""
+
+    def __init__(self) -> None:
+        self.forget()
+        os.register_at_fork(after_in_child=self.forget)
+
+    def forget(self) -> None:
+        self.lock = threading.RLock()
+        self._jobs: deque[tuple[Future[None], Callable[[], None]]] = deque()
+        self._count = 0
+
+    def start(self, job: Callable[[], None], urgent: bool) -> Future[None]:
+        future: Future[None] = Future()
+        with self.lock:
+            (self._jobs.appendleft if urgent else self._jobs.append)((future, job))
+            if self._count < _AT_ONCE:
+                threading.Thread(target=self._work, name="leanfeed-fetch", daemon=True).start()
+                self._count += 1
+        return future
+
+    def _work(self) -> None:
+        while True:
+            with self.lock:
+                if not self._jobs:
+                    self._count -= 1
+                    return
+                future, job = self._jobs.popleft()
+            if future.set_running_or_notify_cancel():
+                try:
+                    future.set_result(job())
+                except Exception as error:
+                    future.set_exception(error)
+
+
+_threads = _Threads()
+
+
+class RemoteFile(File):
+    """Without `shared`, or a version to tell it by, no earlier download of it is trusted."""
+
+    def __init__(
+        self, volume: Volume, name: str, found: Listed, planner: Planner, shared: bool = True
+    ) -> None:
+        self.size, self._url = found.size, found.url
+        self._download = partial(volume.read, name)
+        self._planner, self._cache = planner, Cache()
+        version = found.version if shared and found.version else os.urandom(16).hex()
+        key = xxh3_128_hexdigest(f"{found.url} {version}".encode(errors="replace"))
+        self._copy = self._cache.copy_of(key, self.size)
+        self._is_announced = False
+        self._coming: dict[Range, Future[None]] = {}
+        self._pid = os.getpid()
+        weakref.finalize(self, _cancel, self._coming, self._pid)
+
+    def expect(self, starts: Offsets, stops: Offsets) -> None:
+        self._is_announced = True
+        with self._explaining():
+            starts, stops = self._absent(starts, stops)
+        fitting = np.cumsum(stops - starts) <= self._cache.limit // 2
+        self._fetch(starts[fitting], stops[fitting], urgent=False)
+
+    @contextmanager
+    def holding(self, starts: Offsets, stops: Offsets) -> Iterator[int]:
+        with self._explaining():
+            for attempt in range(3):
+                with self._copy.pinned() as descriptor:
+                    absent = self._copy.absent(descriptor, starts, stops)
+                    if not len(absent[0]):
+                        yield descriptor
+                        return
+                if attempt == 2 or int((stops - starts).sum()) > self._cache.limit // 2:
+                    break
+                if not self._is_announced:
+                    absent = self._widened(*absent)
+                _wait(self._fetch(*absent, urgent=True))
+            with self._past_the_cache(starts, stops) as descriptor:
+                yield descriptor
+
+    def _absent(self, starts: Offsets, stops: Offsets) -> tuple[Offsets, Offsets]:
+        with self._copy.pinned() as descriptor:
+            return self._copy.absent(descriptor, starts, stops)
+
+    def _widened(self, starts: Offsets, stops: Offsets) -> tuple[Offsets, Offsets]:
+        """Whole blocks, on the guess that neighbours will be wanted too; but a header alone."""
+        if stops[-1] <= self._copy.page:
+            return starts, stops
+        wide = self._absent(starts - starts % _BLOCK_BYTES, stops + -stops % _BLOCK_BYTES)
+        return wide if (wide[1] - wide[0]).sum() <= self._cache.limit // 4 else (starts, stops)
+
+    def _fetch(self, starts: Offsets, stops: Offsets, urgent: bool) -> list[Future[None]]:
+        """Ask for what isn't on its way yet, and return all the requests that bring the ranges."""
+        with _threads.lock:
+            if self._pid != os.getpid():  # what was on its way goes to the parent
+                self._pid, self._coming = os.getpid(), {}
+            for done in [span for span, future in self._coming.items() if future.done()]:
+                del self._coming[done]
+            spans = np.array(sorted(self._coming), np.int64).reshape(-1, 2)
+            touched = np.searchsorted(stops, spans[:, 0], "right") < np.searchsorted(
+                starts, spans[:, 1]
+            )
+            needed = [(a, b) for a, b in spans[touched].tolist()]
+            fresh = self._planner.requests(*_without(starts, stops, spans), self._copy.page)
+            for span in fresh:
+                job = partial(_fill, self._cache, self._copy, self._download, *span)
+                self._coming[span] = _threads.start(job, urgent)
+            return [self._coming[span] for span in needed + fresh]
+
+    @contextmanager
+    def _past_the_cache(self, starts: Offsets, stops: Offsets) -> Iterator[int]:
+        """The ranges in a file of their own, for when the cache can't keep them long enough."""
+        copy = Copy(scratch_folder() / os.urandom(8).hex(), self.size)
+
+        def fill(start: int, stop: int) -> None:
+            with copy.pinned() as own:
+                copy.fill(own, start, self._download(start, stop), stamp=1)
+
+        try:
+            with copy.pinned() as descriptor:
+                spans = self._planner.requests(*copy.absent(descriptor, starts, stops), copy.page)
+                _wait([_threads.start(partial(fill, *span), urgent=True) for span in spans])
+                yield descriptor
+        finally:
+            copy.path.unlink(missing_ok=True)
+
+    @contextmanager
+    def _explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except FileNotFoundError as error:
+            raise StoreError(
+                f"{printable(self._url)} was removed while it was being read.\n"
+                "If it was packed or written again, open it anew."
+            ) from error
+        except OSError as error:
+            if error.errno not in _OUT_OF_ROOM:
+                raise
+            raise StoreError(
+                f"{printable(self._url)} can't be cached in {self._cache.folder}: "
+                f"{error.strerror}.\nFree some space, set {LIMIT_VARIABLE} lower, "
+                "or set LEANFEED_CACHE to a folder on another disk."
+            ) from error
+
+
+def _fill(
+    cache: Cache, copy: Copy, download: Callable[[int, int], bytes], start: int, stop: int
+) -> None:
+    # Processes that want the same range take turns, and the later ones find it there.
+    with cache.turn(f"{copy.path.stem}.{start}"):
+        with copy.pinned() as descriptor:
+            starts, stops = copy.absent(descriptor, np.array([start]), np.array([stop]))
+        if len(starts):
+            data = download(int(starts[0]), int(stops[-1]))
+            stamp = cache.admit(len(data))
+            with copy.pinned() as descriptor:
+                copy.fill(descriptor, int(starts[0]), data, stamp)
+
+
+def _without(starts: Offsets, stops: Offsets, spans: Offsets) -> tuple[Offsets, Offsets]:
+    """What is left of some disjoint ranges outside of `spans`, which may overlap."""
+    edges = np.unique(np.concatenate([starts, stops, spans.ravel()]))
+
+    def covered(firsts: Offsets, ends: Offsets) -> Offsets:
+        begun = np.searchsorted(np.sort(firsts), edges[:-1], "right")
+        return begun - np.searchsorted(np.sort(ends), edges[:-1], "right")
+
+    left = (covered(starts, stops) > 0) & (covered(spans[:, 0], spans[:, 1]) == 0)
+    return edges[:-1][left], edges[1:][left]
+
+
+def _wait(futures: list[Future[None]]) -> None:
+    try:
+        for future in futures:
+            with suppress(CancelledError):
+                future.result()
+    except BaseException:
+        for future in futures:
+            future.cancel()
+        raise
+
+
+def _cancel(coming: dict[Range, Future[None]], owner: int) -> None:
+    for future in list(coming.values()) if os.getpid() == owner else ():
+        future.cancel()
