@@ -1,0 +1,191 @@
+"""An encoder's options, and the method that they give each column."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from numbers import Real
+from typing import Any, NamedTuple
+
+from leanfeed._data.columns import all_columns, cell_shape
+from leanfeed._data.encoder.places import Place
+from leanfeed._data.encoder.rules import BINNED, EVIDENCE, HASHED, LISTED, SCALED, Origin, Rule
+from leanfeed._data.encoder.times import PARTS
+from leanfeed._errors import InputError, quote, suggest, whole_number
+from leanfeed._feeding import batch_form
+from leanfeed._schema import Column, Schema
+
+Method = str | tuple[str, int]
+
+_FOR_NUMBERS = (*SCALED, *BINNED, *EVIDENCE, *LISTED, *HASHED, "drop")
+_FOR_WORDS = (*LISTED, *HASHED, *EVIDENCE, "zscore", "drop")
+_FOR_TIMES = (*PARTS, *SCALED, *BINNED, *EVIDENCE, "drop")
+_BY_KIND = {
+    "number": _FOR_NUMBERS,
+    "integer": _FOR_NUMBERS,
+    "category": _FOR_WORDS,
+    "text": _FOR_WORDS,
+    "time": _FOR_TIMES,
+}
+_COUNTS = {"hash": 1 << 16, "hash_onehot": 64} | dict.fromkeys(BINNED + EVIDENCE, 10)
+_NOT_INPUTS = ("y", "y_past", "weight", "row")
+
+
+@dataclass(frozen=True)
+class Settings:
+    numbers: Method
+    categories: Method
+    times: Method | None
+    columns: Mapping[str, Method]
+    min_count: int
+    max_categories: int | None
+    clip: float | None
+    missing_flags: bool | Sequence[str]
+    label: str
+    balance: bool
+
+    def __post_init__(self) -> None:
+        _parsed(self.numbers, _FOR_NUMBERS, "numbers")
+        _parsed(self.categories, _FOR_WORDS, "categories")
+        _parsed("drop" if self.times is None else self.times, _FOR_TIMES, "times")
+        if not isinstance(self.columns, Mapping) or not all(type(it) is str for it in self.columns):
+            raise InputError('columns maps names to methods, as in columns={"price": "log"}.')
+        for name, method in self.columns.items():
+            _parsed(method, (*_FOR_NUMBERS, *PARTS), f"column {quote(name)}")
+        whole_number("min_count", self.min_count, 1)
+        if self.max_categories is not None:
+            whole_number("max_categories", self.max_categories, 1)
+        if self.clip is not None and not (isinstance(self.clip, Real) and 0 < self.clip < 1e30):
+            raise InputError(f"clip is a number of deviations above 0, or None, not {self.clip!r}.")
+        if self.label not in ("keep", "onehot"):
+            raise InputError(f'label is "keep" or "onehot", not {quote(self.label)}.')
+
+
+class Choice(NamedTuple):
+    """A rule that is yet to be fitted. `number` is its bins; `asked` whether it was named."""
+
+    rule: Rule
+    column: Column
+    place: Place
+    number: int
+    asked: bool
+
+    @property
+    def takes_words(self) -> bool:
+        return self.column.kind in ("category", "text") or self.rule.method in LISTED + HASHED
+
+
+class Chooser:
+    """`choices` come field by field, so that a matrix's columns stay side by side."""
+
+    def __init__(self, settings: Settings, schema: Schema) -> None:
+        self._settings, self._schema = settings, schema
+        self._patterns = [key for key in settings.columns if any(mark in key for mark in "*?[")]
+        self._unused = dict.fromkeys(settings.columns)
+        self.dropped: list[str] = []
+        order = {name: number for number, name in enumerate(schema.fields)}
+        columns = [it for it in all_columns(schema) if it.field not in _NOT_INPUTS]
+        columns.sort(key=lambda column: (order[column.field], column.index or 0))
+        self.choices = [choice for column in columns for choice in self._choices(column)]
+        self._check([column.name for column in columns])
+
+    def _choices(self, column: Column) -> Iterator[Choice]:
+        allowed = _BY_KIND.get(column.kind, ("drop",))
+        if None in cell_shape(column, self._schema):
+            allowed = ("drop",)
+        asked = self._asked(column.name)
+        given = asked or (self._default(column) if len(allowed) > 1 else None)
+        if given is None:
+            return
+        method, number = _parsed(given, allowed, f"the {column.kind} column {quote(column.name)}")
+        if method == "drop":
+            self.dropped.append(column.name)
+        elif method not in PARTS:
+            yield self._choice(column, None, method, number, bool(asked))
+        for part in PARTS.get(method, ()):
+            name = f"{column.name}.{part}"
+            asked = self._asked(name)
+            given = asked or (self._settings.numbers if method == "parts" else "keep")
+            chosen, number = _parsed(given, _FOR_NUMBERS, quote(name))
+            if chosen != "drop":
+                yield self._choice(column, part, chosen, number, bool(asked))
+
+    def _choice(
+        self, column: Column, part: str | None, method: str, number: int, asked: bool
+    ) -> Choice:
+        if method in HASHED and "other" in column.options:
+            raise InputError(
+                f"Column {quote(column.name)} lost its rare values when it was packed, so they "
+                'can\'t be hashed.\nUse "codes" for it, or pack it whole.'
+            )
+        name = column.name if part is None else f"{column.name}.{part}"
+        buckets = number if method in HASHED else None
+        rule = Rule(name, method, _origin(column, self._schema), part, buckets=buckets)
+        return Choice(rule, column, Place.of(column, self._schema, part), number, asked)
+
+    def _asked(self, name: str) -> Method | None:
+        """What `columns` says of a name, itself or else by the first pattern that matches."""
+        keys = [name] * (name in self._settings.columns)
+        keys += [pattern for pattern in self._patterns if fnmatchcase(name, pattern)]
+        for key in keys:
+            self._unused.pop(key, None)
+        return self._settings.columns[keys[0]] if keys else None
+
+    def _default(self, column: Column) -> Method | None:
+        settings, fields = self._settings, self._schema.fields
+        if column.kind == "integer" and not column.options.get("boolean"):
+            # Beside a table's matrices, whole numbers have a field of their own as exact ids.
+            return None if "x" in fields or "categories" in fields else settings.numbers
+        defaults = {"category": settings.categories, "time": settings.times, "text": None}
+        return defaults.get(column.kind, settings.numbers)
+
+    def _check(self, names: list[str]) -> None:
+        for name in self._unused:
+            raise InputError(
+                f"columns names {quote(name)}, which is no input. {suggest(name, names)}"
+            )
+        if not self.choices:
+            raise InputError(
+                "This data has no numbers or categories to encode.\n"
+                'Name other columns with their methods, as in columns={"day": "parts"}.'
+            )
+        shapes = {cell_shape(it.column, self._schema): it.column.name for it in self.choices}
+        if len(shapes) > 1:
+            first, second, *_ = map(quote, shapes.values())
+            raise InputError(
+                f"Columns {first} and {second} differ in shape, so they can't share x.\n"
+                "Leave one out with select."
+            )
+        flags = self._settings.missing_flags
+        scaled = [it.rule.name for it in self.choices if it.rule.method in SCALED]
+        for name in () if isinstance(flags, bool) else flags:
+            if name not in scaled:
+                raise InputError(
+                    f"missing_flags names {quote(name)}, which is no scaled number. "
+                    f"{suggest(name, scaled)}"
+                )
+
+
+def _parsed(given: Any, allowed: Sequence[str], what: str) -> tuple[str, int]:
+    """A method, and its number of bins or buckets."""
+    is_pair = isinstance(given, tuple | list) and len(given) == 2
+    method, number = given if is_pair else (given, None)
+    if not isinstance(method, str) or method not in allowed:
+        raise InputError(f"{quote(method)} is no method for {what}. {suggest(method, allowed)}")
+    if number is None:
+        return method, _COUNTS.get(method, 0)
+    if method not in _COUNTS:
+        raise InputError(f"{quote(method)} takes no number; only bins and hashing do.")
+    if whole_number(f"The number for {quote(method)}", number, 2) >= 1 << 30:
+        raise InputError(f"{number:,} is too many for {quote(method)}: codes are int32.")
+    return method, int(number)
+
+
+def _origin(column: Column, schema: Schema) -> Origin:
+    options, dtype = column.options, str(batch_form(schema.fields[column.field])[0])
+    markers = list(options.get("markers", ()))
+    if column.kind == "category":
+        from leanfeed._sources.spelling import WORD_MARKERS
+
+        markers += sorted(WORD_MARKERS.difference(column.values or (), options.get("keeps", ())))
+    dtype = "text" if column.kind in ("category", "text") else dtype
+    return Origin(column.name, dtype, markers, options.get("buckets"), options.get("day_first"))

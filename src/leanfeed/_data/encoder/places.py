@@ -1,0 +1,119 @@
+"""Where an encoder's columns lie in some batches, and how to read them there."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from leanfeed._data.columns import all_columns, as_floats, dense
+from leanfeed._data.encoder.rules import OTHER, UNKNOWABLE, Learned, Rule, as_packed
+from leanfeed._data.encoder.times import part_of
+from leanfeed._errors import InputError, quote, suggest
+from leanfeed._feeding import batch_form
+from leanfeed._schema import Array, Batch, Column, Schema
+
+
+class Block(NamedTuple):
+    """A field, or one part of its times, as a matrix. `width` is `None` for a single column."""
+
+    field: str
+    width: int | None = None
+    gap: int | None = None
+    part: str | None = None
+
+    def read(self, batch: Batch) -> Array:
+        values = batch[self.field]
+        values = values if type(values) is np.ndarray else dense(values)
+        if self.width is None:
+            values = values.reshape(-1, 1)
+        elif values.shape[-1] != self.width or values.ndim < 2:
+            raise InputError(
+                f"The encoder expects {self.width:,} columns in {quote(self.field)}, but the batch "
+                f"has the shape {values.shape}.\nEncode only once, and use data.map(encoder) for "
+                "data whose columns lie otherwise."
+            )
+        elif values.ndim > 2:  # the rows of windows
+            values = values.reshape(-1, self.width)
+        return values if self.part is None else part_of(values, self.part)
+
+    def floats(self, batch: Batch) -> Array:
+        return as_floats(self.read(batch), self.gap)
+
+    def words(self, batch: Batch, index: int) -> tuple[list[str], Array]:
+        """A column as words, empty for missing, and which of them each row has."""
+        values = self.read(batch)[:, index]
+        if values.dtype.kind in "OU":
+            return values.tolist(), np.arange(len(values))
+        from leanfeed._sources.objects import spell
+
+        distinct, which = np.unique(values, return_inverse=True)
+        gaps = (distinct != distinct) | (self.gap is not None and distinct == self.gap)
+        return ["" if gap else spell(it) for it, gap in zip(distinct, gaps, strict=True)], which
+
+    def rows_of(self, batch: Batch) -> tuple[int, ...]:
+        shape: tuple[int, ...] = np.shape(batch[self.field])
+        return shape if self.width is None else shape[:-1]
+
+
+class Place(NamedTuple):
+    """`table` turns a store's codes into the rule's. Its last entry is for all later codes."""
+
+    block: Block
+    column: int = 0
+    table: Array | None = None
+
+    @classmethod
+    def of(cls, column: Column, schema: Schema, part: str | None) -> "Place":
+        shape = batch_form(schema.fields[column.field])[1]
+        width = None if column.index is None else shape[-1]
+        block = Block(column.field, width, column.options.get("missing"), part)
+        return cls(block, column.index or 0)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A place for each rule, the fields that they use up, and the classes that `y` indexes."""
+
+    places: Sequence[Place]
+    used: Sequence[str] = ()
+    classes: Sequence[str] | None = None
+
+    @classmethod
+    def of(cls, learned: Learned, schema: Schema) -> "Layout":
+        columns = {column.name: column for column in all_columns(schema)}
+        places = [_place_of(rule, columns, schema) for rule in learned.rules]
+        used = [place.block.field for place in places]
+        used += [columns[name].field for name in learned.dropped if name in columns]
+        labels = [it for it in schema.columns if (it.kind, it.field) == ("class", "y")]
+        layout = cls(places, list(dict.fromkeys(used)))
+        return replace(layout, classes=list(labels[0].values or ())) if labels else layout
+
+
+def _place_of(rule: Rule, columns: Mapping[str, Column], schema: Schema) -> Place:
+    name = rule.origin.column
+    if name not in columns:
+        raise InputError(
+            f"The encoder was fitted on a column {quote(name)}, which this data lacks. "
+            f"{suggest(name, columns)}\nIt takes data as it was packed, not data that is encoded."
+        )
+    column = columns[name]
+    if rule.origin.dtype.startswith("datetime"):
+        wanted, fits = "times", column.kind == "time"
+    elif rule.takes_words:
+        wanted, fits = "words or numbers", column.kind in ("category", "text", "number", "integer")
+    else:
+        wanted, fits = "numbers", column.kind in ("number", "integer")
+    if not fits:
+        raise InputError(
+            f"The encoder needs {wanted} in column {quote(name)}, but here it is of the kind "
+            f"{column.kind}.\nPack it with like= the data that the encoder was fitted on."
+        )
+    place = Place.of(column, schema, rule.part)
+    if column.values is None:
+        return place
+    words = as_packed(column.values, column.options.get("buckets"), rule.origin)
+    later = UNKNOWABLE if rule.buckets else OTHER
+    return place._replace(
+        table=np.concatenate([[0], rule.codes_of(words), [later]], dtype=np.int32)
+    )

@@ -1,0 +1,85 @@
+"""An encoder as JSON."""
+
+import json
+import os
+from dataclasses import MISSING, fields, is_dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from leanfeed._data.encoder.applying import Encode
+from leanfeed._data.encoder.choosing import Settings
+from leanfeed._data.encoder.places import Block, Layout, Place
+from leanfeed._data.encoder.rules import Label, Learned, Origin, Rule
+from leanfeed._data.encoder.times import PART_NAMES
+from leanfeed._data.replacing import replacing
+from leanfeed._errors import InputError, printable, quote
+from leanfeed._files import Location, is_url, local_path, open_url
+
+FORMAT = "leanfeed encoder"
+VERSION = 1
+
+
+def save(path: Location, settings: Settings, learned: Learned, layout: Layout) -> None:
+    places = [
+        {**it.block._asdict(), "column": it.column, "table": it.table} for it in layout.places
+    ]
+    content = {"format": FORMAT, "version": VERSION, "settings": settings, "learned": learned}
+    content["layout"] = vars(layout) | {"places": places}
+    with replacing(path) as file:
+        file.write(json.dumps(content, default=_plain, allow_nan=False).encode() + b"\n")
+
+
+def _plain(it: Any) -> Any:
+    if not is_dataclass(it):
+        return it.tolist()
+    entries = ((field, getattr(it, field.name)) for field in fields(it))
+    return {f.name: value for f, value in entries if f.default is MISSING or value != f.default}
+
+
+def load(path: Location) -> tuple[Settings, Learned, Layout]:
+    shown = printable(os.fspath(path))
+    try:
+        with (
+            open_url(os.fspath(path)) if is_url(path) else Path(local_path(path)).open("rb") as file
+        ):
+            content = json.load(file)
+        if content["format"] != FORMAT:
+            raise ValueError("it is of another format")
+        if content["version"] <= VERSION:
+            return _parsed(content)
+    except (FileNotFoundError, IsADirectoryError):
+        raise InputError(f"There is no file {shown}. Encoder.save() writes one.") from None
+    except (ValueError, TypeError, LookupError, AttributeError, OverflowError) as error:
+        raise InputError(
+            f"{shown} is not a saved encoder, or is damaged: {quote(error)}.\n"
+            "Restore it from a copy, or fit and save the encoder again."
+        ) from None
+    raise InputError(
+        f"{shown} has format version {content['version']}, but this leanfeed reads up to version "
+        f"{VERSION}.\nUpgrade leanfeed to load it."
+    )
+
+
+def _parsed(content: dict[str, Any]) -> tuple[Settings, Learned, Layout]:
+    found = content["learned"]
+    rules = [_rule(entry) for entry in found["rules"]]
+    learned = Learned(
+        **found | {"rules": rules, "label": found["label"] and Label(**found["label"])}
+    )
+    places = [_place(**entry) for entry in content["layout"]["places"]]
+    layout = Layout(**content["layout"] | {"places": places})
+    Encode(learned, layout)  # which fails if they don't fit each other
+    return Settings(**content["settings"]), learned, layout
+
+
+def _rule(entry: dict[str, Any]) -> Rule:
+    rule = Rule(**entry | {"origin": Origin(**entry["origin"])})
+    if rule.part not in (None, *PART_NAMES) or len(rule.scores or range(rule.size)) != rule.size:
+        raise ValueError("a rule contradicts itself")
+    return rule
+
+
+def _place(column: int, table: list[int] | None, **block: Any) -> Place:
+    return Place(Block(**block), column, None if table is None else np.array(table, np.int32))
