@@ -14,7 +14,7 @@ from leanfeed._memory import format_size, peak_resident, too_small
 
 # Loading a framework and compiling a first step show no progress, however healthy the worker.
 _STARTING_SECONDS = 10
-_WAITING_IN = ("torch/distributed/", "_clusters/channel.py", "_training/centre.py")
+_WAITING_IN = ("torch/distributed/", "_clusters/channel.py")
 
 
 class WorkerInputError(WorkerError, InputError):

@@ -13,6 +13,7 @@ from typing import Any
 
 from leanfeed._clusters.channel import Channel, unwrap
 from leanfeed._clusters.failures import Failure, Pulse
+from leanfeed._errors import StoreError
 from leanfeed._memory import peak_resident
 from leanfeed._progress import activities
 
@@ -85,6 +86,11 @@ def _receive_function(line: Channel) -> Callable[[Worker], object]:
             line.send(("missing", error.name))
             if not line.receive():
                 raise
+        except StoreError as error:
+            raise StoreError(
+                f"This machine can't see the data. {error}\nEvery worker reads the store for "
+                "itself, so keep it on a shared file system or at a URL."
+            ) from error
         else:
             return function
 

@@ -1,0 +1,94 @@
+"""A worker's feeds: its share of each batch, read within what its budget leaves."""
+
+import time
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from leanfeed._data import Dataset
+from leanfeed._feeding import COMPANIONS, Feed
+from leanfeed._memory import MB, resident, too_small
+from leanfeed._schema import Batch
+
+_MOST_FOR_A_FEED = 512 * MB
+_TRAINING_ONLY = ("shuffle", "drop_last")
+
+
+def training_feed(
+    data: Dataset,
+    options: Mapping[str, Any],
+    rank: int,
+    world_size: int,
+    budget: int | None = None,
+    spoken_for: int = 0,
+) -> Feed:
+    """One rank's feed. `budget` is for the whole process, which will grow by `spoken_for`."""
+    settings = {"shuffle": True, **options, "row_numbers": True}
+    settings |= {"rank": rank, "world_size": world_size}
+    if budget and not settings.get("memory"):
+        settings["memory"] = feed_budget(data, settings, budget, spoken_for)
+    feed = data.batches(**settings)
+    feed._used = True  # a second fit in one process repeats the order on purpose
+    return feed
+
+
+def validation_options(options: Mapping[str, Any]) -> dict[str, Any]:
+    kept = {name: value for name, value in options.items() if name not in _TRAINING_ONLY}
+    return kept | {"shuffle": False}
+
+
+def feed_budget(data: Dataset, options: Mapping[str, Any], budget: int, spoken_for: int) -> int:
+    """The `memory` for a feed that leaves most of this process's `budget` to the model."""
+    least = data.batches(**options).plan().least
+    taken = resident() + spoken_for
+    if taken + least > budget:
+        what = "A worker with its framework, its model and its batches"
+        raise too_small(what, round(1.1 * taken) + 2 * least, budget, option="worker_memory")
+    return max(min((budget - taken) // 4, _MOST_FOR_A_FEED), least)
+
+
+class Pass:
+    """One pass over a feed. It gives each batch without its filler, and counts the rows.
+
+    Filler would bend batch norm, metrics, and losses that ignore weights. A batch of nothing else
+    comes as `None`.
+    """
+
+    def __init__(self, feed: Feed, options: Mapping[str, Any]) -> None:
+        self._feed, self._options = feed, options
+        self.wait_seconds = 0.0
+
+    def __iter__(self) -> Iterator[tuple[Batch | None, int]]:
+        asked = time.perf_counter()
+        for batch in self._feed:
+            self.wait_seconds += time.perf_counter() - asked
+            yield self._without_filler(batch)
+            asked = time.perf_counter()
+
+    def sample(self) -> Batch:
+        """A batch to learn shapes from."""
+        batch = self._feed._sample()
+        return self._without_filler(batch)[0] or batch
+
+    def _without_filler(self, batch: Batch) -> tuple[Batch | None, int]:
+        numbers = batch["row"] if self._options.get("row_numbers") else batch.pop("row")
+        rows = int(np.count_nonzero(numbers >= 0))
+        # Filler comes last. A row of packed sequences has a number for each of them.
+        real = rows if numbers.ndim == 1 else int(np.count_nonzero(numbers[:, 0] >= 0))
+        if real == len(numbers):
+            return batch, rows
+        by_time = self._time_major_fields(batch)
+        kept = {
+            name: values[:, :real].copy() if name in by_time else values[:real]
+            for name, values in batch.items()
+        }
+        return kept if real else None, rows
+
+    def _time_major_fields(self, batch: Batch) -> set[str]:
+        if not self._options.get("time_major"):
+            return set()
+        masks = (
+            name for name, values in batch.items() if name.endswith("_mask") and values.ndim == 2
+        )
+        return {mask.removesuffix("_mask") + suffix for mask in masks for suffix in COMPANIONS}

@@ -1,0 +1,263 @@
+"""Compiled Keras models, on any backend."""
+
+import functools
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+from keras.src.backend.common.masking import get_keras_mask
+
+from leanfeed._errors import InputError
+from leanfeed._feeding import Roles
+from leanfeed._schema import Batch
+from leanfeed._training.learners.base import Learner, Recipe, Tallies, no_label
+from leanfeed._training.learners.keras_backends import backend_for
+from leanfeed._training.trees import map_leaves
+
+# A model without an `Input` has no weights until it has seen a batch. These are batches of no rows.
+_inputs_seen: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
+
+
+class KerasLearner(Learner):
+    def __init__(self, model: Any, recipe: Recipe) -> None:
+        _check(model, recipe)
+        self.model = model
+        self._recipe = recipe
+        self._loss = np.zeros(2)
+        loss = model.loss
+        self._loss_options = loss.get_config() if isinstance(loss, keras.losses.Loss) else {}
+        # Scores are worked out once an epoch. On torch this would add a collective to each step.
+        model.get_metrics_result = dict
+
+    def prepare(self, sample: Callable[[], Batch], shares_gradients: bool) -> None:
+        if shares_gradients and self._loss_options.get("reduction") == "sum":
+            raise InputError('Workers can\'t share a loss with reduction="sum". Use the default.')
+        batch, recipe = sample(), self._recipe
+        if recipe.label == "y" and "y" not in batch:
+            raise no_label("The data", batch)
+        self._roles = Roles.of(batch, recipe.inputs, recipe.label, recipe.weight)
+        arguments = self._arguments(batch)
+        self.model._symbolic_build(data_batch=arguments)
+        _inputs_seen[self.model] = map_leaves(lambda x: x[:0].copy(), arguments[0], np.ndarray)
+        self.parameters = self.model.trainable_weights
+        if not self.parameters:
+            raise InputError("The model has no weights to train.")
+        self.statistics = [v for v in self.model.non_trainable_weights if "float" in v.dtype]
+        weights = set(map(id, self.model.weights))
+        self._seeds = [variable for variable in self.model.variables if id(variable) not in weights]
+        self._first_rate = self.learning_rate()
+        self._dtype = np.result_type("float32", *(self.read(v).dtype for v in self.parameters))
+        self._backend = backend_for(self.model)
+        self._step, self._gradient, self._apply, self._evaluate = map(
+            self._backend.compile,
+            (self._whole_step, self._flat_gradient, self._apply_flat, self._evaluation),
+        )
+
+    def step(self, batch: Batch) -> None:
+        self._tally(self._step(*self._arguments(batch)))
+
+    def gradient(self, batch: Batch | None) -> np.ndarray:
+        if batch is None:
+            return np.zeros(sum(int(np.prod(v.shape)) for v in self.parameters) + 1, self._dtype)
+        flat, loss = self._gradient(*self._arguments(batch))
+        self._tally(loss)
+        return np.require(ops.convert_to_numpy(flat), requirements="W")
+
+    def apply(self, gradient: np.ndarray) -> None:
+        self._apply(gradient)
+
+    def evaluate(self, batch: Batch) -> None:
+        self._tally(self._evaluate(*self._arguments(batch)))
+
+    def take_tallies(self) -> Tallies:
+        # The state of every Keras metric is a sum.
+        variables = enumerate(self.model.metrics_variables)
+        tallies = {str(index): self.read(v).astype(np.float64) for index, v in variables}
+        tallies["loss"], self._loss = self._loss, np.zeros(2)
+        self.model.reset_metrics()
+        return tallies
+
+    def scores(self, tallies: Tallies) -> dict[str, Any]:
+        for index, variable in enumerate(self.model.metrics_variables):
+            self.write(variable, tallies[str(index)])
+        scores = {}
+        for metric in self.model.metrics:
+            result = metric.result()
+            scores |= result if isinstance(result, dict) else {metric.name: result}
+        scores = {name: ops.convert_to_numpy(value).tolist() for name, value in scores.items()}
+        self.model.reset_metrics()
+        total, count = tallies["loss"]
+        return scores | {"loss": float(total / (count or np.nan))}
+
+    def learning_rate(self) -> float:
+        return float(ops.convert_to_numpy(self.model.optimizer.learning_rate))
+
+    def scale_learning_rate(self, factor: float) -> None:
+        try:
+            self.model.optimizer.learning_rate = self._first_rate * factor
+        except TypeError:
+            raise InputError(
+                "The optimizer has a schedule of its own. Leave out schedule=."
+            ) from None
+
+    def optimizer_state(self) -> Any:
+        return [self.read(variable).copy() for variable in self.model.optimizer.variables]
+
+    def load_optimizer_state(self, state: Any) -> None:
+        for variable, values in zip(self.model.optimizer.variables, state, strict=True):
+            self.write(variable, values)
+
+    def seed(self, *numbers: int) -> None:
+        super().seed(*numbers)
+        for variable in self._seeds:
+            self.write(variable, np.array([np.random.randint(2**30), 0]))
+
+    def random_state(self) -> dict[str, Any]:
+        return super().random_state() | {"keras": [self.read(v).copy() for v in self._seeds]}
+
+    def load_random_state(self, state: dict[str, Any]) -> None:
+        super().load_random_state(state)
+        for variable, values in zip(self._seeds, state["keras"], strict=True):
+            self.write(variable, values)
+
+    def describe(self) -> str:
+        layers = [
+            (type(layer).__name__, getattr(getattr(layer, "activation", None), "__name__", None))
+            for layer in self.model._flatten_layers()
+        ]
+        shapes = [(tuple(v.shape), v.trainable) for v in self.model.weights]
+        return f"{layers} {shapes} {type(self.model.optimizer).__name__}"
+
+    @staticmethod
+    def weights_of(model: Any) -> Any:
+        values = [KerasLearner.read(variable).copy() for variable in model.weights]
+        return {"values": values, "inputs": _inputs_seen.get(model)}
+
+    @staticmethod
+    def load_weights(model: Any, weights: Any) -> None:
+        _inputs_seen[model] = weights["inputs"]
+        if len(model.weights) != len(weights["values"]):
+            model(map_leaves(_symbolic, weights["inputs"], np.ndarray))
+        model.set_weights(weights["values"])
+
+    @staticmethod
+    def predictor(
+        model: Any, forward: Callable[..., Any] | None, inputs: Any, on_gpu: bool
+    ) -> Callable[[Batch], Any]:
+        call = model.predict_on_batch
+        if keras.backend.backend() == "torch":  # that would wait for the rest of a process group
+            call = backend_for(model).compile(functools.partial(model, training=False))
+
+        def as_array(values: Any) -> Any:
+            return KerasLearner.read(values) if ops.is_tensor(values) else values
+
+        def predict(batch: Batch) -> Any:
+            if forward:
+                return map_leaves(as_array, forward(model, batch))
+            return map_leaves(as_array, call(Roles.of(batch, inputs, None, None)(batch)[0]))
+
+        return predict
+
+    @staticmethod
+    def read(tensor: Any) -> np.ndarray:
+        array: np.ndarray = ops.convert_to_numpy(tensor)
+        return array.astype(np.float32) if array.dtype.name == "bfloat16" else array
+
+    @staticmethod
+    def write(tensor: Any, values: np.ndarray) -> None:
+        tensor.assign(ops.cast(values, tensor.dtype))
+
+    def _arguments(self, batch: Batch) -> tuple[Any, ...]:
+        return (*self._roles(batch), None, None)[:3]
+
+    def _tally(self, loss: Any) -> None:
+        self._loss += ops.convert_to_numpy(loss)
+
+    # The rest is traced and compiled by the backend.
+
+    def _whole_step(self, x: Any, y: Any, weight: Any) -> Any:
+        gradients, loss = self._gradients(x, y, weight)
+        self.model.optimizer.apply(gradients, self.parameters)
+        return loss
+
+    def _flat_gradient(self, x: Any, y: Any, weight: Any) -> tuple[Any, Any]:
+        gradients, loss = self._gradients(x, y, weight)
+        dtype = self._dtype.name
+        count = ops.cast(loss[1:], dtype)
+        parts = [
+            ops.zeros(variable.shape) if part is None else ops.convert_to_tensor(part, sparse=False)
+            for variable, part in zip(self.parameters, gradients, strict=True)
+        ]
+        sums = [ops.reshape(ops.cast(part, dtype), [-1]) * count for part in parts]
+        return ops.concatenate([*sums, count]), loss
+
+    def _apply_flat(self, flat: Any) -> None:
+        parts = self.split(ops.divide_no_nan(flat, flat[-1]), ops.reshape)
+        gradients = [
+            ops.cast(part, v.dtype) for part, v in zip(parts, self.parameters, strict=True)
+        ]
+        self.model.optimizer.apply(gradients, self.parameters)
+
+    def _evaluation(self, x: Any, y: Any, weight: Any) -> Any:
+        return self._measure(x, y, weight, training=False)[1]
+
+    def _gradients(self, x: Any, y: Any, weight: Any) -> tuple[list[Any], Any]:
+        def objective() -> tuple[Any, Any]:
+            mean, loss = self._measure(x, y, weight, training=True)
+            return self.model.optimizer.scale_loss(mean), loss
+
+        gradients, loss = self._backend.gradient(objective, self.parameters)
+        return gradients, loss
+
+    def _measure(self, x: Any, y: Any, weight: Any, training: bool) -> tuple[Any, Any]:
+        """The batch's mean loss, and the same as a pair of its sum and its count."""
+        predicted = self.model(x, training=training)
+        mean = self.model._compute_loss(x, y, predicted, weight, training=training)
+        frozen = keras.tree.map_structure(_without_gradient, predicted)
+        self.model.compute_metrics(x, y, frozen, weight)
+        count = self._count(x, y, predicted, weight)
+        return mean, ops.stack([ops.cast(ops.stop_gradient(mean), "float32") * count, count])
+
+    def _count(self, x: Any, y: Any, predicted: Any, weight: Any) -> Any:
+        """What Keras divided the loss by, up to a factor that all workers have in common."""
+        counted = None if keras.tree.is_nested(predicted) else get_keras_mask(predicted)
+        if (ignored := self._loss_options.get("ignore_class")) is not None:
+            kept = ops.reshape(ops.not_equal(y, ignored), ops.shape(predicted)[:-1])
+            counted = kept if counted is None else ops.logical_and(counted, kept)
+        rows = ops.shape(keras.tree.flatten(x)[0])[0]
+        counts = ops.ones((rows,), "float32") if counted is None else ops.cast(counted, "float32")
+        counts = ops.reshape(counts, (rows, -1))
+        if weight is not None and self._loss_options.get("reduction") == "mean_with_sample_weight":
+            counts = counts * ops.reshape(ops.cast(weight, "float32"), (rows, -1))
+        return ops.sum(counts)
+
+
+def _without_gradient(tensor: Any) -> Any:
+    # Only torch would keep the graph alive through a metric's state.
+    if keras.backend.backend() != "torch" or tensor is None:
+        return tensor
+    frozen = tensor.detach()
+    frozen._keras_mask = get_keras_mask(tensor)
+    return frozen
+
+
+def _symbolic(array: np.ndarray) -> Any:
+    return keras.KerasTensor((None, *array.shape[1:]), array.dtype.name)
+
+
+def _check(model: Any, recipe: Recipe) -> None:
+    if recipe.loss or recipe.optimizer or recipe.metrics:
+        raise InputError(
+            "loss=, optimizer= and metrics= are for PyTorch modules. "
+            "A Keras model brings its own, from model.compile() in build."
+        )
+    if not model.compiled or model.optimizer is None:
+        raise InputError("build must return a compiled model: call model.compile(optimizer, loss).")
+    if type(model).train_step is not keras.Model.train_step:
+        raise InputError(
+            f"{type(model).__name__} has a train_step of its own, which can't be split among "
+            "workers. Override compute_loss instead, or run your own loop with lf.launch."
+        )

@@ -1,0 +1,227 @@
+"""PyTorch modules."""
+
+import re
+from collections.abc import Callable, Mapping
+from typing import Any, NoReturn
+
+import numpy as np
+import torch
+
+from leanfeed._errors import InputError, quote, suggest
+from leanfeed._feeding.adapters.torch import to_tensors
+from leanfeed._schema import Batch
+from leanfeed._training.learners.base import Learner, Recipe, Tallies
+from leanfeed._training.trees import map_leaves
+
+
+class MissingField(InputError, KeyError):
+    __str__ = InputError.__str__  # KeyError would show the message in quotes
+
+
+class _Tensors(dict[str, Any]):
+    """A batch as tensors on a device."""
+
+    def __init__(self, batch: Batch, device: Any) -> None:
+        tensors = to_tensors(batch)
+        if device.type != "cpu":
+            tensors = map_leaves(lambda tensor: tensor.to(device), tensors, torch.Tensor)
+        super().__init__(tensors)
+
+    def __missing__(self, name: str) -> NoReturn:
+        remedy = "Pack the data with label=." if name == "y" else suggest(name, self)
+        raise MissingField(f"The data has no field {quote(name)}. {remedy}")
+
+
+class TorchLearner(Learner):
+    def __init__(self, model: Any, recipe: Recipe) -> None:
+        if recipe.loss is None:
+            raise InputError(
+                "A PyTorch module needs loss=, a function of the model and a batch, such as "
+                'lambda model, batch: F.cross_entropy(model(batch["x"]), batch["y"], '
+                'reduction="none").'
+            )
+        self._device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        self.model = model.to(self._device)
+        self._recipe, self._loss = recipe, recipe.loss
+        self._tallies: dict[str, list[Any]] = {}
+
+    def prepare(self, sample: Callable[[], Batch], shares_gradients: bool) -> None:
+        if any(map(torch.nn.parameter.is_lazy, self.model.parameters())):
+            with torch.no_grad():
+                self._loss(self.model.eval(), _Tensors(sample(), self._device))
+        self.parameters = [tensor for tensor in self.model.parameters() if tensor.requires_grad]
+        if not self.parameters:
+            raise InputError("The model has no parameters to train.")
+        self.statistics = [tensor for tensor in self.model.buffers() if tensor.is_floating_point()]
+        self._optimizer = (self._recipe.optimizer or torch.optim.Adam)(self.model.parameters())
+        self._first_rates = [float(group["lr"]) for group in self._optimizer.param_groups]
+        self._sparse = {
+            module.weight
+            for module in self.model.modules()
+            if isinstance(module, torch.nn.Embedding | torch.nn.EmbeddingBag) and module.sparse
+        }
+        if shares_gradients:
+            # Gradients, then for each parameter whether it has one, then the loss's count.
+            size = sum(tensor.numel() for tensor in self.parameters) + len(self.parameters) + 1
+            double = any(tensor.dtype == torch.float64 for tensor in self.parameters)
+            dtype = torch.float64 if double else torch.float32
+            self._flat = torch.zeros(size, dtype=dtype, device=self._device)
+            self._views = self.split(self._flat, torch.reshape)
+            self._used = self._flat[-len(self.parameters) - 1 : -1]
+
+    def step(self, batch: Batch) -> None:
+        total, count = self._measure(batch, training=True)
+        (total / (count or 1)).backward()
+        self._optimizer.step()
+        self._clear_gradients()
+
+    def gradient(self, batch: Batch | None) -> Any:
+        count = 0.0
+        if batch is not None:
+            total, count = self._measure(batch, training=True)
+            total.backward()
+        for tensor, view in zip(self.parameters, self._views, strict=True):
+            view.zero_() if tensor.grad is None else view.copy_(tensor.grad.to_dense())
+        self._used.copy_(torch.tensor([tensor.grad is not None for tensor in self.parameters]))
+        self._flat[-1] = count
+        return self._flat
+
+    def apply(self, gradient: Any) -> None:
+        gradient /= float(gradient[-1]) or 1
+        used = self._used.tolist()
+        for tensor, view, is_used in zip(self.parameters, self._views, used, strict=True):
+            if is_used:  # as in one process, where the optimizer skips a parameter with none
+                values = view.to(tensor.dtype)
+                tensor.grad = values.to_sparse(1) if tensor in self._sparse else values
+        self._optimizer.step()
+        self._clear_gradients()
+
+    def evaluate(self, batch: Batch) -> None:
+        with torch.no_grad():
+            self._measure(batch, training=False)
+
+    def take_tallies(self) -> Tallies:
+        taken, self._tallies = self._tallies, {}
+        return {name: np.array(pair, np.float64) for name, pair in taken.items()}
+
+    def scores(self, tallies: Tallies) -> dict[str, Any]:
+        return {name: float(total / (count or np.nan)) for name, (total, count) in tallies.items()}
+
+    def learning_rate(self) -> float:
+        return float(self._optimizer.param_groups[0]["lr"])
+
+    def scale_learning_rate(self, factor: float) -> None:
+        for group, first in zip(self._optimizer.param_groups, self._first_rates, strict=True):
+            group["lr"] = first * factor
+
+    def optimizer_state(self) -> Any:
+        return _arrays(self._optimizer.state_dict())
+
+    def load_optimizer_state(self, state: Any) -> None:
+        self._optimizer.load_state_dict(map_leaves(torch.from_numpy, state, np.ndarray))
+
+    def random_state(self) -> dict[str, Any]:
+        cuda = torch.cuda.get_rng_state() if self._device.type == "cuda" else None
+        return super().random_state() | {"torch": _arrays([torch.get_rng_state(), cuda])}
+
+    def load_random_state(self, state: dict[str, Any]) -> None:
+        super().load_random_state(state)
+        cpu, cuda = map_leaves(torch.from_numpy, state["torch"], np.ndarray)
+        torch.set_rng_state(cpu)
+        if cuda is not None and self._device.type == "cuda":
+            torch.cuda.set_rng_state(cuda)
+
+    def describe(self) -> str:
+        shapes = [(name, tuple(tensor.shape)) for name, tensor in self.model.named_parameters()]
+        text = f"{self.model!r} {shapes} {type(self._optimizer).__name__}"
+        return re.sub(r"0x[0-9a-f]+", "", text)
+
+    @staticmethod
+    def weights_of(model: Any) -> Any:
+        return _arrays(dict(model.state_dict()))
+
+    @staticmethod
+    def load_weights(model: Any, weights: Any) -> None:
+        model.eval().load_state_dict(map_leaves(torch.from_numpy, weights, np.ndarray))
+
+    @staticmethod
+    def predictor(
+        model: Any, forward: Callable[..., Any] | None, inputs: Any, on_gpu: bool
+    ) -> Callable[[Batch], Any]:
+        if on_gpu and torch.cuda.is_available():
+            model.cuda()
+        device = next((tensor.device for tensor in model.parameters()), torch.device("cpu"))
+        names = [inputs] if isinstance(inputs, str) else inputs or ["x"]
+
+        def on_inputs(model: Any, tensors: Batch) -> Any:
+            return model(*(tensors[name] for name in names))
+
+        def predict(batch: Batch) -> Any:
+            tensors = _Tensors(batch, device)
+            modes = [(module, module.training) for module in model.modules()]
+            try:
+                with torch.no_grad():
+                    model.eval()
+                    outputs = (forward or on_inputs)(model, tensors)
+            finally:
+                for module, training in modes:
+                    module.training = training
+            return _arrays(outputs)
+
+        return predict
+
+    @staticmethod
+    def read(tensor: Any) -> np.ndarray:
+        values = tensor.detach().cpu()
+        array: np.ndarray = (values.float() if values.dtype == torch.bfloat16 else values).numpy()
+        return array
+
+    @staticmethod
+    def write(tensor: Any, values: np.ndarray) -> None:
+        with torch.no_grad():
+            tensor.copy_(torch.from_numpy(values))
+
+    def _measure(self, batch: Batch, training: bool) -> tuple[Any, float]:
+        """Tally the loss and the metrics, and return the loss's sum and count."""
+        if self.model.training != training:
+            self.model.train(training)
+        tensors = _Tensors(batch, self._device)
+        weight = tensors.get(self._recipe.weight or "", None)
+        rows = len(batch["weight"])
+        found = self._loss(self.model, tensors)
+        values = dict(found) if isinstance(found, Mapping) else {"loss": found}
+        if "loss" not in values:
+            raise InputError('loss= returned a dict, which must have the key "loss".')
+        if self._recipe.metrics:
+            self.model.eval()  # so that batch norm doesn't count the batch twice
+            with torch.no_grad():
+                values |= {name: f(self.model, tensors) for name, f in self._recipe.metrics.items()}
+            self.model.train(training)
+        sums = {name: _sum_and_count(name, value, weight, rows) for name, value in values.items()}
+        for name, (total, count) in sums.items():
+            pair = self._tallies.setdefault(name, [0.0, 0.0])
+            pair[0] += total.item()
+            pair[1] += count
+        return sums["loss"]
+
+    def _clear_gradients(self) -> None:
+        for tensor in self.parameters:
+            tensor.grad = None
+
+
+def _sum_and_count(name: str, value: Any, weight: Any, rows: int) -> tuple[Any, float]:
+    if isinstance(value, tuple | list) and len(value) == 2:
+        return torch.as_tensor(value[0]).sum(), float(value[1])
+    if not torch.is_tensor(value) or value.shape not in ((rows,), (rows, 1)):
+        found = f"shape {tuple(value.shape)}" if torch.is_tensor(value) else type(value).__name__
+        raise InputError(
+            f"The function for {quote(name)} must give one value for each of the {rows} rows, "
+            f'or a sum and a count, but gave {found}. Pass reduction="none" to a PyTorch loss.'
+        )
+    if weight is None:
+        return value.sum(), rows
+    return (value.reshape(rows) * weight).sum(), weight.sum().item()
+
+
+def _arrays(tree: Any) -> Any:
+    return map_leaves(lambda tensor: TorchLearner.read(tensor).copy(), tree, torch.Tensor)

@@ -1,0 +1,114 @@
+"""Where predictions go: into arrays, or into one Parquet or CSV file."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from typing import Any, BinaryIO, NamedTuple
+
+import numpy as np
+
+from leanfeed._errors import InputError, StoreError, printable, quote
+from leanfeed._files import Location, folder_at
+
+SOLE_OUTPUT = "prediction"
+
+
+class Piece(NamedTuple):
+    """The outputs for some consecutive rows, by name, and an Arrow table of their ids."""
+
+    outputs: dict[str, np.ndarray]
+    ids: Any
+
+    @property
+    def rows(self) -> int:
+        return len(next(iter(self.outputs.values())))
+
+    @property
+    def nbytes(self) -> int:
+        ids = 0 if self.ids is None else int(self.ids.nbytes)
+        return ids + sum(values.nbytes for values in self.outputs.values())
+
+
+def named(outputs: Any, rows: int) -> dict[str, np.ndarray]:
+    """What a model returned, as arrays by name."""
+    if isinstance(outputs, tuple | list):
+        outputs = {f"{SOLE_OUTPUT}{index}": values for index, values in enumerate(outputs)}
+    elif not isinstance(outputs, Mapping):
+        outputs = {SOLE_OUTPUT: outputs}
+    arrays = {str(name): np.asarray(values) for name, values in outputs.items()}
+    for name, values in arrays.items():
+        if values.shape[:1] != (rows,):
+            raise InputError(
+                f"The model got {rows:,} rows, but its {quote(name)} has shape {values.shape}. "
+                "Pass forward=, a function of the model and a batch with one result for each row."
+            )
+    return arrays
+
+
+def joined(parts: list[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
+    for name, first in parts[0].items():
+        if any(part[name].shape[1:] != first.shape[1:] for part in parts):
+            raise _changing_width(name)
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
+@contextmanager
+def writing(path: Location) -> Iterator[Callable[[Piece], None]]:
+    """A function that appends a piece. The file appears if the block ends without an error."""
+    parent, slash, name = os.fspath(path).rpartition("/")
+    open_writer = _WRITERS.get(os.path.splitext(name)[1].lower())
+    if open_writer is None:
+        raise InputError(f"{printable(path)}: predictions go in a .parquet or a .csv file.")
+    with ExitStack() as stack:
+        try:
+            file = stack.enter_context(folder_at(parent or slash or ".").writing(name))
+        except OSError as error:
+            raise StoreError(f"Can't write {printable(path)}: {printable(error)}.") from error
+        writer = schema = None
+
+        def write(piece: Piece) -> None:
+            nonlocal writer, schema
+            table = _table(piece)
+            if writer is None:
+                schema = table.schema
+                writer = stack.enter_context(open_writer(file, schema))
+            if table.schema.names != schema.names:  # type: ignore[union-attr]
+                raise _changing_width(SOLE_OUTPUT)
+            writer.write_table(table.cast(schema))
+
+        yield write
+
+
+def _table(piece: Piece) -> Any:
+    import pyarrow as pa
+
+    columns = [] if piece.ids is None else list(zip(piece.ids.column_names, piece.ids, strict=True))
+    for name, values in piece.outputs.items():
+        flat = values.reshape(len(values), int(np.prod(values.shape[1:])))
+        names = [f"{name}_{index}" for index in range(flat.shape[1])]
+        columns += zip(names if len(names) > 1 else [name], flat.T, strict=True)
+    if len(dict(columns)) < len(columns):
+        raise InputError("An id has the name of an output. Rename that with forward=.")
+    return pa.table(dict(columns))
+
+
+def _changing_width(name: str) -> InputError:
+    return InputError(
+        f"The width of {quote(name)} changes from batch to batch. "
+        "Fix it with pad_to= and max_length=, or reduce it with forward=."
+    )
+
+
+def _parquet_writer(file: BinaryIO, schema: Any) -> Any:
+    from pyarrow import parquet
+
+    return parquet.ParquetWriter(file, schema)
+
+
+def _csv_writer(file: BinaryIO, schema: Any) -> Any:
+    from pyarrow import csv
+
+    return csv.CSVWriter(file, schema)
+
+
+_WRITERS = {".parquet": _parquet_writer, ".pq": _parquet_writer, ".csv": _csv_writer}
