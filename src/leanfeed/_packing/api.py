@@ -35,6 +35,12 @@ def pack(
     hash: int | Mapping[Key, int] | None = None,
     max_categories: int | Mapping[Key, int] | None = None,
     min_count: int | Mapping[Key, int] | None = None,
+    tokenize: Any = None,
+    vocabulary: int | Location | Sequence[str] | Mapping[Key, Any] | None = None,
+    shared_vocabulary: bool = False,
+    empty_lines: Literal["keep", "drop"] = "keep",
+    image_size: int | tuple[int, int] | None = None,
+    image_mode: Literal["L", "RGB", "RGBA"] | None = None,
     positive: Marker | Sequence[Marker] | None = None,
     negative: Marker | Sequence[Marker] | None = None,
     unlabeled: Literal["keep", "drop"] = "keep",
@@ -47,12 +53,14 @@ def pack(
     header: bool | None = None,
     names: Sequence[str] | None = None,
     skip_rows: int | None = None,
+    pad_rows: bool | None = None,
     encoding: str | None = None,
     decimal: str | None = None,
     thousands: str | None = None,
     booleans: Sequence[str] | None = None,
     day_first: bool | None = None,
     threads: int | None = None,
+    cluster: Any = None,
     progress: bool | None = None,
 ) -> "Dataset":
     """Stream a source into a store, and return its `Dataset`.
@@ -70,13 +78,14 @@ def pack(
 
     Args:
         source: A file, folder, pattern or list of them ("-" is standard input); a DataFrame or
-            Arrow stream; an array or sparse matrix; a dict of arrays; or an iterable of dicts.
+            Arrow stream; an array or sparse matrix; a dict of arrays; an iterable of dicts; a
+            dict of text files whose lines pair up; or a folder of images, a subfolder a class.
         path: The store's folder or URL. By default it goes in the user's cache.
         label: The column for `y`. Several make `y` a float32 matrix.
         weight: The column for `weight`.
         like: A dataset whose columns, types and codes to reuse. The source may lack the label.
         types: By column: "number", "category", "text", "time", "boolean", "bytes", "json",
-            "ragged", or a dtype such as "int64", which keeps it exact in a field of its own.
+            "ragged", "image", or a dtype such as "int64", which stays exact in its own field.
         memory: The most that the call adds to resident memory, its imports included. By default
             it takes about 70 MB on two cores, and more only where the data needs it.
         append: Add to the store the files that aren't in it yet, keeping all codes.
@@ -89,25 +98,37 @@ def pack(
         hash: Buckets to hash categories into, for all of them or by column.
         max_categories: Keep only this many of the most frequent values; likewise.
         min_count: Keep only the values that come this often; likewise.
+        tokenize: What turns text into ids: "words", "characters", a Hugging Face tokenizer or its
+            name, or a function from a text to its strings or ids. For all free text, or by column.
+        vocabulary: The most ids, the four marks included; or a list of words, or the path of
+            GroundHog's pickle. For all tokenized columns, or by column. By default, every word.
+        shared_vocabulary: Count one vocabulary over all tokenized columns.
+        empty_lines: Whether to "keep" or "drop" rows in which a text is blank.
+        image_size: The height and width that feeds resize images to.
+        image_mode: What feeds decode images to. By default "L" if all are grey, "RGBA" if all
+            have transparency, and otherwise "RGB".
         positive: Labels that become 1.
         negative: Labels that become 0. With both lists, rows with other labels are dropped.
         unlabeled: Whether to "keep" or "drop" rows without a label.
         bad_rows: Whether a bad row is an "error", or is to "skip".
         bad_rows_file: Where skipped rows are listed; by default beside the store.
-        format: "csv", "jsonl", "libsvm", "parquet", "arrow", "hdf5", "npy" or "npz". This and
-            the options below are found from the content unless they are given.
+        format: "csv", "text", "jsonl", "libsvm", "parquet", "arrow", "hdf5", "npy" or "npz". This
+            and the options below are found from the content unless they are given.
         separator: What parts cells; " " is any run of spaces and tabs.
         quote: The mark around cells, or "" for none.
         escape: The mark before a quote inside quotes, where quotes aren't doubled.
         header: Whether the first row names the columns.
         names: The columns' names.
         skip_rows: The lines above the table.
+        pad_rows: Whether a row may end early, and have missing values in the last columns.
         encoding: Any that Python knows.
         decimal: "." or ",".
         thousands: The mark between groups of digits, or "" for none.
         booleans: Two more words for true and false, such as ("yes", "no").
         day_first: Whether 01/02/2024 is in February.
         threads: How many convert rows. The store doesn't depend on them, nor on `memory`.
+        cluster: A SparkSession or Dask Client, whose workers then pack the files. A DataFrame
+            of Spark or Dask is always packed where it lies. `memory` then counts for each task.
         progress: Whether to show a bar, and what was found. By default, on a terminal.
 
     Raises:

@@ -36,7 +36,7 @@ class _Coder:
     def __init__(self, target: Target, plan: Plan, room: Room) -> None:
         self.target, self._room = target, room
         self.count = self.missing = 0
-        self.book = Codebook(self._reserve)
+        self.book = codebook_for(target.name, room)
         self.options: dict[str, Any] = {}
         known = plan.like.column(target.name) if plan.like else None
         if known is not None and known.values is not None and "buckets" not in known.options:
@@ -47,7 +47,7 @@ class _Coder:
 
     def encode(self, cells: Cells) -> Array:
         codes = self.codes(cells)
-        self.count += (present := int(np.count_nonzero(cells.lengths)))
+        self.count += (present := int(np.count_nonzero(cells.ends != cells.starts)))
         self.missing += len(cells) - present
         return codes
 
@@ -70,15 +70,22 @@ class _Coder:
                 )
                 return
 
-    def _reserve(self, size: int) -> None:
-        name = quote(self.target.name)
-        self._room.take(
-            f"codes of {self.target.name}",
-            f"Column {name}, with {len(self.book):,} different values so far,",
-            self.book.nbytes + size,
-            f"Pass hash={{{name}: 1_000_000}}, max_categories={{{name}: 100_000}} "
-            f'or types={{{name}: "text"}}',
+
+def codebook_for(name: str, room: Room) -> Codebook:
+    """A column's book of codes, which grows only as far as there is room."""
+
+    def reserve(size: int) -> None:
+        shown = quote(name)
+        room.take(
+            f"codes of {name}",
+            f"Column {shown}, with {len(book):,} different values so far,",
+            book.nbytes + size,
+            f"Pass hash={{{shown}: 1_000_000}}, max_categories={{{shown}: 100_000}} "
+            f'or types={{{shown}: "text"}}',
         )
+
+    book = Codebook(reserve)
+    return book
 
 
 class _Hashed(_Coder):
@@ -133,7 +140,7 @@ class _Cut(_Coder):
     def choose(self) -> None:
         assert self.spool is not None
         most, least = (self.target.settings.get(key) for key in ("max_categories", "min_count"))
-        frequent = self.spool.frequent(most, least or 1, self._room, self.target.name)
+        frequent, _ = self.spool.frequent(most, least or 1, self._room, self.target.name)
         Cells.of([OTHER]).codes(self.book)
         frequent.codes(self.book)
         self.spool.rewind()

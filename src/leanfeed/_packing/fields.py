@@ -8,6 +8,7 @@ import numpy as np
 from leanfeed._errors import InputError, quote
 from leanfeed._packing.output import Output, Statistics
 from leanfeed._packing.plan import Plan, Target
+from leanfeed._packing.tokens import drop_empty
 from leanfeed._packing.values import Rows, as_cells, as_times, narrowed
 from leanfeed._schema import Array, Column, Field, Ragged
 from leanfeed._sources import Cells, Lists, Room
@@ -36,7 +37,10 @@ class Strings(_Counted):
         self.field = Field.of_bytes(self._kind)
 
     def convert(self, rows: Rows) -> Lists:
-        return Lists(*as_cells(rows, self.target).joined())
+        cells = as_cells(rows, self.target)
+        if self.target.finding.kind == "text":
+            drop_empty(rows, cells)
+        return Lists(*cells.joined())
 
     def commit(self, values: Lists) -> Ragged:
         self.count(values.lengths)

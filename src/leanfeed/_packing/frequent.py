@@ -44,8 +44,8 @@ class Spool:
         self._lengths.close()
         self._text.close()
 
-    def frequent(self, most: int | None, least: int, room: Room, name: str) -> Cells:
-        """The `most` commonest values that come `least` times or more, commonest first.
+    def frequent(self, most: int | None, least: int, room: Room, name: str) -> tuple[Cells, Array]:
+        """The `most` commonest values that come `least` times or more, in order, with counts.
 
         Values are dealt into shares by their hashes, and each pass counts one. A share that
         doesn't fit in memory is dealt again.
@@ -62,23 +62,26 @@ class Spool:
                     raise
                 waiting += [(share + n * shares, 4 * shares) for n in range(4)]
                 continue
-            found = _commonest(Cells.between(book.text, book.offsets), book.counts, most, least)
+            found = commonest(Cells.between(book.text, book.offsets), book.counts, most, least)
             del book
             size = 3 * (kept.text.nbytes + found[0].text.nbytes) + 64 * (len(kept) + len(found[0]))
             room.require(what, size, "Keep fewer of them")
             text = np.concatenate([kept.text, found[0].text])
             both = Cells.between(text, offsets_of(np.append(kept.lengths, found[0].lengths)))
-            kept, counts = _commonest(both, np.append(counts, found[1]), most, least)
+            kept, counts = commonest(both, np.append(counts, found[1]), most, least)
             room.taken[what] = kept.text.nbytes + 16 * len(kept)
         room.taken.pop(what)
-        return kept
+        return kept, counts
 
     def _count(self, share: int, shares: int, room: Room, what: str) -> Codebook:
         # Choosing from a book takes about as much again as the book.
-        book = Codebook(lambda size: room.require(what, 2 * book.nbytes + size))
+        # Its check mustn't refer to it: in such a cycle, it would outlive its pass.
+        held = 0
+        book = Codebook(lambda size: room.require(what, 2 * held + size))
         self.rewind()
         for cells in self.read(self._rows):
             cells[(_hashes(cells) >> 40) % shares == share].codes(book)
+            held = book.nbytes
         return book
 
 
@@ -86,7 +89,7 @@ def _hashes(cells: Cells) -> Array:
     return hash_cells(cells.text, cells.starts, cells.ends)
 
 
-def _commonest(cells: Cells, counts: Array, most: int | None, least: int) -> tuple[Cells, Array]:
+def commonest(cells: Cells, counts: Array, most: int | None, least: int) -> tuple[Cells, Array]:
     """Hashes break ties, so that the choice can't depend on the shares."""
     order = np.lexsort((_hashes(cells), -counts))[:most]
     order = order[counts[order] >= least]

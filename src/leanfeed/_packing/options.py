@@ -11,13 +11,19 @@ from typing import Any
 import numpy as np
 
 from leanfeed._errors import InputError, quote, suggest, whole_number
+from leanfeed._packing.tokenizers import (
+    GivenWords,
+    Tokenizer,
+    checked_tokenizer,
+    checked_vocabulary,
+)
 from leanfeed._sources import Reading
 from leanfeed._sources.formats import check_format
 from leanfeed._sources.objects import spell
 
 Key = str | int  # a column's name, position or pattern
 
-KINDS = ("number", "category", "text", "time", "boolean", "bytes", "json", "ragged")
+KINDS = ("number", "category", "text", "time", "boolean", "bytes", "json", "ragged", "image")
 DTYPES = (
     *(f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)),
     *("float16", "float32", "float64"),
@@ -31,9 +37,12 @@ _ALIASES = {
     "list": "ragged",
     "categorical": "category",
 }
-_READING = ("format", "separator", "quote", "escape", "header", "names", "skip_rows", "encoding")
+_READING = (
+    *("format", "separator", "quote", "escape", "encoding"),
+    *("header", "names", "skip_rows", "pad_rows"),
+)
 # What a later pack, like this one or onto it, needn't be told again.
-_INHERITED = ("default_missing", "booleans", "positive", "negative", "unlabeled")
+_INHERITED = ("default_missing", "booleans", "positive", "negative", "unlabeled", "empty_lines")
 
 
 @dataclass(frozen=True)
@@ -59,6 +68,12 @@ class Options:
     hash: Mapping[Key, int] = field(default_factory=dict)
     max_categories: Mapping[Key, int] = field(default_factory=dict)
     min_count: Mapping[Key, int] = field(default_factory=dict)
+    tokenize: Mapping[Key, Tokenizer] = field(default_factory=dict)
+    vocabulary: Mapping[Key, int | GivenWords] = field(default_factory=dict)
+    shared_vocabulary: bool = False
+    empty_lines: str = "keep"
+    image_size: tuple[int, ...] | None = None
+    image_mode: str | None = None
 
     @classmethod
     def checked(cls, **given: Any) -> "Options":
@@ -79,6 +94,11 @@ class Options:
             }
         if "dtype" in given:
             given["dtype"] = _type_name(given["dtype"])
+        for name, check in (("tokenize", checked_tokenizer), ("vocabulary", checked_vocabulary)):
+            given[name] = {k: check(it) for k, it in _by_column(name, given.get(name, {}))}
+        if "image_size" in given:
+            sides = [whole_number("image_size", n, 1) for n in _several(given["image_size"])]
+            given["image_size"] = tuple(sides * 2 if len(sides) == 1 else sides)
         options = cls(**given)
         options._check()
         return options
@@ -86,11 +106,16 @@ class Options:
     def _check(self) -> None:
         _choose("dtype", self.dtype or "float32", ("float32", "float64", "float16"))
         _choose("unlabeled", self.unlabeled, ("keep", "drop"))
+        _choose("empty_lines", self.empty_lines, ("keep", "drop"))
+        _choose("image_mode", self.image_mode or "RGB", ("L", "RGB", "RGBA"))
         _choose("bad_rows", self.bad_rows, ("error", "skip"))
         _choose("decimal", self.decimal or ".", (".", ","))
         _choose("thousands", self.thousands or "", (",", ".", " ", "'", "_", ""))
         problems = {
             "decimal and thousands must differ.": self.decimal and self.decimal == self.thousands,
+            "image_size must be one number, or two: height and width.": (
+                self.image_size is not None and len(self.image_size) != 2
+            ),
             "weight must be one column.": len(self.weight) > 1,
             'booleans must be two words, true and false, as in ("yes", "no").': (
                 len(self.booleans) not in (0, 2)
@@ -120,6 +145,11 @@ class Options:
         )
         return asked and not any(isinstance(k, str) and _matches(name, k) for k in self.exclude)
 
+    def is_raw(self, name: str) -> bool:
+        """Whether `types` asks for a binary column as it is."""
+        keys = (key for key, kind in self.types.items() if kind in ("bytes", "image"))
+        return any(isinstance(key, str) and _matches(name, key) for key in keys)
+
 
 def checked_reading(options: Options, arguments: dict[str, Any]) -> Reading:
     """Take the options that say how files are written out of `arguments`."""
@@ -136,6 +166,8 @@ def checked_reading(options: Options, arguments: dict[str, Any]) -> Reading:
         expected=tuple(k for k in (*options.label, *options.weight) if isinstance(k, str)),
         is_table=bool(options.label or options.weight),
         is_chosen=options.is_chosen,
+        is_raw=options.is_raw,
+        tokenized=tuple(options.tokenize),
         keep_lines=options.bad_rows == "skip",
     )
     if reading.format is not None:

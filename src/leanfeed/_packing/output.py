@@ -1,7 +1,7 @@
 """What makes one field out of the source's columns."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from leanfeed._files import Folder
@@ -26,6 +26,9 @@ class Output(ABC):
     def __init__(self, targets: list[Target], plan: Plan, room: Room) -> None:
         self.targets, self.plan, self.room = targets, plan, room
         self.target, self.name = targets[0], targets[0].field
+
+    def meet(self, outputs: Sequence["Output"]) -> None:  # noqa: B027
+        """Find what is shared with the other fields, before any row comes."""
 
     @abstractmethod
     def convert(self, rows: Rows) -> Any:

@@ -9,7 +9,7 @@ import numpy as np
 
 from leanfeed._errors import InputError, printable, quote
 from leanfeed._files import Folder
-from leanfeed._packing import categories, fields, numbers
+from leanfeed._packing import categories, fields, images, numbers, tokens
 from leanfeed._packing.output import Output, Statistics
 from leanfeed._packing.plan import Plan, Surprise, Target
 from leanfeed._packing.statistics import listed
@@ -29,6 +29,7 @@ _BY_KIND: dict[str, type[Output]] = {
     "array": fields.Arrays,
     "list": fields.RaggedArrays,
     "sparse": fields.Sparse,
+    "image": images.Images,
 }
 _SKIPPING = ' To skip such rows, pass bad_rows="skip".'
 
@@ -65,6 +66,8 @@ def output_for(targets: list[Target], plan: Plan) -> type[Output]:
         return categories.Tags
     if kind == "category":
         return categories.Classes
+    if kind == "tokens":
+        return tokens.output_for(target)
     if kind in _BY_KIND:
         return _BY_KIND[kind]
     if target.role == "weight" or (dtype is not None and dtype.kind == "f"):
@@ -96,6 +99,8 @@ class Packer:
         if plan.like:
             by_field = {name: by_field[name] for name in plan.like.fields if name in by_field}
         self._outputs = [output_for(some, plan)(some, plan, room) for some in by_field.values()]
+        for output in self._outputs:
+            output.meet(self._outputs)
         self._writer = RowWriter(folder, {output.name: output.field for output in self._outputs})
         self.wanted = frozenset(target.name for target in plan.targets)
         self._checked: tuple[list[str], Counter[str]] = ([], Counter())
@@ -153,9 +158,15 @@ class Packer:
             tuple(columns[name] for name in names if name in columns),
         )
         statistics = {k: v for output in self._outputs for k, v in output.statistics().items()}
-        return Packed(schema, tuple(parts), statistics, tuple(self._reports(names, statistics)))
+        reports = (*self.general_reports(statistics), *self.column_reports())
+        return Packed(schema, tuple(parts), statistics, reports)
 
-    def _reports(self, names: list[str], statistics: Statistics) -> Iterator[str]:
+    def tally(self) -> Converted:
+        """What was noted of all rows so far, for another packer to `commit`."""
+        return Converted("", 0, {}, [], self._notes, self._changed)
+
+    def general_reports(self, statistics: Statistics) -> Iterator[str]:
+        names = [target.name for target in self.plan.targets]
         yield from self.plan.reports
         for report, count in sorted(self._notes.items()):
             yield report.replace("{}", f"{count:,}", 1)
@@ -164,6 +175,8 @@ class Packer:
         for label in self.plan.of_role("y")[:1]:
             if missing := statistics.get(label.name, {}).get("missing"):
                 yield numbers.UNLABELED.replace("{}", f"{missing:,}")
+
+    def column_reports(self) -> Iterator[str]:
         for output in self._outputs:
             yield from output.reports()
 

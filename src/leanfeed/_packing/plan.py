@@ -51,6 +51,7 @@ class Plan:
     appending: bool = False  # whether the fields must be exactly those of `like`
     reports: tuple[str, ...] = ()
     markers_seen: tuple[str, ...] = ()  # the usual markers for missing that the sample has
+    drop_empty: bool = False  # whether a blank text drops its row
 
     def of_role(self, role: Role) -> list[Target]:
         return [target for target in self.targets if target.role == role]

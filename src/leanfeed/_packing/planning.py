@@ -9,6 +9,7 @@ import numpy as np
 
 from leanfeed._errors import InputError, printable, quote, suggest
 from leanfeed._packing.findings import Findings
+from leanfeed._packing.media import Media
 from leanfeed._packing.options import DTYPES, Key, Options, find_columns
 from leanfeed._packing.plan import Plan, Role, Target
 from leanfeed._packing.statistics import listed
@@ -54,6 +55,7 @@ class Planner:
             self.appending,
             tuple(self._reports),
             self.findings.markers_in(targets),
+            options.empty_lines == "drop",
         )
 
     def forget_sample(self) -> None:
@@ -77,7 +79,7 @@ class Planner:
         chosen = {*chosen} - {*self._find("exclude", options.exclude)} | {*labels, *weights}
         if not chosen:
             raise InputError("columns= and exclude= leave no column to pack.")
-        types = self._by_name("types", options.types)
+        types = {**self.source.types, **self._by_name("types", options.types)}
         settings = self._category_settings(types)
         is_table = not self.source.named or bool(options.label or options.weight)
         targets = []
@@ -85,6 +87,7 @@ class Planner:
             given: Role | None = "y" if name in labels else "weight" if name in weights else None
             target = self._target(name, given, types.get(name), is_table, len(labels) > 1)
             targets.append(replace(target, settings=settings.get(name, {})))
+        targets = Media(options, self.findings, self._by_name).fresh(targets)
         return _with_distinct_fields(targets, is_table, self._reports)
 
     def _target(
@@ -140,7 +143,7 @@ class Planner:
         if told == "ragged":
             shape = found.shape[1:] if found.kind == "array" else found.shape
             return Finding("list", found.dtype or np.dtype(np.float64), shape)
-        if has_shape and told != "json":
+        if has_shape and told not in ("json", "tokens"):
             raise InputError(f"Column {quote(name)} holds arrays, so it can't be of type {told}.")
         if told == "time" and found.kind != "time":
             cells = [p for p in self.findings.pieces(name) if isinstance(p, Cells)]
@@ -177,7 +180,9 @@ class Planner:
                 raise InputError(f"{option} is {quote(mine[0])}, but the other store {has}.")
         absent = [column for column in columns if not self._has([column.name])]
         if not self.appending:  # data to predict on has no label
-            columns = [c for c in columns if c not in absent or c.field not in ("y", "weight")]
+            sides = [n for n, f in like.fields.items() if f.kind == "tokens" and self.source.named]
+            spared = ("y", "weight", *(sides if self._has_any(sides) else ()))
+            columns = [c for c in columns if c not in absent or c.field not in spared]
         needed = [
             c.name for c in absent if c in columns and not any(b.optional for b in self._sample)
         ]
@@ -187,7 +192,8 @@ class Planner:
                 f"{suggest(needed[0], self.names)}"
             )
         self._note_extra_columns({column.name for column in columns})
-        return [self._target_like(column, like.fields[column.field]) for column in columns]
+        targets = [self._target_like(column, like.fields[column.field]) for column in columns]
+        return Media(options, self.findings, self._by_name).alike(targets, like)
 
     def _note_extra_columns(self, known: set[str]) -> None:
         known |= {*self.left_out_before}
@@ -241,9 +247,13 @@ class Planner:
     def _has(self, names: Sequence[str]) -> bool:
         return all(name in self.findings.names for name in names)
 
+    def _has_any(self, names: Sequence[str]) -> bool:
+        return any(name in self.findings.names for name in names)
+
     def _find(self, option: str, keys: Sequence[Key]) -> list[str]:
         shown = printable(self.source.name)
-        found = [name for key in keys for name in find_columns(option, key, self.names, shown)]
+        names = [*self.names, *self.source.passed_over] if option == "exclude" else self.names
+        found = [name for key in keys for name in find_columns(option, key, names, shown)]
         return list(dict.fromkeys(found))
 
     def _by_name(self, option: str, by_key: Mapping[Key, Any], merge: bool = False) -> Any:
@@ -294,7 +304,7 @@ def _with_distinct_fields(
 ) -> list[Target]:
     """Rename the field of a column that is called as a shared field is, or as a mask."""
     taken = {target.field for target in targets if target.role != "field"} | {"row"}
-    taken |= {f"{t.field}_mask" for t in targets if t.finding.kind == "list"}
+    taken |= {f"{t.field}_mask" for t in targets if t.finding.kind in ("list", "tokens", "image")}
     names = {target.name for target in targets}
     renamed = []
     for target in targets:

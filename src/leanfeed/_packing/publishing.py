@@ -3,9 +3,10 @@
 import os
 import shutil
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -40,6 +41,7 @@ class Request:
     overwrite: bool = False
     bad_rows_file: Location | None = None
     threads: int | None = None
+    cluster: Any = None
     progress: bool | None = None
     used: int = 0
 
@@ -109,14 +111,15 @@ def _write(
         sys.stderr.isatty() if request.progress is None and sys.stderr else bool(request.progress)
     )
     source.prepare()
-    budget = Budget.of(request.memory, source, request.threads, request.used, bar=show)
+    budget = Budget.of(request.memory, source, request.threads, request.used, show, draft.folder.remote)
     activity = Activity(
         "pack", f"Packing {os.path.basename(source.name)}", source.total, source.unit
     )
     with Rejects() as rejects:
         try:
             with progress_bar(activity, show):
-                plan, packed = Attempts(planner, budget, draft.folder, activity).pack(rejects)
+                attempts = _attempts(request, source)(planner, budget, draft.folder, activity)
+                plan, packed = attempts.pack(rejects)
         finally:
             trim()
         summary = _summary(source, plan)
@@ -135,6 +138,14 @@ def _write(
         print(f"{printable(source.name)}: {summary}", file=sys.stderr)
     empty = [] if packed.parts else [f"{printable(source.name)} gave no rows."]
     return Outcome(location, summary or "rows", (*filter(None, [skipped]), *packed.reports, *empty))
+
+
+def _attempts(request: Request, source: Source) -> Callable[..., Attempts]:
+    if request.cluster is None and not source.is_spread:
+        return Attempts
+    from leanfeed._packing.cluster import ClusterAttempts
+
+    return partial(ClusterAttempts, cluster=request.cluster, threads=request.threads or 1)
 
 
 def _summary(source: Source, plan: Plan) -> str:
@@ -159,6 +170,7 @@ def _reading_notes(source: Source, planner: Planner, plan: Plan, summary: str) -
     return {
         **known,
         "left_out": sorted(plan.ignored),
+        "encoded": [t.name for t in plan.targets if t.finding.kind in ("bytes", "image")],
         "options": planner.options.heritage,
         **source.remember,
     }
@@ -192,11 +204,11 @@ def _sound_store(location: str) -> Store | None:
 def _store_of(like: Any) -> Store:
     if isinstance(like, str | os.PathLike):
         return open_store(like)
-    from leanfeed._data import Dataset, stores_of
+    from leanfeed._data import Dataset
 
     if not isinstance(like, Dataset):
         raise InputError(f"like takes a Dataset or a store's path, not a {type(like).__name__}.")
-    return stores_of(like)[0]
+    return like._view.rows.leaves[0].store
 
 
 def _identity(like: Store | None) -> str:

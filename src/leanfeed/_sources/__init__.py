@@ -15,8 +15,10 @@ from leanfeed._sources.cells import Cells
 from leanfeed._sources.files import Files
 from leanfeed._sources.inputs import Once, standard_input
 from leanfeed._sources.listing import Listing, is_pipe, open_file
+from leanfeed._sources.pictures import Pictures, are_pictures
 from leanfeed._sources.rows import Rows
 from leanfeed._sources.sampling import take_sample
+from leanfeed._sources.sides import Sides
 from leanfeed._sources.source import IMPORT_BYTES, Job, LookAgain, Reading, Room, Source
 
 __all__ = [
@@ -64,10 +66,31 @@ def _pipe(source: Any, reading: Reading) -> Source | None:
 
 def _files(source: Any, reading: Reading) -> Source | None:
     if _is_path(source):
-        return Files(Listing([source]), reading, os.fspath(source))
+        return _listed(Listing([source]), reading, os.fspath(source))
     if isinstance(source, list | tuple) and source and all(map(_is_path, source)):
         name = os.fspath(source[0]) + (" and others" if len(source) > 1 else "")
-        return Files(Listing(source), reading, name)
+        return _listed(Listing(source), reading, name)
+    if isinstance(source, Mapping) and source and all(map(_is_path, source.values())):
+        return Sides(source, reading)
+    return None
+
+
+def _listed(listing: Listing, reading: Reading, name: str) -> Source:
+    if reading.format is None and are_pictures(listing):
+        return Pictures(listing, name)
+    return Files(listing, reading, name)
+
+
+def _spread(source: Any, reading: Reading) -> Source | None:
+    library = type(source).__module__.partition(".")[0]
+    if library == "pyspark" and (hasattr(source, "to_spark") or hasattr(source, "mapInArrow")):
+        from leanfeed._sources.spark import SparkFrame
+
+        return SparkFrame(source.to_spark() if hasattr(source, "to_spark") else source)
+    if library == "dask" and hasattr(source, "map_partitions") and hasattr(source, "index"):
+        from leanfeed._sources.spread import DaskFrame
+
+        return DaskFrame(source)
     return None
 
 
@@ -96,4 +119,11 @@ def _rows(source: Any, reading: Reading) -> Source | None:
     return Rows(source) if isinstance(source, Iterable) and not isinstance(source, bytes) else None
 
 
-_OPENERS: list[Callable[[Any, Reading], Source | None]] = [_pipe, _files, _frame, _arrays, _rows]
+_OPENERS: list[Callable[[Any, Reading], Source | None]] = [
+    _spread,
+    _pipe,
+    _files,
+    _frame,
+    _arrays,
+    _rows,
+]

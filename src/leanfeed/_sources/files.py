@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from contextlib import closing, nullcontext
+from copy import copy, deepcopy
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -13,6 +14,7 @@ from leanfeed._sources.batch import Batch
 from leanfeed._sources.cells import Cells
 from leanfeed._sources.formats import FORMATS, format_of, reader_for
 from leanfeed._sources.inputs import Once, Opened, contents
+from leanfeed._sources.lines import is_prose
 from leanfeed._sources.listing import Listing, open_file
 from leanfeed._sources.reader import Reader
 from leanfeed._sources.source import Job, Jobs, Reading, Room, Source
@@ -25,8 +27,11 @@ class Files(Source):
 
     unit = "bytes"
 
-    def __init__(self, files: Listing | Once, reading: Reading, name: str) -> None:
-        self.name, self._reading = name, reading
+    def __init__(
+        self, files: Listing | Once, reading: Reading, name: str, lines: bool = False
+    ) -> None:
+        """With `lines`, a text file is never taken for a table."""
+        self.name, self._reading, self._lines = name, reading, lines
         self.listing = files if isinstance(files, Listing) else None
         self._pipe = files if isinstance(files, Once) else None
         self._format = reading.format
@@ -41,7 +46,7 @@ class Files(Source):
             self.loose = {name for _, _, partition in self.listing for name in partition}
         with closing(self._contents(_ANY_ROOM, sample=True)) as files:
             for file, _ in files:
-                self._format = self._format or format_of(file)
+                self._format = self._format or self._format_of(file)
                 self.libraries = file.libraries + FORMATS[self._format].libraries
                 return
         raise InputError(f"{printable(self.name)} is empty.\nCheck the step that wrote it.")
@@ -56,9 +61,22 @@ class Files(Source):
                 with closing(reader.read(file, room, wanted)) as jobs:
                     for job in jobs:
                         self.summary, self.named = reader.summary, reader.named
-                        self.label, self.done = reader.label, position()
+                        self.label, self.passed_over = reader.label, reader.passed_over
+                        self.types, self.done = reader.types, position()
                         yield partial(_with_partition, job, partition) if partition else job
         self.done = self.total or self.done
+
+    def narrowed(self, some: slice) -> "Files":
+        """Some of the files, for another machine to read as the sample was read here."""
+        assert self.listing is not None
+        other = copy(self)
+        other.listing, other._reader = self.listing.narrowed(some), deepcopy(self._reader)
+        other.name = other.listing.paths[0] + " and others" * (len(other.listing) > 1)
+        other.held = other.listing.held
+        return other
+
+    def read_like(self, other: "Files") -> None:
+        self._reader = other._reader
 
     def close(self) -> None:
         if self._pipe is not None:
@@ -75,6 +93,10 @@ class Files(Source):
                 with closing(contents(path, raw, room)) as files:  # type: ignore[type-var]
                     yield from ((file, (partition, position)) for file in files if file.head)
             before += size
+
+    def _format_of(self, file: Opened) -> str:
+        found = format_of(file, "text" if self._lines else None)
+        return "text" if found == "csv" and is_prose(file, self._reading) else found
 
     def _check_format(self, file: Opened) -> None:
         if not self._reading.format and (found := format_of(file, self._format)) != self._format:

@@ -58,6 +58,7 @@ FORMATS = {
     "hdf5": Format("hdf5.Hdf5", _is_hdf5, False, ("h5py",)),
     "jsonl": Format("json_lines.JsonLines", _is_json, True, ("pyarrow",)),
     "libsvm": Format("libsvm.Libsvm", _is_libsvm, True),
+    "text": Format("lines.Lines", lambda file: False, True),  # see `lines.is_prose`
     "csv": Format("delimited.Delimited", lambda file: True, True),
 }
 

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from typing import Any
 
 from leanfeed._errors import InputError, printable, quote, require
+from leanfeed._sources import groundhog
 from leanfeed._sources.inputs import Opened
 from leanfeed._sources.numpy_files import Npz
 from leanfeed._sources.source import Jobs, Room
@@ -26,7 +27,12 @@ class Hdf5(Npz):
                     )
                 paths = [p for p in paths if isinstance(root[p], h5py.Dataset)]
                 arrays = {p: _dataset(h5py, root, p, name, room) for p in paths}
-                yield from self.several(arrays, file.name, room)
+                if groundhog.is_groundhog(arrays):
+                    self.summary, self.named = "GroundHog's HDF5", True
+                    self.types = {"text": "tokens"}
+                    yield from groundhog.read_sentences(arrays, file.name, room)
+                else:
+                    yield from self.several(arrays, file.name, room)
         except OSError as error:
             if error.errno:
                 raise

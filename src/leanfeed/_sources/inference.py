@@ -14,8 +14,9 @@ from leanfeed._sources.cells import Cells
 from leanfeed._sources.spelling import Spelling, has_leading_zero, nanoseconds
 
 Kind = Literal[
-    "number", "boolean", "category", "text", "time", "bytes", "json", "array", "list", "sparse"
-]
+    "number", "boolean", "category", "text", "time", "bytes", "json", "array", "list", "sparse",
+    "tokens", "image",
+]  # fmt: skip
 
 _UNITS = re.compile(r"\(?[-+]?[$€£¥]? ?[-+]?\d[\d.,]*(\)|-| ?[%$€£°]| ?°[CF]| [A-Za-z/]{1,5})?")
 _BOTH = (True, False)

@@ -21,7 +21,8 @@ from leanfeed._sources.batch import Batch
 from leanfeed._sources.cells import Cells
 from leanfeed._sources.inputs import Opened
 from leanfeed._sources.reader import Reader
-from leanfeed._sources.source import Jobs, Room
+from leanfeed._sources.source import Jobs, Reading, Room
+from leanfeed._sources.tensors import Tensors
 
 _BUFFER = 1 << 14
 _PARSED_FOOTER = 14  # bytes for each byte of footer
@@ -42,6 +43,10 @@ class _Column:
 class Parquet(Reader):
     summary = "Parquet"
 
+    def __init__(self, reading: Reading) -> None:
+        super().__init__(reading)
+        self._tensors = Tensors(reading)
+
     def read(self, file: Opened, room: Room, wanted: Collection[str] | None) -> Jobs:
         with file.seekable() as raw, naming_faults(file.name, "Parquet"):
             raw.seek(max(raw.seek(0, 2) - 8, 0))
@@ -55,7 +60,7 @@ class Parquet(Reader):
             for group in range(reader.num_row_groups):
                 for batch in _row_group(reader, native, raw, group, room, file.name, wanted):
                     batch.first, first = first, first + batch.rows
-                    yield batch
+                    yield from self._tensors.decoded(batch, room, wanted)
             if native is not raw:
                 native.close()
 

@@ -1,7 +1,7 @@
 """What a reader of one file format offers."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from leanfeed._sources.inputs import Opened
@@ -14,6 +14,8 @@ class Reader(ABC):
     summary = ""
     named = False
     label: str | None = None
+    types: Mapping[str, str] = {}
+    passed_over: Collection[str] = ()
 
     def __init__(self, reading: Reading) -> None:
         self.reading = reading

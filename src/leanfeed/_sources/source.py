@@ -38,9 +38,12 @@ class Reading:
     names: Sequence[str] | None = None
     skip_rows: int | None = None
     encoding: str | None = None
+    pad_rows: bool | None = None
     expected: tuple[str, ...] = ()  # column names that the other options speak of
     is_table: bool = False  # whether a label or a weight is asked for
     is_chosen: Callable[[str], bool] = lambda name: True  # by `columns` and `exclude`
+    is_raw: Callable[[str], bool] = lambda name: False  # whether `types` keeps a column encoded
+    tokenized: tuple[str | int, ...] = ()  # the keys of `tokenize`
     keep_lines: bool = False  # whether bad rows will be asked for their text
     remembered: Mapping[str, Any] = field(default_factory=dict)  # from a store to be like
 
@@ -103,8 +106,11 @@ class Source(ABC):
     summary = ""  # what was found out about the format, in a few words
     named = False  # whether its columns are fields as they stand, unless a label makes it a table
     label: str | None = None  # the label, in a format that has one
+    passed_over: Collection[str] = ()  # columns that `Reading.is_chosen` kept out of batches
+    types: Mapping[str, str] = {}  # of columns whose type the format settles
     loose: Collection[str] = ()  # columns of which the first rows can't be a fair sample
     repeatable = True
+    is_spread = False  # whether its rows lie on a cluster
     libraries: tuple[str, ...] = ()  # keys of IMPORT_BYTES
     held = 0  # bytes that stay in memory throughout, such as a list of files
     unit: Literal["bytes", "rows"] = "rows"
