@@ -11,7 +11,7 @@ _LEVEL_ROWS = 512, 1 << 17
 
 
 class Moments:
-    """Each column's `count`, `mean`, `std`, `low` and `high`, of its finite values.
+    """Each column's counts, and the range, mean and deviation of its finite values.
 
     Rows are added one by one, so the figures can't depend on how they were batched.
     """

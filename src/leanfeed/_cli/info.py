@@ -1,0 +1,23 @@
+"""`leanfeed info`."""
+
+import sys
+from typing import Annotated
+
+from typer import Argument, Option
+
+
+def info(
+    store: Annotated[str, Argument(help="The store's folder or URL.")],
+    as_json: Annotated[bool, Option("--json", help="Print JSON, for programs.")] = False,
+    exact: Annotated[bool, Option("--exact", help="Read all rows, also of a large store.")] = False,
+) -> None:
+    """Show a store's fields, each column's type, gaps, range and histogram, and its classes."""
+    import json
+
+    from leanfeed._data.describing import Overview
+    from leanfeed._store import open_store
+
+    overview = Overview(open_store(store), exact)
+    text = json.dumps(overview.to_dict(), indent=2) if as_json else overview.text()
+    encoding = sys.stdout.encoding or "ascii"
+    print(text.encode(encoding, "replace").decode(encoding))

@@ -1,0 +1,141 @@
+"""What `describe` returns."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from leanfeed._data.describing.tables import Table, as_html, as_text, counted, listed, short
+
+_BARS = "▁▂▃▄▅▆▇█"
+_MOST_COLUMNS = 60
+_MOST_CLASSES = 20
+
+
+@dataclass(frozen=True)
+class ColumnSummary:
+    """One column. `count` is of the values that are there, and `missing` of those that aren't.
+
+    `histogram` counts the values between `edges`, or those in `top`, the most frequent categories.
+    Times are ISO text. Where `of_lengths`, the figures are of each row's characters, bytes or
+    items. `estimated` names the figures that come from a sample.
+    """
+
+    kind: str
+    type: str
+    field: str
+    count: int = 0
+    missing: int = 0
+    min: Any = None
+    max: Any = None
+    mean: Any = None
+    std: float | None = None
+    distinct: int | None = None
+    top: Sequence[str] = ()
+    histogram: Sequence[int] = ()
+    edges: Sequence[Any] = ()
+    of_lengths: bool = False
+    estimated: Sequence[str] = ()
+
+    @property
+    def missing_share(self) -> float:
+        return self.missing / max(self.count + self.missing, 1)
+
+
+@dataclass(frozen=True, repr=False)
+class Description:
+    """`columns` by name in the source's order, and `classes`: the rows of each value of the label.
+
+    `sampled` is how many rows were read, if not all.
+    """
+
+    rows: int
+    columns: Mapping[str, ColumnSummary]
+    classes: Mapping[Any, int] = field(default_factory=dict)
+    sampled: int | None = None
+
+    def __getitem__(self, name: str) -> ColumnSummary:
+        return self.columns[name]
+
+    def __repr__(self) -> str:
+        return as_text([self._title, *self._blocks(_MOST_COLUMNS)])
+
+    def __str__(self) -> str:
+        return as_text([self._title, *self._blocks(None)])
+
+    def _repr_html_(self) -> str:
+        return as_html([self._title, *self._blocks(_MOST_COLUMNS)])
+
+    def to_dict(self) -> dict[str, Any]:
+        """The same as plain values, fit for JSON."""
+        columns = {
+            name: asdict(it) | {"missing_share": it.missing_share}
+            for name, it in self.columns.items()
+        }
+        return vars(self) | {"columns": columns, "classes": dict(self.classes)}
+
+    @property
+    def _title(self) -> str:
+        return f"{counted(self.rows, 'row')}, {counted(len(self.columns), 'column')}"
+
+    def _blocks(self, most: int | None) -> list[str | Table]:
+        rows = [_row(name, it) for name, it in list(self.columns.items())[:most]]
+        headings = "column", "type", "missing", "range", "mean", "histogram"
+        blocks: list[str | Table] = [Table(headings, rows, ("missing", "mean"))]
+        if hidden := len(self.columns) - len(rows):
+            blocks.append(f"There are {hidden:,} more columns; print() shows them all.")
+        if self.classes:
+            blocks.append(self._balance())
+        if self.sampled is not None:
+            blocks.append(
+                f"Histograms, and figures after ~, are from {self.sampled:,} rows spread over all."
+            )
+        return blocks
+
+    def _balance(self) -> Table:
+        about, total = "~" * (self.sampled is not None), max(sum(self.classes.values()), 1)
+        counts = [(short(name), count) for name, count in self.classes.items()]
+        if len(counts) > _MOST_CLASSES:
+            counts.sort(key=lambda pair: -pair[1])
+            counts, rest = counts[: _MOST_CLASSES - 1], counts[_MOST_CLASSES - 1 :]
+            counts.append((f"{len(rest):,} others", sum(count for _, count in rest)))
+        rows = [(name, f"{about}{n:,}", about + _percent(n / total)) for name, n in counts]
+        return Table(("class", "rows", "share"), rows, ("rows", "share"))
+
+
+def _row(name: str, it: ColumnSummary) -> tuple[str, ...]:
+    def about(figure: str) -> str:
+        return "~" * (figure in it.estimated)
+
+    span = ""
+    if it.distinct is not None:
+        common = f": {listed([short(value, 14) for value in it.top[:2]])}" * bool(it.top)
+        span = counted(it.distinct, "value") + common + ", ..." * (it.distinct > 2 and bool(it.top))
+    elif it.min is not None:
+        span = f"{about('min')}{_figure(it.min)} to {_figure(it.max)}" + " long" * it.of_lengths
+    mean = "" if it.mean is None or it.kind == "time" else about("mean") + _figure(it.mean)
+    tallest = max(it.histogram, default=0)
+    bars = "".join(_BARS[(len(_BARS) - 1) * n // tallest] if n else " " for n in it.histogram)
+    role = " (label)" * (it.field == "y") + " (weight)" * (it.field == "weight" != name)
+    return (
+        short(name) + role,
+        it.type,
+        about("missing") + _percent(it.missing_share),
+        span,
+        mean,
+        bars,
+    )
+
+
+def _figure(value: Any) -> str:
+    if isinstance(value, str):
+        return value
+    if isinstance(value, int) or 1000 <= abs(value) < 1e12:
+        return f"{round(value):,}"
+    return f"{value:.4g}"
+
+
+def _percent(share: float) -> str:
+    """Never 0% or 100% for what is only nearly so."""
+    if share in (0, 1):
+        return f"{share:.0%}"
+    return "<0.1%" if share < 0.001 else ">99.9%" if share > 0.999 else f"{share:.1%}"

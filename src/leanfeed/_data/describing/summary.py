@@ -1,0 +1,61 @@
+"""A dataset's `repr`, for which no row is read and no map is run."""
+
+from leanfeed._data.describing.tables import Table, as_html, as_text, counted, listed, short
+from leanfeed._data.view import View
+from leanfeed._errors import StoreError
+from leanfeed._feeding import batch_form
+from leanfeed._schema import Field, Schema
+
+_MOST_FIELDS = 20
+
+
+def summary_text(view: View) -> str:
+    return as_text(_blocks(view), "\n")
+
+
+def summary_html(view: View) -> str:
+    return as_html(_blocks(view))
+
+
+def fields_table(schema: Schema, most: int | None = None) -> Table:
+    fields = list(schema.fields.items())
+    rows = [
+        (short(name), type_of(field), _shape(field), _contents(name, schema))
+        for name, field in fields[:most]
+    ]
+    rows += [(f"and {len(fields) - len(rows):,} more", "", "", "")] * (len(rows) < len(fields))
+    return Table(("field", "type", "shape", "holds"), rows)
+
+
+def type_of(field: Field) -> str:
+    plain = field.kind in ("array", "sparse")
+    return str(field.options.get("was") or (batch_form(field)[0] if plain else field.kind))
+
+
+def _blocks(view: View) -> list[str | Table]:
+    stores = list({leaf.store.folder.location: leaf.store for leaf in view.rows.leaves}.values())
+    where = stores[0].folder.location if len(stores) == 1 else counted(len(stores), "store")
+    title = f"Dataset of {counted(len(view), 'row')} from {where}"
+    schema = view.known if isinstance(view.known, Schema) else vars(view).get("schema")
+    if schema is None:
+        title += ", mapped. Before the map (see .fields for after it):"
+    return [title, fields_table(schema or view.known_schema, _MOST_FIELDS)]
+
+
+def _shape(field: Field) -> str:
+    sizes = ["any" if size is None else str(size) for size in batch_form(field)[1]]
+    return f"({', '.join(['rows', *sizes])}{',' * (not sizes)})"
+
+
+def _contents(name: str, schema: Schema) -> str:
+    field, columns = schema.fields[name], schema.columns_of(name)
+    if field.kind == "tokens":
+        return f"ids from a vocabulary of {field.options.get('size', 0):,}"
+    names = listed([column.name for column in columns])
+    if columns and columns[0].kind == "class" and (classes := columns[0].values):
+        try:
+            shown = listed(classes[:]) if len(classes) <= 6 else f"{len(classes):,} classes"
+        except StoreError:  # a repr must not fail, least of all in a traceback
+            shown = "classes"
+        return f"{names}: {shown}"
+    return "sparse rows" if field.kind == "sparse" else names * (names != name)
