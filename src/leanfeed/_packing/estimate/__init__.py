@@ -11,6 +11,7 @@ from typing import Any
 from leanfeed._data import Dataset
 from leanfeed._data.view import View
 from leanfeed._errors import InputError, printable, whole_number
+from leanfeed._feeding.budget import DEFAULT_BUDGET
 from leanfeed._files import folder_at
 from leanfeed._memory import MB, Size, parse_size, resident
 from leanfeed._packing.api import request_of
@@ -92,7 +93,9 @@ def _of_store(name: str, store: Store, batch_size: int, ranks: int) -> Estimate:
     feed = (
         Dataset(View.of(store)).batches(batch_size, shuffle=True, rank=0, world_size=ranks).plan()
     )
-    budgets = Budgets(_round_up(feed.least), _round_up(max(feed.peak, feed.least)))
+    # A store that fits the default budget is read once and kept, given some room beside it.
+    comfortable = max(min(2 * feed.peak, DEFAULT_BUDGET), 2 * feed.least)
+    budgets = Budgets(_round_up(feed.least), _round_up(comfortable))
     columns = len(store.schema.columns) or len(store.schema.fields)
     return Estimate(name, store.rows, True, columns, store.nbytes, batch_size, budgets)
 

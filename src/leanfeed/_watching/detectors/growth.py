@@ -56,4 +56,5 @@ def _is_steady(floors: list[int]) -> bool:
     rises = [later - earlier for earlier, later in pairwise(floors)]
     mean = sum(rises) / len(rises)
     large = sum(rises) >= max(LEAST_GROWTH, 0.02 * floors[0])
-    return large and min(rises) >= 0.3 * mean and rises[-1] >= 0.55 * mean
+    keeps_pace = rises[-1] >= 0.5 * mean and sum(rises[-2:]) >= 0.65 * sum(rises[:2])
+    return large and keeps_pace and min(rises) >= 0.3 * mean

@@ -112,6 +112,7 @@ def _spell_holder(holder: dict[str, Any] | None) -> str:
 
 
 def _spell_origin(trace: dict[str, Any]) -> str:
-    lines, types = trace["lines"], [] if trace["holders"] else trace["types"]
+    lines = trace["lines"]
+    types = [] if trace["holders"] else [t for t in trace["types"] if t["count"] >= 100]
     kind = f" The commonest new type is {types[0]['type']}." if types else ""
     return kind + (f" Most is allocated at {spell_call(lines[0], '`')}." if lines else "")

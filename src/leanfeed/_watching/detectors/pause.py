@@ -73,7 +73,7 @@ class Pause:
     def is_busy(self, process: Process | None = None) -> bool:
         """Whether a process, or any, computes. On a crowded machine it mostly waits for a core."""
         shares = map(self._shares, [process] if process else self._baselines)
-        return any(used > 0.15 or used + queued > 0.5 for used, queued in shares)
+        return any(used > 0.05 or used + queued > 0.5 for used, queued in shares)
 
     def _shares(self, process: Process) -> tuple[float, float]:
         now, then, seconds = process.effort, self._baselines[process].effort, max(self.seconds, 0.5)

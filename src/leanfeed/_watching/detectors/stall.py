@@ -36,7 +36,7 @@ class Stalls:
             return
         if pause.seconds >= job.stall / 3:
             pause.look_closer()
-        if _is_preparing(job, pause):
+        if _is_excused(job, pause):
             self._excused = min(self._excused + gap, job.stall * (_FOR_A_COMPILER - 1))
         if reported:
             reported["evidence"]["seconds_stalled"] = round(pause.seconds, 1)
@@ -50,11 +50,13 @@ def _has_begun(job: Job) -> bool:
     return any(process.report.get("steps", 0) > 1 for process in job.processes.values())
 
 
-def _is_preparing(job: Job, pause: Pause) -> bool:
-    doing, busy = pause.doing(), pause.is_busy()
-    return ("compiling" in doing and (busy or not _has_begun(job))) or (
-        "importing" in doing and busy
-    )
+def _is_excused(job: Job, pause: Pause) -> bool:
+    """Compiling, importing and shutting down take no steps."""
+    doing = pause.doing()
+    if not pause.is_busy():
+        return "compiling" in doing and not _has_begun(job)
+    leaving = job.root is not None and job.root.is_leaving
+    return leaving or bool(doing & {"compiling", "importing"})
 
 
 def _allowance(job: Job, pause: Pause) -> float:

@@ -127,8 +127,9 @@ def _reachable(stacks: frames.Stacks, libraries: bool) -> Iterator[tuple[str, An
 
 def _roots(stacks: frames.Stacks, libraries: bool) -> Iterator[tuple[str, Any]]:
     for frame in (frame for stack in stacks.values() for frame in reversed(stack)):
-        in_function = frame.f_code.co_name != "<module>"
-        if frames.is_users(frame.f_code.co_filename) or (libraries and in_function):
+        if frames.is_users(frame.f_code.co_filename):
+            yield from _public({**frame.f_globals, **frames.variables(frame)})
+        elif libraries and frame.f_code.co_name != "<module>":
             yield from _public(frames.variables(frame))
     for name, module in list(sys.modules.items()):
         names = _attributes(module)

@@ -43,13 +43,15 @@ class Trace:
         seconds = time.monotonic() - self._began
         snapshot = tracemalloc.take_snapshot() if tracemalloc.is_tracing() else None
         self.close()
+        lines = _allocating_lines(snapshot) if snapshot else []
+        del snapshot  # or its tuples would be counted
         types = (heap.count_types() - self._types).most_common(5)
         return {
             "seconds": seconds,
             "readings": self._readings,
             "holders": _growing(self._censuses),
-            "lines": _allocating_lines(snapshot) if snapshot else [],
-            "types": [{"type": name, "count": count} for name, count in types if count >= 5],
+            "lines": lines,
+            "types": [{"type": name, "count": count} for name, count in types if count >= 10],
         }
 
     def close(self) -> None:
