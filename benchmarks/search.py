@@ -64,9 +64,11 @@ def prepare(case, tools):
     if case == "hyperband" and not (FOLDER / "large.lf").exists():
         import leanfeed as lf
 
-        X, y = rows(50_000, 0)
-        part = lf.pack({"x": X.astype(np.float32), "y": y}, FOLDER / "part.lf", overwrite=True)
-        lf.pack(lf.concat([part] * 10), FOLDER / "large.lf")
+        blocks = (rows(10_000, seed) for seed in range(50))
+        single = (
+            {"x": x, "y": y} for X, Y in blocks for x, y in zip(X.astype("f4"), Y, strict=True)
+        )
+        lf.pack(single, FOLDER / "large.lf")
     elif not (FOLDER / "y.npy").exists():
         for name, array in zip("Xy", rows(69_000, 0), strict=True):
             np.save(FOLDER / f"{name}.npy", array)

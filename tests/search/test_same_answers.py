@@ -95,6 +95,16 @@ def test_containers(form):
     compare(Ridge(), {"alpha": [0.1, 10]}, form(X), y)
 
 
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("blocks", [1, 2])
+def test_frames_of_one_type(order, blocks):
+    pd = pytest.importorskip("pandas")
+    X = np.random.default_rng(0).random((900, 40))
+    parts = [pd.DataFrame(np.array(part, order=order), copy=False) for part in np.hsplit(X, blocks)]
+    frame = pd.concat(parts, axis=1, ignore_index=True).set_axis(np.arange(900)[::-1])
+    compare(Ridge(), {"alpha": [0.1, 10]}, frame, X[:, 0] ** 2, return_train_score=True)
+
+
 def test_a_mapped_file_and_a_dask_array(tmp_path):
     X, y = toy(600)
     np.save(tmp_path / "X.npy", X)

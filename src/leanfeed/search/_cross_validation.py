@@ -58,7 +58,8 @@ class Run:
         train_scores = bool(search.return_train_score)
         work = Work(estimator, scoring, train_scores, Parcel(self._data), seed_from_global_state())
         row_bytes = {t: inputs.rows.bytes_per_row(Layout(t)) for t in (None, "float32", "float64")}
-        self._job = CrossValidation(work, candidates, splits, row_bytes, inputs.rows.scratch)
+        in_place = {t for t in row_bytes if inputs.rows.in_place(Layout(t))}
+        self._job = CrossValidation(work, candidates, splits, row_bytes, in_place)
         self._resources = replace(resources, tasks=len(candidates) * splits.count)
 
     def plan(self) -> Plan:

@@ -54,7 +54,7 @@ class CrossValidation:
     candidates: Candidates
     splits: Splits
     row_bytes: dict[str | None, float]  # by the type that rows are laid out in
-    scratch: float  # what laying out a fold takes beside the fold, as a share of it
+    in_place: set[str | None]  # the types for which that takes no private copy
     saved: dict[str, Fit] | None = None
     only: list[int] | None = None
     costs: list[Cost] | None = None
@@ -85,8 +85,10 @@ class CrossValidation:
 
     def _check_a_fold_fits(self, machine: Machine) -> None:
         def refusal(train: int, test: int) -> BudgetError | None:
-            fold = self.fold_bytes(self.layout(0), train, test)
-            needed = int(fold * (1 + self.scratch)) + LEAST_FOR_A_WORKER
+            layout = self.layout(0)
+            needed = self.fold_bytes(layout, train, test) + LEAST_FOR_A_WORKER
+            if layout.pairwise or layout.dtype not in self.in_place:
+                needed += self.fold_bytes(layout, train, test) * train // max(train + test, 1)
             return machine.shortfall("One fold with a worker", needed, STREAM_INSTEAD)
 
         # Looking through the splits takes time, and is seldom needed.

@@ -15,16 +15,18 @@ from joblib import effective_n_jobs, parallel_config
 from threadpoolctl import ThreadpoolController
 
 from leanfeed._errors import BudgetError, InputError
-from leanfeed._memory import cores, free_memory, parse_size, resident, too_small, trim
+from leanfeed._memory import MB, cores, free_memory, parse_size, resident, too_small, trim
 from leanfeed.search._forking import can_fork_here
 from leanfeed.search._losses import Lost
 from leanfeed.search._scheduler import Limits, Loss, Scheduler, budget_for
 from leanfeed.search._shared import Shared
+from leanfeed.search._system import refuse_huge_pages
 from leanfeed.search._tree import Node
 from leanfeed.search._worker import Outcome
 
 T = TypeVar("T")
 
+_SMALL_MARGIN = 40 * MB  # with huge pages, a fit can cross this between two readings
 _THREAD_SETTINGS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 
 
@@ -106,7 +108,8 @@ class Machine:
             return finished(node, result)
 
         threads = max(self.cores // self.limits.workers, 1)
-        prepare = _WorkerSettings(threads if threads < cores() else None)
+        margin = self.limits.memory - self.limits.ceiling
+        prepare = _WorkerSettings(threads if threads < cores() else None, margin < _SMALL_MARGIN)
         Scheduler(self.limits, run_task, prepare, check).run(root)
 
     def shortfall(self, what: str, needed: int, instead: str = "") -> BudgetError | None:
@@ -126,14 +129,16 @@ class Machine:
 class _WorkerSettings:
     """Made in the parent and entered in each worker: the caller's settings, and fewer threads."""
 
-    def __init__(self, threads: int | None) -> None:
+    def __init__(self, threads: int | None, grow_slowly: bool) -> None:
         self._config = sklearn.get_config()
-        self._threads = threads
+        self._threads, self._grow_slowly = threads, grow_slowly
         pools = _thread_pools(len(sys.modules)).lib_controllers
         self._pools = [(pool, pool.num_threads) for pool in pools]
 
     @contextlib.contextmanager
     def __call__(self) -> Iterator[None]:
+        if self._grow_slowly:
+            refuse_huge_pages()
         for pool, count in self._pools:
             wanted = min(count, self._threads or count)
             if pool.num_threads != wanted:

@@ -40,12 +40,7 @@ PRIVATE = _Private()
 
 
 class Rows(Protocol):
-    """The features of a search, wherever they are.
-
-    `scratch` is what `split` takes beside its result, as a share of that.
-    """
-
-    scratch: float
+    """The features of a search, wherever they are."""
 
     def split(
         self, train: Indices, test: Indices, layout: Layout, space: Space
@@ -55,11 +50,13 @@ class Rows(Protocol):
 
     def bytes_per_row(self, layout: Layout) -> float: ...
 
+    def in_place(self, layout: Layout) -> bool:
+        """Whether `split` writes straight into its space, without a private copy on the way."""
+
 
 class MemoryRows:
     def __init__(self, X: Any) -> None:
         self._X = X
-        self.scratch = 0.0 if _is_array(X) or self._converts(Layout("float64")) else 0.8
 
     def split(self, train: Indices, test: Indices, layout: Layout, space: Space) -> tuple[Any, Any]:
         X = self._X
@@ -98,13 +95,28 @@ class MemoryRows:
         dtypes = [X.dtype] if _is_array(X) else X.dtypes
         return all(isinstance(dtype, np.dtype) and dtype.kind in "fiu" for dtype in dtypes)
 
+    def in_place(self, layout: Layout) -> bool:
+        return self._target(layout) is not None
+
+    def _target(self, layout: Layout) -> tuple[np.dtype[Any], Order] | None:
+        """The type and order of the one matrix that rows can be gathered in, if there is one."""
+        X = self._X
+        if self._converts(layout):
+            return np.dtype(layout.dtype), layout.order
+        if _is_array(X) and X.ndim == 2:
+            return X.dtype, "C"
+        if self._converts(Layout("float64")) and len(X) and X.dtypes.nunique() == 1:
+            # Sums round by the order, so it must be the one that pandas' own indexing gives.
+            sample = safe_indexing(X, np.zeros(2, np.intp)).to_numpy()
+            return sample.dtype, "C" if sample.flags.c_contiguous else "F"
+        return None
+
     def _take(self, rows: Indices, layout: Layout, space: Space) -> Any:
         X = self._X
-        converts = self._converts(layout)
-        if not converts and not (_is_array(X) and X.ndim == 2):
+        if (target := self._target(layout)) is None:
             return space.adopt(safe_indexing(X, rows))
-        dtype = np.dtype(layout.dtype if converts else X.dtype)
-        taken = space.empty((len(rows), X.shape[1]), dtype, layout.order if converts else "C")
+        dtype, order = target
+        taken = space.empty((len(rows), X.shape[1]), dtype, order)
         step = max(_CHUNK // max(8 * X.shape[1], 1), 16)
         for start in range(0, len(rows), step):
             some = rows[start : start + step]

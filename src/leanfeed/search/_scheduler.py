@@ -30,12 +30,12 @@ class Limits:
     @property
     def ceiling(self) -> int:
         """Where tasks are stopped, short of the budget by what they can add between readings."""
-        return self.memory - _margin(self.memory // 16)
+        return self.memory - _margin(self.memory // 10)
 
 
 def budget_for(used: int) -> int:
     """The least budget whose ceiling is `used`."""
-    return used + _margin(used // 15 + 1)
+    return used + _margin(used // 9 + 1)
 
 
 def _margin(share: int) -> int:

@@ -77,8 +77,6 @@ def roles_in(data: Dataset, y: Any, params: dict[str, Any]) -> Roles:
 class StoredRows:
     """One field of a dataset, read in a single pass for each fold."""
 
-    scratch = 0.0
-
     def __init__(self, data: Dataset, field: str) -> None:
         self._data, self._field = data.select(field), field
         first = self._data[:1].read()
@@ -107,6 +105,9 @@ class StoredRows:
 
     def bytes_per_row(self, layout: Layout) -> float:
         return float(self._first.size * np.dtype(layout.dtype or self._first.dtype).itemsize)
+
+    def in_place(self, layout: Layout) -> bool:
+        return True
 
     def _empty(self, count: int, layout: Layout, space: Space) -> NDArray[Any]:
         shape = (count, *self._first.shape[1:])

@@ -15,7 +15,7 @@ from leanfeed._memory import peak_resident, resident
 
 _LINUX = sys.platform == "linux"
 _MADV_POPULATE_READ, _MADV_POPULATE_WRITE = 22, 23
-_PR_SET_PDEATHSIG = 1
+_PR_SET_PDEATHSIG, _PR_SET_THP_DISABLE = 1, 41
 _PAGE_OF_A_FILE = np.uint64(1 << 61)
 
 
@@ -59,6 +59,12 @@ def unshared_bytes() -> int:
         with contextlib.suppress(OSError, IndexError):
             return _kilobytes(_read("/proc/self/smaps_rollup"), b"Private_Dirty:")
     return 0
+
+
+def refuse_huge_pages() -> None:
+    """Make this process gain memory by small pages, which is several times slower."""
+    if _LINUX:
+        ctypes.CDLL(None).prctl(_PR_SET_THP_DISABLE, *map(ctypes.c_ulong, (1, 0, 0, 0)))
 
 
 def reset_peak() -> None:
