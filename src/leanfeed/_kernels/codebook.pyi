@@ -9,7 +9,7 @@ def hash_cells(text: NDArray[Any], starts: NDArray[Any], ends: NDArray[Any]) -> 
 class Codebook:
     """Gives byte strings the codes 1, 2, 3... as they first appear, and counts them.
 
-    It takes about 35 bytes a value, besides the text. `reserve` is called with the size of each
+    It takes about 50 bytes a value, besides the text. `reserve` is called with the size of each
     new array before it is made, and may raise. One thread at a time may add to it.
     """
 

@@ -16,6 +16,9 @@ def parse_floats(
     Cells that are not plain numbers are set in `unknown`, and their count is returned.
     """
 
+def narrow(values: NDArray[Any], out: NDArray[Any]) -> bool:
+    """Round float64 into float32, and say whether any result is 2**24 or more in size."""
+
 def parse_integers(
     text: NDArray[Any],
     starts: NDArray[Any],

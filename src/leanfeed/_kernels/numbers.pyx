@@ -3,17 +3,14 @@
 It reads only what it can read exactly, and marks every other cell for the general path.
 """
 
-from libc.math cimport NAN, ldexp
+from libc.math cimport ldexp
 from libc.stdint cimport INT64_MIN, int32_t, int64_t, uint8_t, uint64_t
-from libc.string cimport memcpy
 
-cdef extern from *:
-    """
-    #define LITTLE_ENDIAN_WORDS (__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__)
-    """
-    bint LITTLE_ENDIAN_WORDS
+cdef extern from "vectors.h":
     ctypedef unsigned long long uint128 "unsigned __int128"
-    int __builtin_ctzll(unsigned long long) noexcept nogil
+    uint64_t load_word(const uint8_t*) noexcept nogil
+    uint64_t short_numbers(uint64_t*, uint64_t*, Py_ssize_t, uint8_t, double*) noexcept nogil
+    bint to_floats(const double*, Py_ssize_t, float*) noexcept nogil
     int __builtin_clzll(unsigned long long) noexcept nogil
 
 cdef enum:
@@ -23,6 +20,7 @@ cdef enum:
     POINT = 46
     COLON = 58
     SPACE = 32
+    RUN = 512  # cells that are read together
 
 cdef double[23] TENS = [float(10**power) for power in range(23)]
 cdef uint64_t[28] FIVES = [int("1" + "0" * power, 5) for power in range(28)]
@@ -32,39 +30,6 @@ cdef double[2] SIGNS = [1.0, -1.0]
 
 cdef inline bint is_digit(uint8_t byte) noexcept nogil:
     return <uint8_t> (byte - ZERO) < 10
-
-
-cdef inline bint short_number(
-    const uint8_t* start, const uint8_t* end, uint64_t points, double* out
-) noexcept nogil:
-    """Up to eight digits and a point, all at once. Reads the eight bytes before `end`."""
-    cdef uint64_t ones = 0x0101010101010101ULL, zeros = 0x3030303030303030ULL
-    cdef uint64_t word, kept, marks, below
-    cdef int negative = start[0] == MINUS, decimals = 0, point
-    cdef Py_ssize_t size = end - start - negative
-    if not 0 < size <= 8:
-        return False
-    if (start[negative] == ZERO) & (size > 1) & is_digit(start[negative + (size > 1)]):
-        return False
-    memcpy(&word, end - 8, 8)
-    kept = ~0ULL << (64 - 8 * size)
-    word = word & kept | zeros & ~kept
-    marks = word ^ points
-    marks = (marks - ones) & ~marks & (ones << 7)
-    if marks:
-        if size == 1:
-            return False
-        point = __builtin_ctzll(marks) >> 3
-        below = (1ULL << (8 * point)) - 1
-        word = (word & below) << 8 | word & (~below << 8) | <uint64_t> ZERO
-        decimals = 7 - point
-    if ((word + 0x4646464646464646ULL) | (word - zeros)) & (ones << 7):
-        return False
-    word = (word & 0x0F0F0F0F0F0F0F0FULL) * 2561 >> 8
-    word = (word & 0x00FF00FF00FF00FFULL) * 6553601 >> 16
-    word = (word & 0x0000FFFF0000FFFFULL) * 42949672960001ULL >> 32
-    out[0] = <double> <int64_t> word / TENS[decimals] * SIGNS[negative]
-    return True
 
 
 cdef inline double scaled(uint64_t digits, int power) noexcept nogil:
@@ -80,7 +45,7 @@ cdef inline double scaled(uint64_t digits, int power) noexcept nogil:
         return ldexp(<double> (<uint128> digits * FIVES[power]), power)
     shift, divisor_shift = __builtin_clzll(digits), __builtin_clzll(FIVES[-power])
     dividend, divisor = <uint128> (digits << shift) << 63, FIVES[-power] << divisor_shift
-    quotient = <uint64_t> (dividend / divisor)
+    quotient = <uint64_t> (dividend // divisor)
     quotient |= <uint128> quotient * divisor != dividend  # so that a remainder breaks a tie
     return ldexp(<double> quotient, power + divisor_shift - shift - 63)
 
@@ -126,6 +91,37 @@ cdef bint any_number(
     return True
 
 
+cdef struct Run:
+    uint64_t words[RUN]
+    uint64_t sizes[RUN]
+    int32_t starts[RUN]
+    int32_t ends[RUN]
+    Py_ssize_t count
+
+
+cdef Py_ssize_t read_run(
+    Run* run, const uint8_t* text, Py_ssize_t size, uint8_t point, double* out, uint8_t* unknown
+) noexcept nogil:
+    """Short numbers are read all at once; the rest one by one. Returns the count of unknown."""
+    cdef Py_ssize_t cell, start, end, count = 0
+    cdef uint64_t negative
+    for cell in range(run.count):
+        start, end = run.starts[cell], run.ends[cell]
+        if (start >= 0) & (start < end) & (end >= 8) & (end <= size):
+            negative = text[start] == MINUS
+            run.words[cell] = load_word(text + end - 8)
+            run.sizes[cell] = (end - start - negative) | negative << 63
+        else:
+            run.words[cell] = run.sizes[cell] = 0
+    if short_numbers(run.words, run.sizes, run.count, point, out):
+        for cell in range(run.count):
+            start, end = run.starts[cell], run.ends[cell]
+            if out[cell] != out[cell] and 0 <= start < end <= size:
+                unknown[cell] = not any_number(text + start, text + end, point, out + cell)
+                count += unknown[cell]
+    return count
+
+
 def parse_floats(
     const uint8_t[::1] text,
     const int32_t[:, :] starts,
@@ -135,36 +131,41 @@ def parse_floats(
     double[:, ::1] out,
     uint8_t[:, ::1] unknown,
 ):
-    cdef Py_ssize_t row, slot, start, end, count = 0, size = text.shape[0]
-    cdef uint64_t points = 0x0101010101010101ULL * point
-    cdef const uint8_t* base = &text[0]
-    cdef double* value
+    cdef Py_ssize_t row = 0, slot = 0, done = 0, count = 0, cell, step, width = columns.shape[0]
+    cdef Run run
     if not (
         starts.shape[0] == ends.shape[0] == out.shape[0] == unknown.shape[0]
         and starts.shape[1] == ends.shape[1]
-        and columns.shape[0] == out.shape[1] == unknown.shape[1]
+        and width == out.shape[1] == unknown.shape[1]
     ):
         raise ValueError("the buffers don't fit each other")
-    for slot in range(columns.shape[0]):
-        if not 0 <= columns[slot] < starts.shape[1]:
+    for cell in range(width):
+        if not 0 <= columns[cell] < starts.shape[1]:
             raise ValueError("no such column")
     with nogil:
-        for row in range(out.shape[0]):
-            value = &out[row, 0]
-            for slot in range(columns.shape[0]):
-                start, end = starts[row, columns[slot]], ends[row, columns[slot]]
-                if not 0 <= start < end <= size:
-                    value[slot] = NAN
-                elif not (
-                    LITTLE_ENDIAN_WORDS
-                    and end >= 8
-                    and short_number(base + start, base + end, points, value + slot)
-                    or any_number(base + start, base + end, point, value + slot)
-                ):
-                    value[slot] = NAN
-                    unknown[row, slot] = True
-                    count += 1
+        while done < out.shape[0] * width:
+            run.count = 0
+            while run.count < RUN and row < out.shape[0]:
+                step = min(width - slot, RUN - run.count)
+                for cell in range(step):
+                    run.starts[run.count + cell] = starts[row, columns[slot + cell]]
+                    run.ends[run.count + cell] = ends[row, columns[slot + cell]]
+                run.count += step
+                slot += step
+                if slot == width:
+                    row, slot = row + 1, 0
+            count += read_run(
+                &run, &text[0], text.shape[0], point, &out[0, 0] + done, &unknown[0, 0] + done
+            )
+            done += run.count
     return count
+
+
+def narrow(const double[::1] values, float[::1] out):
+    cdef bint any_large
+    with nogil:
+        any_large = to_floats(&values[0], min(values.shape[0], out.shape[0]), &out[0])
+    return any_large
 
 
 cdef bint whole_number(const uint8_t* at, const uint8_t* end, int64_t* out) noexcept nogil:

@@ -192,13 +192,14 @@ def split_records(
     int escape,
     uint8_t newline,
     bytes header,
+    Py_ssize_t lacking,
     Py_ssize_t spare,
     int32_t[:, ::1] starts,
     int32_t[:, ::1] ends,
     int64_t[:, ::1] places,
 ):
     cdef Scanner s
-    cdef Py_ssize_t rows = 0, lines = 0, fillers = 0, odd = 0, cells, end
+    cdef Py_ssize_t rows = 0, lines = 0, fillers = 0, padded = 0, odd = 0, cells, cell, end
     cdef Py_ssize_t header_size = len(header)
     cdef const char* header_text = header
     cdef int64_t[MOST_ODD][4] oddities
@@ -245,7 +246,10 @@ def split_records(
                 fillers += cells > 1
             elif end - at == header_size and memcmp(s.text + at, header_text, header_size) == 0:
                 fillers += 1
-            elif s.width <= cells <= s.width + spare and not s.overflows:
+            elif cells > 0 and -lacking <= cells - s.width <= spare and not s.overflows:
+                padded += cells < s.width
+                for cell in range(cells, s.width):
+                    s.starts[cell] = s.ends[cell] = <int32_t> s.end
                 if not plain:
                     unescape(&s)
                 places[rows, 0], places[rows, 1], places[rows, 2] = lines, at, s.end
@@ -256,7 +260,7 @@ def split_records(
                 odd += 1
             lines += s.lines
             at = min(s.end + 1, s.size)
-    return rows, at, lines, fillers, [tuple(oddities[i]) for i in range(odd)]
+    return rows, at, lines, fillers, padded, [tuple(oddities[i]) for i in range(odd)]
 
 
 def gather(

@@ -3,6 +3,7 @@
 import sys
 from dataclasses import dataclass
 
+from leanfeed._files import REMOTE_BYTES
 from leanfeed._memory import MB, Size, cores, free_memory, parse_size, too_small
 from leanfeed._sources import IMPORT_BYTES, Room, Source
 
@@ -28,11 +29,12 @@ class Budget:
         source: Source,
         threads: int | None,
         used: int = 0,
-        bar: bool = False,
+        bar: bool = False, remote: bool = False,
     ) -> "Budget":
         """`used` is what is spent already: for the command, its whole process."""
         imports = sum(IMPORT_BYTES[name] for name in {*source.libraries} if name not in sys.modules)
         fixed = used + _OWN + _BAR * bar + imports + source.held
+        fixed += REMOTE_BYTES * (remote or bool(source.listing and source.listing.is_remote))
         total = 0 if memory is None else parse_size(memory)
         return cls(total, fixed, threads or min(cores(), _MOST_THREADS))
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from leanfeed._errors import InputError, quote
+from leanfeed._kernels import numbers
 from leanfeed._kernels.codebook import Codebook
 from leanfeed._packing.plan import Plan, Surprise, Target
 from leanfeed._schema import Array
@@ -193,6 +194,7 @@ def as_cells(rows: Rows, target: Target) -> Cells:
     elif values.holds == "bytes" and kind != "bytes":
         invalid = [cell.decode("utf-8", "ignore").encode() != cell for cell in values.raw()]
         rows.fault(np.array(invalid), target, "UTF-8 text")
+    values = values.compact()
     usual = values.holds == "spelled" and kind == "category"
     markers = target.markers if usual else frozenset(target.missing)
     if not markers:
@@ -208,12 +210,14 @@ def narrowed(values: Array, dtype: np.dtype[Any], names: list[str], rows: Rows) 
     """Numbers in a float type. Whole ones that it changes, and any too large, are set down."""
     if values.dtype == dtype:
         return values
-    with np.errstate(over="ignore"):
-        narrow = values.astype(dtype)
-    limit = 2.0 ** (np.finfo(dtype).nmant + 1)
-    if narrow.size and not (
-        np.fmax.reduce(narrow, axis=None) < limit and np.fmin.reduce(narrow, axis=None) > -limit
-    ):
+    if (values.dtype, dtype) == (np.float64, np.float32) and values.flags.c_contiguous:
+        narrow = np.empty(values.shape, dtype)
+        any_large = numbers.narrow(values.reshape(-1), narrow.reshape(-1))
+    else:
+        with np.errstate(over="ignore"):
+            narrow = values.astype(dtype)
+        any_large = bool((np.abs(narrow) >= 2.0 ** (np.finfo(dtype).nmant + 1)).any())
+    if any_large:
         _note_changes(values.reshape(-1, len(names)), narrow.reshape(-1, len(names)), names, rows)
     return narrow
 
@@ -243,10 +247,10 @@ def _marked(values: Array, plan: Plan, target: Target) -> Array | None:
         return None
     spellings = (plan.spelling, replace(plan.spelling, decimal=".", thousands=""))
     texts = [next(filter(None, (s.plain(m) for s in spellings)), None) for m in target.missing]
-    numbers = [int(t) if t.lstrip("-").isdigit() else float(t) for t in texts if t]
+    markers = [int(t) if t.lstrip("-").isdigit() else float(t) for t in texts if t]
     marked = np.zeros(values.shape, np.bool_)
-    for number in numbers:
-        marked |= values == number
+    for marker in markers:
+        marked |= values == marker
     return marked if marked.any() else None
 
 

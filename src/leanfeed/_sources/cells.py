@@ -48,6 +48,11 @@ class Cells:
     def lengths(self) -> NDArray[np.int32]:
         return self.ends - self.starts
 
+    def compact(self) -> Self:
+        """A grid's column with spans of its own, which are quicker to go through."""
+        starts, ends = np.ascontiguousarray(self.starts), np.ascontiguousarray(self.ends)
+        return type(self)(self.text, starts, ends, self.holds)
+
     def emptied(self, where: NDArray[Any]) -> Self:
         """The same cells, but missing at a mask or at row numbers."""
         ends = self.ends.copy()

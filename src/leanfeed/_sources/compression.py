@@ -18,9 +18,9 @@ class Codec(NamedTuple):
 
 
 def _gzip(raw: BinaryIO) -> Any:
-    from isal import igzip
+    from isal import isal_zlib
 
-    return igzip.IGzipFile(fileobj=raw, mode="rb")  # type: ignore[no-untyped-call]
+    return isal_zlib._GzipReader(raw, 1 << 18)  # the public file class copies all that it reads
 
 
 def _bzip2(raw: BinaryIO) -> Any:

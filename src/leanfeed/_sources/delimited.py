@@ -21,6 +21,7 @@ from leanfeed._sources.source import MOST_ROW_BYTES, Jobs, LookAgain, Reading, R
 from leanfeed._sources.text import ENCODING_REMEDY, Text
 
 _FILLERS = "Skipped {} rows that hold nothing but separators, or that repeat the header."
+_PADDED = "{} rows end early, and have missing values in the last columns."
 _TITLES = "Skipped {} title rows above the table. If they belong to it, pass skip_rows=0."
 _TOTALS = {"total", "totals", "total:", "grand total", "sum", "summe", "gesamt"}
 
@@ -113,7 +114,8 @@ class Delimited(Reader):
 
     def _batches(self, text: Text, dialect: Dialect, layout: Layout, room: Room) -> Iterator[Batch]:
         block, line = text.first_block(layout.start), layout.line + 1
-        width, barren = len(layout.names), 0
+        width, barren, pads = len(layout.names), 0, self.reading.pad_rows
+        lacking = layout.lacking if pads is None else width * pads
         while True:
             # Escapes are undone in place, and a bad row should be kept as it was written.
             original = block.copy() if self.reading.keep_lines else block
@@ -122,16 +124,16 @@ class Delimited(Reader):
                 most = min(room.rows_of(width * 4), (len(block) - at) // width + 1)
                 starts, ends = np.empty((2, most, width), np.int32)
                 places = np.empty((most, 3), np.int64)
-                rows, end, lines, fillers, odd = split_records(
-                    block, at, text.whole, *dialect.for_kernel, layout.header, layout.spare,
-                    starts, ends, places,
+                rows, end, lines, fillers, padded, odd = split_records(
+                    block, at, text.whole, *dialect.for_kernel, layout.header, lacking,
+                    layout.spare, starts, ends, places,
                 )  # fmt: skip
                 if end == at:
                     break
                 places = places[:rows]
                 batch = Batch(rows, "", grid=Cells(block, starts[:rows], ends[:rows], "spelled"))
                 batch.lines = places[:, 0] + line
-                batch.notes[_FILLERS] = fillers
+                batch.notes.update({_FILLERS: fillers, _PADDED: padded})
                 batch.bad_rows = [self._odd(layout, original, line, *record) for record in odd]
                 batch.spelled_row = _Lines(original, batch.lines, places).text_of
                 if first_invalid(block[at:end]) is not None:
@@ -170,6 +172,7 @@ class Delimited(Reader):
         else:
             problem = f"expected {width:,} cells, found {cells:,}"
             remedy = "Mend the row, or check separator= and skip_rows=."
+            remedy += " If rows may end early, pass pad_rows=True." * (cells < width)
         return BadRow(base + line, f"{problem}, in {quote(text)}", remedy, text=text)
 
     def _keep_empty_columns(self) -> None:

@@ -59,6 +59,7 @@ class Layout:
     header: bytes = b""
     titles: int = 0  # rows above the table that aren't blank
     spare: int = 0  # empty cells that may end a row
+    lacking: int = 0  # cells that a row's end may lack
 
 
 def records(head: bytes, whole: bool, dialect: Dialect) -> list[Record]:
@@ -70,8 +71,8 @@ def records(head: bytes, whole: bool, dialect: Dialect) -> list[Record]:
     at = line = 0
     while len(found) < _SAMPLE_RECORDS:
         # With room for one cell, every wider record is reported with its width.
-        rows, after, lines, _, odd = split_records(
-            text, at, whole, *dialect.for_kernel, b"", 0, starts, ends, place
+        rows, after, lines, _, _, odd = split_records(
+            text, at, whole, *dialect.for_kernel, b"", 0, 0, starts, ends, place
         )
         odd += [(*place[0].tolist(), 1)] * rows
         found += [Record(line + first, *rest) for first, *rest in odd]
@@ -88,7 +89,7 @@ def cells_of(head: bytes, record: Record, dialect: Dialect) -> list[str]:
         return []
     starts, ends = np.zeros((2, 1, width), np.int32)
     place = np.empty((1, 3), np.int64)
-    rows = split_records(text, 0, True, *dialect.for_kernel, b"", 0, starts, ends, place)[0]
+    rows = split_records(text, 0, True, *dialect.for_kernel, b"", 0, 0, starts, ends, place)[0]
     return Cells(text, starts[0], ends[0]).strings() if rows else []
 
 
@@ -133,7 +134,10 @@ def _score(head: bytes, whole: bool, dialect: Dialect) -> tuple[int, float]:
     width = _usual_width(found)
     if width < 2:
         return 0, 0.0
-    fitting = [record for record in found if record.width == width]
+    widths = Counter(record.width for record in found)
+    # A spreadsheet's rows may end early; see _full_width.
+    alike = {width} | {w for w, n in widths.items() if n >= 3 and 0.7 * width <= w <= width / 0.7}
+    fitting = [record for record in found if record.width in alike]
     body = found[found.index(fitting[0]) :]
     rows = [cells_of(head, record, dialect) for record in fitting[-5:]]
     cells = [cell for row in rows for cell in row[:200]]
@@ -146,6 +150,7 @@ def _score(head: bytes, whole: bool, dialect: Dialect) -> tuple[int, float]:
     else:
         regular = len(fitting) >= max(2, 0.6 * len(body))
         plausible = regular or (fitting[0] == found[0] and len(fitting) >= 0.2 * len(body))
+    lines -= len(alike) - 1
     return (min(lines, _SAMPLE_RECORDS), values) if plausible else (0, 0.0)
 
 
@@ -194,6 +199,7 @@ def find_layout(
     rows = [cells_of(head, record, dialect) for record in found]
     if width > MOST_COLUMNS:
         return Layout(("",) * (MOST_COLUMNS + 1))
+    width, lacking = _full_width(rows, width)
     first, named = _first_row(rows, width, header, skip_rows is not None, known)
     top, names = found[first], rows[first] if named else [""] * width
     body = [row for row in rows[first + named :] if len(row) == width]
@@ -206,7 +212,21 @@ def find_layout(
     line = top.line + _lines_in(head, top, dialect) if named else top.line
     spelled = head[top.start : top.end].removesuffix(b"\r") if named else b""
     titles = sum(not (row and row[0].startswith("sep=")) for row in rows[:first])
-    return Layout(tuple(names), start + end, skipped + line, spelled, titles, spare)
+    return Layout(tuple(names), start + end, skipped + line, spelled, titles, spare, lacking)
+
+
+def _full_width(rows: list[list[str]], usual: int) -> tuple[int, int]:
+    """The table's width, and how many last cells its rows may lack.
+
+    Excel leaves out the last separators wherever sixteen rows have nothing in those columns.
+    """
+    widths = Counter(len(row) for row in rows[1:] if len(row) > 1)
+    often = [width for width, count in widths.items() if count >= 3] or [usual]
+    full = [row for row in rows[1:] if len(row) == max(often)]
+    short = min(often)
+    if short < max(often) and 2 * sum(not any(row[short:]) for row in full) > len(full):
+        return max(often), max(often) - short
+    return usual, 0
 
 
 def _first_row(
@@ -260,7 +280,7 @@ def _is_header(row: list[str], body: list[list[str]], known: Collection[str]) ->
             names += not _is_value(cell)
             values += [(cell, below)] if _is_value(cell) else []
     if names or values:
-        return names >= len(values) or _are_numbered(values, names > 0)
+        return names >= len(values) or _are_numbered(values, not all(map(_is_value, row)))
     # Nothing but words: names are distinct, and don't come again in their own columns.
     words = [cell for cell in row if cell]
     repeated = any(cell in column for cell, column in zip(row, columns, strict=False) if cell)

@@ -6,7 +6,7 @@ import shutil
 import sys
 import zipfile
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from typing import Any, BinaryIO
 
@@ -178,7 +178,8 @@ def _unwrapped(file: Opened, room: Room, stack: ExitStack) -> Opened:
             return file
         what = f"{printable(file.name)}: its {codec.name} decoder"
         room.take(f"decoder {layer}", what, codec.memory(file.head))
-        stream = Decompressed(stack.enter_context(codec.open(file.stream)), file.name, codec.name)
+        decoder = stack.enter_context(closing(codec.open(file.stream)))
+        stream = Decompressed(decoder, file.name, codec.name)
         file.head, file.stream = _peek(stream)
         # A thread that waits on a pipe couldn't be stopped.
         file.local_path, file.is_slow = None, file.repeatable

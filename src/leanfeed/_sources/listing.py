@@ -9,6 +9,7 @@ import re
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from copy import copy
 from typing import IO, Any, BinaryIO
 from urllib.parse import unquote
 
@@ -17,7 +18,8 @@ from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
 from leanfeed._errors import InputError, printable, suggest
-from leanfeed._files import Location, cache_folder
+from leanfeed._files import Location, is_url, list_url, open_url, scratch_folder
+from leanfeed._files import local_path as plain_path
 
 SHIFU_HEADER = ".pig_header"
 
@@ -34,12 +36,19 @@ class Listing:
     def __init__(self, locations: Sequence[Location]) -> None:
         self.paths: list[str] = []
         roots = []  # how much of each path was spelled out; partitions come after that
-        for location in locations:
-            root, found = _expand(os.path.expanduser(os.fspath(location)))
+        facts = []
+        for location in map(os.fspath, locations):
+            if is_url(location):
+                root, found, some = _expand_url(location)
+            else:
+                root, found = _expand(os.path.expanduser(plain_path(location)))
+                some = _facts(found)
+            facts.append(np.fromiter(some, (np.uint64, 3), len(found)))
             self.paths += found
             roots += [root if len(locations) == 1 else 0] * len(found)
         self._roots = np.array(roots, np.int32)
-        self._facts = np.fromiter(_facts(self.paths), (np.uint64, 3), len(self.paths))
+        self._facts = np.concatenate(facts)
+        self.is_remote = any(map(is_url, locations))
         self.held = sum(map(len, self.paths)) + 200 * len(self.paths)
 
     def __len__(self) -> int:
@@ -59,6 +68,15 @@ class Listing:
     @property
     def stamps(self) -> NDArray[np.uint64]:
         return self._facts[:, :2]
+
+    def narrowed(self, some: slice) -> "Listing":
+        """Some of the files, by paths that don't depend on the current folder."""
+        other, paths = copy(self), self.paths[some]
+        other.paths = [it if is_url(it) else os.path.join(os.getcwd(), it) for it in paths]
+        added = [len(new) - len(old) for new, old in zip(other.paths, paths, strict=True)]
+        other._roots, other._facts = self._roots[some] + added, self._facts[some]
+        other.held = self.held * len(paths) // len(self)
+        return other
 
     def keep(self, wanted: NDArray[np.bool_]) -> None:
         self.paths = [path for path, is_wanted in zip(self.paths, wanted, strict=True) if is_wanted]
@@ -80,25 +98,26 @@ def is_pipe(location: Location) -> bool:
 
 
 def local_path(path: str) -> str | None:
-    return path
+    return None if is_url(path) else path
 
 
 def open_file(path: str) -> BinaryIO:
     try:
-        return open(path, "rb")
+        return open_url(path) if is_url(path) else open(path, "rb")
     except OSError as error:
-        raise InputError(f"{printable(path)} can't be opened: {error.strerror}.") from None
+        reason = printable(error.strerror or error)
+        raise InputError(f"{printable(path)} can't be opened: {reason}.") from None
 
 
 def read_if_there(path: str, most: int) -> bytes | None:
-    with suppress(FileNotFoundError), open(path, "rb") as file:
+    with suppress(FileNotFoundError), open_url(path) if is_url(path) else open(path, "rb") as file:
         return file.read(most)
     return None
 
 
 def scratch_file() -> IO[bytes]:
     """A file without a name, which can't be left behind. The system's /tmp may lie in memory."""
-    return tempfile.TemporaryFile(dir=cache_folder("scratch"))
+    return tempfile.TemporaryFile(dir=scratch_folder())
 
 
 def _expand(location: str) -> tuple[int, list[str]]:
@@ -118,6 +137,17 @@ def _expand(location: str) -> tuple[int, list[str]]:
     if not found:
         raise InputError(f"{printable(location)} {nothing}.\nCheck the path.")
     return root, found
+
+
+def _expand_url(url: str) -> tuple[int, list[str], Iterator[tuple[int, int, int]]]:
+    magic = re.search(r"[*?[]", url)
+    root = url.rfind("/", 0, magic.start()) + 1 if magic else len(url)
+    files = [f for f in list_url(url) if not any(map(is_hidden, f.url[root:].split("/")))]
+    if not files:
+        raise InputError(f"There are no data files at {printable(url)}.\nCheck the address.")
+    files.sort(key=lambda file: natural_order(file.url))
+    facts = ((_hash(file.url), _hash((file.size, file.version)), file.size) for file in files)
+    return root, [file.url for file in files], facts
 
 
 def _walk(folder: str, above: frozenset[str] = frozenset()) -> Iterator[str]:

@@ -94,6 +94,7 @@ class Npz(Reader):
     def several(self, arrays: dict[str, Any], origin: str, room: Room) -> Iterator[Batch]:
         """The chosen arrays of a file. A matrix by itself is a table, if it is given a label."""
         chosen = {n: a for n, a in arrays.items() if a.shape and self.reading.is_chosen(n)}
+        self.passed_over = arrays.keys() - chosen.keys()
         if len(chosen) == 1 and (next(iter(chosen.values())).dtype.names or self.reading.is_table):
             self.named = False
             return read_matrix(next(iter(chosen.values())), origin, room, self.reading)

@@ -16,6 +16,7 @@ from leanfeed._sources.inputs import Opened, fill
 from leanfeed._sources.source import MOST_ROW_BYTES, Room
 
 _HEAD = 1 << 18
+_MARGIN = 1 << 16  # before each piece, where the unfinished line of the last one mostly fits
 _COPIES = 5  # of a long row, between the file and the store
 
 
@@ -68,7 +69,11 @@ class Text:
             piece, self.whole = next(self._pieces)
             pieces.append(piece)
             size += len(piece)
-        return np.concatenate(pieces)
+        if len(pieces) != 2 or len(rest) > _MARGIN:
+            return np.concatenate(pieces)
+        block: NDArray[np.uint8] = piece.base[_MARGIN - len(rest) : _MARGIN + len(piece)]
+        block[: len(rest)] = rest
+        return block
 
     def lines(self) -> Iterator[tuple[bytes, int]]:
         """Blocks of whole lines, each with the number of its first line."""
@@ -110,7 +115,7 @@ class Text:
         return piece
 
     def _piece(self, size: int) -> tuple[NDArray[np.uint8], bool]:
-        piece = np.empty(size, np.uint8)
+        piece = np.empty(_MARGIN + size, np.uint8)[_MARGIN:]
         count = fill(self._stream, piece)
         return piece[:count], count < size
 
