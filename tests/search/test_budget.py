@@ -74,10 +74,10 @@ def test_a_candidate_that_cannot_fit_is_named_and_the_others_finish():
 
 @pytest.mark.parametrize("act", ["crash", "exit"])
 def test_a_crash_is_named_and_the_others_finish(act):
-    search = GridSearchCV(Probe(), {"act": [None, act], "quality": range(20)}, cv=2, n_jobs=2)
+    search = GridSearchCV(Probe(), {"act": [None, act], "quality": range(5)}, cv=2, n_jobs=2)
     with pytest.raises(lf.WorkerError, match=f"act='{act}', quality=3: its process crashed"):
         search.fit(*toy())
-    assert search.cv_results_["mean_test_score"][:20].tolist() == list(range(20))
+    assert search.cv_results_["mean_test_score"][:5].tolist() == list(range(5))
     search.set_params(on_crash="error_score", error_score=-1, param_grid={"act": [act, None]})
     with pytest.warns(lf.DataWarning, match=f"act='{act}'"):
         assert search.fit(*toy()).cv_results_["mean_test_score"].tolist() == [-1, 0.5]

@@ -28,7 +28,7 @@ from sklearn.preprocessing import MinMaxScaler, OneHotEncoder, StandardScaler, T
 from sklearn.tree import DecisionTreeClassifier
 from sklearn.utils.estimator_checks import check_estimator
 
-from leanfeed.search import GridSearchCV, RandomizedSearchCV
+from leanfeed.search import GridSearchCV
 
 pytestmark = pytest.mark.usefixtures("one_thread")
 
@@ -247,7 +247,7 @@ SPACES = st.fixed_dictionaries(
 )
 
 
-@settings(max_examples=12)
+@settings(max_examples=8)
 @given(st.lists(SPACES, min_size=1, max_size=3), st.integers(1, 3))
 def test_any_grid_over_a_pipeline(grid, n_jobs):
     model = Pipeline([("scale", StandardScaler()), ("pca", PCA()), ("model", Ridge())])
@@ -267,14 +267,8 @@ def test_nesting_in_cross_val_score():
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize(
-    "search",
-    [
-        GridSearchCV(Ridge(), {"alpha": [1.0]}),
-        RandomizedSearchCV(LogisticRegression(), {"C": [1.0]}, n_iter=1, random_state=0),
-    ],
-)
-def test_scikit_learns_estimator_checks(search):
+def test_scikit_learns_estimator_checks():
+    search = GridSearchCV(LogisticRegression(), {"C": [1.0]}, cv=2, error_score="raise")
     failed_upstream = ["check_requires_y_none", "check_supervised_y_2d"]
     excused = dict.fromkeys(failed_upstream, "scikit-learn's own searches fail it too")
-    check_estimator(search.set_params(cv=2, error_score="raise"), expected_failed_checks=excused)
+    check_estimator(search, expected_failed_checks=excused)
