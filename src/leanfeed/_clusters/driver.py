@@ -161,7 +161,7 @@ class _Team:
         elif kind == "share":
             self._share(rank, body)
         elif kind == "missing":
-            self._send_again(rank, body)
+            self._send_again(rank, *body)
         elif kind == "result":
             self._results[rank] = body
         else:
@@ -174,13 +174,13 @@ class _Team:
             for other in range(len(self._seats)):
                 self.send(other, values)
 
-    def _send_again(self, rank: int, package: str) -> None:
+    def _send_again(self, rank: int, package: str, *importers: str) -> None:
         """Send along the code of a module that a worker can't import, if it is the user's own."""
         by_value = self._by_value[rank]
         if package in by_value or not is_users_own(package):
             self.send(rank, wrap(False))
         else:
-            by_value.add(package)
+            by_value.update([package, *filter(is_users_own, importers)])
             self.send(rank, wrap(True), wrap_code(self._function, "The function", by_value))
 
     def _fail(self, rank: int, failure: Failure) -> None:

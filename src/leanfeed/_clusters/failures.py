@@ -117,7 +117,7 @@ class Health:
         elif code < 0:
             how = f"was killed by signal {-code} ({signal.strsignal(-code)})."
         else:
-            how = f"exited with status {code} before it had finished."
+            how = f"exited with status {code} before it had finished. See its standard error."
         return self._error(how, trace=self.stack or f"No traceback: the worker {how}")
 
     def over_budget(self, budget: int) -> WorkerError:

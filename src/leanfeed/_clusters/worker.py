@@ -83,7 +83,9 @@ def _receive_function(line: Channel) -> Callable[[Worker], object]:
         try:
             function: Callable[[Worker], object] = unwrap(parcel)
         except ModuleNotFoundError as error:
-            line.send(("missing", error.name))
+            frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
+            importers = [f.f_globals["__name__"] for f in frames if f.f_code.co_name == "<module>"]
+            line.send(("missing", [error.name, *importers]))
             if not line.receive():
                 raise
         except StoreError as error:

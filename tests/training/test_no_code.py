@@ -1,0 +1,170 @@
+"""`leanfeed train` and `leanfeed predict`."""
+
+import csv
+import json
+import shutil
+
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+from support import run_command
+
+import leanfeed as lf
+
+pytest.importorskip("torch")
+pytest.importorskip("matplotlib")
+
+from leanfeed._cli.predict import predict
+from leanfeed._cli.train import train
+
+pytestmark = pytest.mark.filterwarnings("ignore::leanfeed.DataWarning")
+
+PRICES = {"Oslo": 9000, "Rome": 5000, "Lima": 2000}
+
+
+def houses(path, rows, seed, columns=("id", "town", "size", "listed", "price", "sold")):
+    """A price follows from town and size. A house is sold if it is small, or in Lima."""
+    rng, table = np.random.default_rng(seed), []
+    for number in range(rows):
+        town, size = str(rng.choice(list(PRICES))), round(rng.uniform(20, 200))
+        row = {"id": f"00{2**60 + number}", "town": town, "size": size}
+        row |= {"listed": f"2024-03-{rng.integers(1, 29):02}", "price": PRICES[town] + 40 * size}
+        table.append(row | {"sold": "sold" if size < 80 or town == "Lima" else "open"})
+    with open(path, "w", newline="") as file:
+        writer = csv.DictWriter(file, columns, extrasaction="ignore")
+        writer.writeheader()
+        writer.writerows(table)
+    return table
+
+
+def read_csv(path):
+    with open(path, newline="") as file:
+        return list(csv.DictReader(file))
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("houses")
+    houses(folder / "old.csv", 1500, seed=0)
+    with open(folder / "old.csv", "a") as file:
+        file.write("1,Oslo,50,2024-03-01,1,\n")
+    options = ["--label", "sold", "--exclude", "id", "--exclude", "price", "--epochs", 6]
+    done = run_command("train", "old.csv", *options, cwd=folder)
+    assert done.returncode == 0, done.stderr
+    return folder, done
+
+
+def test_train_saves_model_encoder_metrics_and_curves(trained):
+    folder, done = trained
+    metrics = json.loads((folder / "model/metrics.json").read_text())
+    scores = metrics["validation"]
+    assert scores["accuracy"] > 0.95 > scores["baseline_accuracy"] and scores["auc"] > 0.98
+    kept = metrics["history"][metrics["best_epoch"]]
+    assert scores["accuracy"] == pytest.approx(kept["val_accuracy"])
+    assert f"accuracy {scores['accuracy']:.5g}" in done.stdout
+    assert (metrics["train_rows"], metrics["valid_rows"]) == pytest.approx((1200, 300), abs=1)
+    assert "Left out 1 rows without a label" in done.stderr
+    assert (folder / "model/curves.png").read_bytes().startswith(b"\x89PNG")
+    assert lf.Encoder.load(folder / "model/encoder.json").sizes == {"town": 5}
+
+
+def test_predict_needs_only_the_model_and_raw_rows(trained, tmp_path):
+    shutil.copytree(trained[0] / "model", tmp_path / "moved")
+    table = houses(tmp_path / "new.csv", 300, seed=1, columns=("size", "listed", "id", "town"))
+    with open(tmp_path / "new.csv", "a") as file:
+        file.write(",,last,Atlantis\n")
+    done = run_command(
+        *("predict", "moved", "new.csv", "scores.csv", "--ids", "id", "--ids", "town"),
+        cwd=tmp_path,
+        env={"LEANFEED_CACHE": str(tmp_path / "empty cache")},
+    )
+    assert (done.returncode, done.stderr) == (0, "")
+    *scores, odd = read_csv(tmp_path / "scores.csv")
+    assert list(odd) == ["id", "town", "prediction", "probability_open", "probability_sold"]
+    assert [it["id"] for it in scores] == [it["id"] for it in table]
+    assert np.mean([a["prediction"] == b["sold"] for a, b in zip(scores, table, strict=True)]) > 0.95
+    assert odd["town"] == "Atlantis"
+    assert float(odd["probability_open"]) + float(odd["probability_sold"]) == pytest.approx(1)
+
+
+def test_a_store_trains_the_users_own_regression(tmp_path):
+    houses(tmp_path / "old.csv", 1000, seed=0, columns=("town", "size", "price"))
+    table = houses(tmp_path / "new.csv", 50, seed=1)
+    lf.pack(tmp_path / "old.csv", tmp_path / "store", label="price")
+    (tmp_path / "mine.py").write_text(
+        "import torch\ndef make(inputs, outputs): return torch.nn.Linear(inputs, outputs)"
+    )
+    model, mine = str(tmp_path / "model"), f"{tmp_path}/mine.py:make"
+    train([str(tmp_path / "store")], output=model, model=mine, learning_rate=0.05, epochs=8)
+    (tmp_path / "mine.py").unlink()
+    predict(model, [str(tmp_path / "new.csv")], str(tmp_path / "scores.parquet"))
+    found = pq.read_table(tmp_path / "scores.parquet")["prediction"].to_numpy()
+    np.testing.assert_allclose(found, [it["price"] for it in table], rtol=0.03)
+    assert json.loads((tmp_path / "model/metrics.json").read_text())["validation"]["r2"] > 0.99
+
+
+def test_a_keras_model_learns_whole_numbers_in_a_file_without_a_header(tmp_path):
+    pytest.importorskip("keras")
+    x = np.random.default_rng(0).normal(size=(600, 3)).round(3)
+    y = np.array([-1, 5, 70])[x.argmax(1)]
+    np.savetxt(tmp_path / "old.csv", np.c_[y, x], delimiter=",", fmt="%g")
+    np.savetxt(tmp_path / "new.csv", x, delimiter=",", fmt="%g")
+    (tmp_path / "mine.py").write_text(
+        "import keras\n"
+        "def build():\n"
+        "    model = keras.Sequential([keras.layers.Dense(3, activation='softmax')])\n"
+        "    model.compile(keras.optimizers.Adam(0.1), 'sparse_categorical_crossentropy')\n"
+        "    return model"
+    )
+    model = str(tmp_path / "model")
+    train([str(tmp_path / "old.csv")], "0", model, model=f"{tmp_path}/mine.py:build", epochs=2)
+    predict(model, [str(tmp_path / "new.csv")], str(tmp_path / "scores.csv"))
+    scores = read_csv(tmp_path / "scores.csv")
+    assert np.mean([int(it["prediction"]) for it in scores] == y) > 0.9
+    assert max(float(it["probability_70"]) for it in scores) > 0.95
+
+
+def test_shifus_income_data_needs_only_its_label(real_data, tmp_path):
+    source = real_data / "shifu/income-estimation/DataSet1"
+    train([str(source)], "Target", str(tmp_path / "model"), epochs=3)
+    scores = json.loads((tmp_path / "model/metrics.json").read_text())["validation"]
+    assert scores["accuracy"] > 0.84 and scores["auc"] > 0.89
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"label": "slod"}, 'Did you mean "sold"'),
+        ({"label": None}, "with --label"),
+        ({"task": "regression"}, "holds words"),
+        ({"valid": 20}, "such as 0.2"),
+        ({"output": "model"}, "Pass --overwrite"),
+        ({"output": ".", "overwrite": True}, "not a model, so it is left alone"),
+        ({"model": "absent.py:build"}, "no file absent.py"),
+        ({"model": "wrong.py:biuld"}, 'Did you mean "build"'),
+        ({"model": "wrong.py:build"}, r"must take \d+ numbers a row and give 2"),
+    ],
+)
+def test_train_refuses_before_it_trains(trained, monkeypatch, options, message):
+    monkeypatch.chdir(trained[0])
+    (trained[0] / "wrong.py").write_text("import torch\ndef build(): return torch.nn.Linear(1, 2)")
+    with pytest.raises(lf.Error, match=message):
+        train(["old.csv"], **{"label": "sold", "output": "other", **options})
+    assert not (trained[0] / "other").exists()
+
+
+def test_predict_explains_what_is_missing_or_damaged(trained, tmp_path):
+    model = shutil.copytree(trained[0] / "model", tmp_path / "model")
+    houses(tmp_path / "new.csv", 5, seed=1, columns=("size", "listed"))
+    rest = [str(tmp_path / "new.csv")], str(tmp_path / "scores.csv")
+    with pytest.raises(lf.InputError, match='lacks column "town"'):
+        predict(str(model), *rest)
+    with pytest.raises(lf.InputError, match="There is no model"):
+        predict(str(tmp_path), *rest)
+    (model / "weights.npz").write_bytes((model / "weights.npz").read_bytes()[:999])
+    with pytest.raises(lf.StoreError, match=r"weights\.npz is damaged"):
+        predict(str(model), *rest)
+    (model / "model.json").write_text('{"format": "leanfeed model", "version": 2}')
+    with pytest.raises(lf.StoreError, match="Upgrade leanfeed"):
+        predict(str(model), *rest)
+    assert not (tmp_path / "scores.csv").exists()
