@@ -82,7 +82,9 @@ def test_predict_needs_only_the_model_and_raw_rows(trained, tmp_path):
     *scores, odd = read_csv(tmp_path / "scores.csv")
     assert list(odd) == ["id", "town", "prediction", "probability_open", "probability_sold"]
     assert [it["id"] for it in scores] == [it["id"] for it in table]
-    assert np.mean([a["prediction"] == b["sold"] for a, b in zip(scores, table, strict=True)]) > 0.95
+    assert (
+        np.mean([a["prediction"] == b["sold"] for a, b in zip(scores, table, strict=True)]) > 0.95
+    )
     assert odd["town"] == "Atlantis"
     assert float(odd["probability_open"]) + float(odd["probability_sold"]) == pytest.approx(1)
 
