@@ -2,7 +2,7 @@
 
 A machine's speed drifts by more than the effect, so one loop runs in short slices, with the watcher
 and its probe running in some and suspended in the others. What falls due while suspended is done
-in the next watched one, which overstates the cost a little. `lf.watch` uses the same probe and
+in the next watched one, which overstates the cost up to twofold. `lf.watch` uses the same probe and
 watcher as the command.
 """
 
