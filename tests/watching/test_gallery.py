@@ -131,5 +131,6 @@ def test_sawtooth(run):
 def test_mapped_file(run):
     assert run.finish() == []
     (process,) = run.summary["processes"]
-    assert process["file"] + process["shared"] > 380 * MB  # shared, if the folder is in memory
+    # The system may take some pages back. They count as shared if the folder lies in memory.
+    assert process["file"] + process["shared"] > 100 * MB
     assert process["private"] < 40 * MB
