@@ -32,8 +32,10 @@ def write(path, lines):
 
 
 def rows_of(data, field):
-    batch = data.read()
-    return [row[mask].tolist() for row, mask in zip(batch[field], batch[f"{field}_mask"], strict=True)]
+    batch = data.select(field).read()
+    return [
+        row[mask].tolist() for row, mask in zip(batch[field], batch[f"{field}_mask"], strict=True)
+    ]
 
 
 def decoded(data, field):
@@ -60,7 +62,13 @@ def by_words(multi30k):
     return lf.pack(multi30k, tokenize="words", vocabulary=30_000)
 
 
-@given(st.lists(st.text(st.sampled_from([*SPACES, *"aé€\u200b\u2060\u3001\xa1"]) | st.characters(codec="utf-8"))))
+@given(
+    st.lists(
+        st.text(
+            st.sampled_from([*SPACES, *"aé€\u200b\u2060\u3001\xa1"]) | st.characters(codec="utf-8")
+        )
+    )
+)
 def test_the_kernel_splits_as_python_does(texts):
     cells = Cells.of(texts)
     for by_character, reference in ((False, str.split), (True, list)):
@@ -84,11 +92,13 @@ def test_a_real_corpus_decodes_to_its_source(multi30k, by_words):
     [
         ({"batch_size": 128, "bucket": True}, 0.10),
         ({"tokens": 4096}, 0.10),
-        ({"batch_size": 8, "pack_length": 1024}, 0.06),
+        ({"batch_size": 8, "pack_length": 1024}, 0.04),  # the shorter side alone leaves 3.3%
     ],
 )
 def test_a_real_corpus_is_fed_with_little_padding(by_words, options, most):
-    masks = [b[f"{s}_mask"] for b in by_words.batches(shuffle=True, **options) for s in by_words.fields]
+    masks = [
+        b[f"{s}_mask"] for b in by_words.batches(shuffle=True, **options) for s in by_words.fields
+    ]
     real = sum(int(mask.sum()) for mask in masks)
     assert real == sum(len(row) for side in by_words.fields for row in rows_of(by_words, side))
     assert 1 - real / sum(mask.size for mask in masks) < most
@@ -100,7 +110,9 @@ def test_one_side_fills_packed_rows(by_words):
 
 
 def test_the_commonest_words_are_kept_and_the_rest_reported(multi30k, tmp_path):
-    packed = pack(multi30k, tmp_path / "s", tokenize="words", vocabulary={"source": 256, "target": 257})
+    packed = pack(
+        multi30k, tmp_path / "s", tokenize="words", vocabulary={"source": 256, "target": 257}
+    )
     assert [field["dtype"] for field in packed.fields.values()] == ["|u1", "<u2"]
     words = lf.open(tmp_path / "s").vocabulary("source")
     counts = Counter(word for line in lines_of(multi30k["source"]) for word in line.split())
@@ -180,7 +192,9 @@ def test_only_a_line_feed_ends_a_line(tmp_path):
 
 @pytest.mark.parametrize("lengths", [(100_000, 99_999), (3, 70_000)])
 def test_unequal_sides_are_refused_with_both_counts(tmp_path, lengths):
-    sides = {n: write(tmp_path / n, ["a b c"] * size) for n, size in zip("ab", lengths, strict=True)}
+    sides = {
+        n: write(tmp_path / n, ["a b c"] * size) for n, size in zip("ab", lengths, strict=True)
+    }
     with pytest.raises(lf.InputError, match=f"a has {lengths[0]:,} and .*b has {lengths[1]:,}"):
         lf.pack(sides, tmp_path / "s", tokenize="words")
     assert not (tmp_path / "s/manifest.json").exists()
@@ -239,9 +253,14 @@ def test_a_text_column_of_a_table(tmp_path, tokenize):
 
 
 def test_text_that_spells_a_mark_is_a_word():
-    data = lf.pack({"x": ["<pad> <s> a </s>"], "y": ["<unk>"]}, tokenize="words")
+    data = lf.pack({"x": ["<pad> <s> a </s>"], "y": ["<unk> b"]}, tokenize="words")
     assert min(rows_of(data, "x")[0] + rows_of(data, "y")[0]) == 4
     assert decoded(data, "x") == ["<pad> <s> a </s>"]
+
+
+def test_a_field_of_classes_is_not_tokenized():
+    data = lf.pack({"text": ["good film", "bad film"], "y": ["pos", "neg"]}, tokenize="words")
+    assert data.classes == ["neg", "pos"] and decoded(data, "text")[1] == "bad film"
 
 
 def test_a_function_that_gives_strings(pair, tmp_path):
@@ -384,11 +403,20 @@ def test_a_tokenizer_never_pads_and_its_cuts_are_reported(tmp_path):
     padding = {"strategy": {"Fixed": 8}, "direction": "Right", "pad_to_multiple_of": None}
     definition = {
         "version": "1.0",
-        "truncation": {"direction": "Right", "max_length": 3, "strategy": "LongestFirst", "stride": 0},
+        "truncation": {
+            "direction": "Right",
+            "max_length": 3,
+            "strategy": "LongestFirst",
+            "stride": 0,
+        },
         "padding": padding | {"pad_id": 0, "pad_type_id": 0, "pad_token": "[PAD]"},
         "added_tokens": [],
         "pre_tokenizer": {"type": "Whitespace"},
-        "model": {"type": "WordLevel", "vocab": {"[PAD]": 0, "[UNK]": 1, "a": 2}, "unk_token": "[UNK]"},
+        "model": {
+            "type": "WordLevel",
+            "vocab": {"[PAD]": 0, "[UNK]": 1, "a": 2},
+            "unk_token": "[UNK]",
+        },
     }
     (tmp_path / "tokenizer.json").write_text(json.dumps(definition))
     with warnings.catch_warnings(record=True, action="always") as caught:

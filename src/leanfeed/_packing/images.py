@@ -24,7 +24,8 @@ from leanfeed._store import Part
 _GREY, _COLOUR, _CLEAR, _DEEP = range(4)
 _FORMATS = ("JPEG", "PNG", "GIF", "BMP", "TIFF", "WEBP", "PPM", "AVIF")
 _MAGIC = re.compile(
-    rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|BM.{4}\0{4}|II\*\0|MM\0\*|RIFF.{4}WEBP|.{4}ftypavif", re.DOTALL
+    rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|BM.{4}\0{4}|II\*\0|MM\0\*|RIFF.{4}WEBP|.{4}ftypavif",
+    re.DOTALL,
 )
 _PILLOW_BYTES = 10 * MB
 _PIXEL_BYTES = 8  # Pillow's four, and a decoder's own copy
@@ -114,7 +115,8 @@ class Images(Output):
             "are partly transparent, which is lost": (
                 sorts[_CLEAR] * (options["mode"] != "RGBA" and not is_told)
             ),
-            "have colours, which are lost": sorts[_COLOUR] * (options["mode"] == "L" and not is_told),
+            "have colours, which are lost": sorts[_COLOUR]
+            * (options["mode"] == "L" and not is_told),
             "have more than 8 bits a channel, and are cut to 8": sorts[_DEEP],
         }
         for change, count in changes.items():

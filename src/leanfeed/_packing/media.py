@@ -90,11 +90,12 @@ class Media:
         ids = {t.name: _IDS for t in targets if t.finding.kind == "tokens"}
         if "*" not in options.tokenize:
             return named | ids
-        strings = [t for t in targets if not is_label[t.name] and self._strings(t)]
-        texts = [t for t in strings if t.finding.kind == "text" or t.role == "y"]
-        guessed = [t for t in strings if t.finding.kind == "category" and not t.told]
-        texts = texts or (guessed if len(guessed) == 1 else [*filter(self._has_spaces, guessed)])
-        texts = texts or [t for t in targets if t.finding.kind == "text"]
+        free = [t for t in targets if not is_label[t.name]]
+        # Few or short sentences look like categories, and in a field called y, like classes.
+        maybe = [t for t in free if t.finding.kind == "category" and (t.role == "y" or not t.told)]
+        texts = [t for t in free if t.finding.kind == "text"]
+        texts += [t for t in maybe if self._has_words(t, 2 if t.role == "y" else 4)]
+        texts = texts or (maybe if len(maybe) == 1 else [t for t in maybe if self._has_words(t, 2)])
         if not (texts or named or ids):
             raise InputError(
                 "tokenize= found no column of free text.\n"
@@ -141,9 +142,10 @@ class Media:
     def _holds_ids(self, target: Target) -> bool:
         return any(isinstance(piece, Lists) for piece in self.findings.pieces(target.name))
 
-    def _has_spaces(self, target: Target) -> bool:
-        texts = [text for cells in self._strings(target) for text in cells[:100].raw()]
-        return 2 * sum(b" " in text for text in texts) > len(texts)
+    def _has_words(self, target: Target, least: int) -> bool:
+        """Whether most of the sample's texts have this many words."""
+        texts = [text for cells in self._strings(target) for text in cells[:100].raw() if text]
+        return 2 * sum(text.count(b" ") + 1 >= least for text in texts) > len(texts)
 
     def _strings(self, target: Target) -> list[Cells]:
         return [piece for piece in self.findings.pieces(target.name) if isinstance(piece, Cells)]

@@ -66,7 +66,7 @@ def checked_vocabulary(given: Any) -> int | GivenWords:
     """A size, which counts the marks, or the words of a list or of GroundHog's pickle."""
     if isinstance(given, str | os.PathLike):
         with open_file(path := os.fspath(given)) as file:
-            content = file.read(min(file.seek(0, 2), _MOST_PICKLE_BYTES) + file.seek(0))
+            content = file.read(_MOST_PICKLE_BYTES)
         words, marks = groundhog.read_vocabulary(content, path), groundhog.MARKS
     elif isinstance(given, Iterable) and not isinstance(given, Integral):
         words = sorted(given, key=str) if isinstance(given, set | frozenset) else list(given)

@@ -159,7 +159,7 @@ class Words(Tokens):
 
 
 class Ids(Tokens):
-    """Ids that the source holds, or that a function gives. Those past the vocabulary are unknown."""
+    """Ids that the source holds or a function gives. Those past the vocabulary are unknown."""
 
     def __init__(self, targets: list[Target], plan: Plan, room: Room) -> None:
         super().__init__(targets, plan, room)

@@ -5,6 +5,7 @@ import posixpath
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import takewhile
 
 from leanfeed._errors import printable
 from leanfeed._files import is_url, local_path
@@ -17,6 +18,7 @@ _ENDINGS = (
     *(".jpg", ".jpeg", ".png", ".gif", ".bmp", ".tif", ".tiff", ".webp", ".avif"),
     *(".ppm", ".pgm", ".pbm"),
 )
+_NOTES = (".txt", ".md", ".json", ".xml", "thumbs.db")
 _COPIES = 3  # of a file's bytes, between the disk and the store
 _OTHER_FILES = "Left out {} files that are not named as images."
 _MOST_FILES = 256  # in a batch, so that threads share the opening of small ones
@@ -24,7 +26,9 @@ _MOST_FILES = 256  # in a batch, so that threads share the opening of small ones
 
 def are_pictures(listing: Listing) -> bool:
     """Whether files are images, with at most a note or two beside each."""
-    return 3 * sum(map(_is_picture, listing.paths)) > len(listing)
+    pictures = sum(map(_is_picture, listing.paths))
+    notes = sum(path.lower().endswith(_NOTES) for path in listing.paths) if pictures else 0
+    return 2 * pictures > len(listing) - min(notes, 2 * pictures)
 
 
 class Pictures(Source):
@@ -40,8 +44,9 @@ class Pictures(Source):
         folders = {posixpath.dirname(path) + "/" for path in listing.paths if _is_picture(path)}
         given = name if is_url(name) else os.path.expanduser(local_path(name))
         is_folder = all(folder.startswith(given.rstrip("/") + "/") for folder in folders)
-        shared = given.rstrip("/") + "/" if is_folder else os.path.commonprefix([*folders])
-        self._root = shared.rfind("/") + 1
+        levels = zip(*(folder.split("/")[:-1] for folder in folders), strict=False)
+        shared = sum(len(it[0]) + 1 for it in takewhile(lambda it: len({*it}) == 1, levels))
+        self._root = len(given.rstrip("/")) + 1 if is_folder else shared
         if any(len(folder) > self._root for folder in folders):
             self.label = "label"
 

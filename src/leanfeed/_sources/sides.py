@@ -77,7 +77,8 @@ class Sides(Source):
                 batch = job() if callable(job) else job
                 room.take(f"side {name}", f"Reading {printable(side.name)}", own.extra - own.spare)
                 self.summary = side.summary
-                self.types = {**self.types, **{name: kind for kind in side.types.values()}}
+                if kind := side.types.get("text"):
+                    self.types = {**self.types, name: kind}
                 if batch.rows:
                     yield _as_column(batch, name)
 

@@ -128,7 +128,7 @@ def _from_deep_png(cell: bytes) -> Array:
         (tile,) = image.tile
         parts = (*tile[:3], "RGB;16L")
         image.tile = [tile._make(parts) if hasattr(tile, "_make") else parts]
-        return high << 8 | np.asarray(image)
+        return np.asarray(high << 8 | np.asarray(image))
 
 
 _CODECS = (
