@@ -42,7 +42,7 @@ def wide_text(scale):
 
 
 def mixed_tables(scale):
-    """Tables like a click log: a label, numbers with gaps, and categories of 4 to 100,000 values."""
+    """Like a click log: a label, numbers with gaps, and categories of 4 to 100,000 values."""
     import pyarrow as pa
 
     random = np.random.default_rng(0)
@@ -204,7 +204,7 @@ def plain_script(path, memory):
         known, rows = {}, 0
         for batch in batches:
             words = [f.name for f in batch.schema if f.type == pa.string()]
-            numbers = [c for c in batch.drop_columns(["label", *words]).columns]
+            numbers = batch.drop_columns(["label", *words]).columns
             x = np.array([c.to_numpy(zero_copy_only=False) for c in numbers], np.float32)
             codes = np.array([codes_of(batch[n], known.setdefault(n, {})) for n in words])
             for file, array in zip(files, (x.T, codes.T, batch["label"].to_numpy()), strict=True):

@@ -52,7 +52,7 @@ def test_faults(tmp_path, text, options, message):
 
 def test_a_missing_file_gets_a_suggestion(tmp_path):
     (tmp_path / "sales.csv").touch()
-    with pytest.raises(lf.InputError, match='Did you mean "sales.csv"'):
+    with pytest.raises(lf.InputError, match=r'Did you mean "sales\.csv"'):
         lf.pack(tmp_path / "sale.csv")
 
 

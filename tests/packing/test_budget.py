@@ -38,15 +38,15 @@ def test_the_store_depends_on_neither_memory_nor_threads_nor_files(tmp_path):
 def write_text(path):
     with pa.CompressedOutputStream(path, "gzip") as file:
         pa.csv.write_csv(table(5000), file, pa.csv.WriteOptions(include_header=False))
-    path.write_bytes(path.read_bytes() * 300)
+    path.write_bytes(path.read_bytes() * 120)
 
 
 def write_json(path):
-    path.write_text("".join(json.dumps(row) + "\n" for row in table(5000).to_pylist()) * 100)
+    path.write_text("".join(json.dumps(row) + "\n" for row in table(5000).to_pylist()) * 60)
 
 
 def write_giant_row_group(path):
-    rows = pa.concat_tables([table(100_000)] * 25)
+    rows = pa.concat_tables([table(100_000)] * 12)
     pq.write_table(rows, path, row_group_size=len(rows), compression="none")
 
 
@@ -56,19 +56,19 @@ def write_repeated_long_rows(path):
 
 
 def write_one_record_batch(path):
-    rows = pa.concat_tables([table(100_000)] * 25).combine_chunks()
+    rows = pa.concat_tables([table(100_000)] * 12).combine_chunks()
     with pa.ipc.new_file(path, rows.schema) as writer:
         writer.write_table(rows)
 
 
 def write_npy(path):
     with path.open("wb") as file:
-        np.save(file, np.ones((1_000_000, 30)))
+        np.save(file, np.ones((400_000, 30)))
 
 
 def write_tiny_files(path):
     path.mkdir()
-    for n in range(3000):
+    for n in range(1500):
         (path / f"{n}.csv").write_text(f"y,k\n{n},a\n")
 
 

@@ -159,7 +159,7 @@ def test_a_late_date_settles_the_order(tmp_path):
         ("a,b\nNA,1\nFR,2\n?,3\n", {}, {"a": ["NA", "FR", None], "b": [1, 2, 3]}),
         ("a,b\nNA,1\nnull,2\n", {"default_missing": False}, {"a": ["NA", "null"], "b": [1, 2]}),
         ("a,b,c\n1,2,3\n4\n", {"pad_rows": True}, {"a": [1, 4], "b": [2, None], "c": [3, None]}),
-        ("a,b\nМосква,1\n".encode("cp1251"), {}, {"a": ["Москва"], "b": [1]}),
+        ("a,b\nЖизнь,1\n".encode("cp1251"), {}, {"a": ["Жизнь"], "b": [1]}),
         ("a,b\n東京,1\n".encode("shift_jis"), {"encoding": "shift_jis"}, {"a": ["東京"], "b": [1]}),
     ],
 )

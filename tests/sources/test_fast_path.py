@@ -60,7 +60,7 @@ def test_both_paths_together_read_what_python_reads(texts):
     values, bad = read_floats(Cells.of(texts)[:, None], [0], Spelling(), {"nan"})
     for row, text in enumerate(texts):
         try:
-            expected = float(text.strip() and text.replace("_", "x") or "nan")
+            expected = float((text.strip() and text.replace("_", "x")) or "nan")
         except ValueError:
             assert bad[row, 0], text
         else:

@@ -5,11 +5,12 @@ It reads only what it can read exactly, and marks every other cell for the gener
 
 from libc.math cimport ldexp
 from libc.stdint cimport INT64_MIN, int32_t, int64_t, uint8_t, uint64_t
+from libc.string cimport memcpy, memset
 
 cdef extern from "vectors.h":
     ctypedef unsigned long long uint128 "unsigned __int128"
     uint64_t load_word(const uint8_t*) noexcept nogil
-    uint64_t short_numbers(uint64_t*, uint64_t*, Py_ssize_t, uint8_t, double*) noexcept nogil
+    bint short_numbers(uint64_t*, uint64_t*, Py_ssize_t, uint8_t, double*) noexcept nogil
     bint to_floats(const double*, Py_ssize_t, float*) noexcept nogil
     int __builtin_clzll(unsigned long long) noexcept nogil
 
@@ -94,6 +95,7 @@ cdef bint any_number(
 cdef struct Run:
     uint64_t words[RUN]
     uint64_t sizes[RUN]
+    double values[RUN]
     int32_t starts[RUN]
     int32_t ends[RUN]
     Py_ssize_t count
@@ -105,6 +107,7 @@ cdef Py_ssize_t read_run(
     """Short numbers are read all at once; the rest one by one. Returns the count of unknown."""
     cdef Py_ssize_t cell, start, end, count = 0
     cdef uint64_t negative
+    cdef bint any_other
     for cell in range(run.count):
         start, end = run.starts[cell], run.ends[cell]
         if (start >= 0) & (start < end) & (end >= 8) & (end <= size):
@@ -113,7 +116,9 @@ cdef Py_ssize_t read_run(
             run.sizes[cell] = (end - start - negative) | negative << 63
         else:
             run.words[cell] = run.sizes[cell] = 0
-    if short_numbers(run.words, run.sizes, run.count, point, out):
+    any_other = short_numbers(run.words, run.sizes, run.count, point, run.values)
+    memcpy(out, run.values, run.count * sizeof(double))
+    if any_other:
         for cell in range(run.count):
             start, end = run.starts[cell], run.ends[cell]
             if out[cell] != out[cell] and 0 <= start < end <= size:
@@ -142,6 +147,7 @@ def parse_floats(
     for cell in range(width):
         if not 0 <= columns[cell] < starts.shape[1]:
             raise ValueError("no such column")
+    memset(&run, 0, sizeof(run))
     with nogil:
         while done < out.shape[0] * width:
             run.count = 0

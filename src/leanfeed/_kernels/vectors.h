@@ -24,44 +24,48 @@ static inline uint64_t load_word(const uint8_t *text) {
     return word;
 }
 
-/* The number whose decimal digits are a word's bytes. */
-static inline __attribute__((always_inline)) double from_digits(uint64_t word) {
-    double shifted;
-    word = (word * 10 + (word >> 8)) & 0x00FF00FF00FF00FFULL;
-    word = (word * 100 + (word >> 16)) & 0x0000FFFF0000FFFFULL;
-    word = ((word & 0xFFFFFFFFULL) * 10000 + (word >> 32)) | 0x4330000000000000ULL;
-    memcpy(&shifted, &word, 8); /* 2**52 plus the number */
-    return shifted - 0x1p52;
-}
+typedef uint64_t Words __attribute__((vector_size(32)));
+typedef double Doubles __attribute__((vector_size(32)));
 
-/* Reads numbers of up to eight digits and points. Each is the last `size` bytes of its word, where
-   the size's top bit is the sign. Anything else gives NaN. Returns whether there was any. */
-VECTORISED __attribute__((unused)) static uint64_t short_numbers(
-    const uint64_t *restrict words, const uint64_t *restrict sizes, Py_ssize_t count,
-    uint8_t point, double *restrict out
+/* Turns words whose bytes are decimal digits into the bits of 2**52 plus their numbers. */
+#define FROM_DIGITS(words) \
+    words = (words * 10 + (words >> 8)) & 0x00FF00FF00FF00FFULL; \
+    words = (words * 100 + (words >> 16)) & 0x0000FFFF0000FFFFULL; \
+    words = ((words * 10000 + (words >> 32)) & 0xFFFFFFFFULL) | 0x4330000000000000ULL
+
+/* Reads numbers of up to eight digits and points, four at a time, so all three arrays need room
+   for a multiple of four. Each number is the last `size` bytes of its word, and the size's top bit
+   is its sign. Anything else gives NaN. Returns whether there was any. */
+VECTORISED __attribute__((unused)) static int short_numbers(
+    const uint64_t *words, const uint64_t *sizes, Py_ssize_t count, uint8_t point, double *out
 ) {
-    uint64_t any_other = 0;
-    for (Py_ssize_t i = 0; i < count; i++) {
-        uint64_t size = sizes[i] & ~(1ULL << 63), unused = (64 - 8 * size) & 63;
-        uint64_t leading = words[i] >> unused;
-        uint64_t digits = (leading ^ (EACH_BYTE('0') >> unused)) << unused;
-        uint64_t others = digits ^ EACH_BYTE(point ^ '0');
-        uint64_t marks = (others - EACH_BYTE(1)) & ~others & EACH_BYTE(0x80);
-        uint64_t mark = (marks & -marks) >> 7; /* 1 in the first point's byte */
-        uint64_t closed = (digits & (mark - 1)) << 8 | (digits & -(mark << 8));
-        digits = mark ? closed : digits;
-        double value = from_digits(digits) / from_digits(mark ? mark : 1ULL << 56);
-        uint64_t other = ((digits + EACH_BYTE(0x76)) | digits) & EACH_BYTE(0x80);
-        other |= (size - 1) >> 3;
-        other |= (leading & 0xF0FF) == 0x3030 ? 1 : 0; /* an id, such as 007 */
-        other |= leading == point ? 1 : 0;
-        uint64_t bits;
-        memcpy(&bits, &value, 8);
-        bits = other ? 0x7FF8000000000000ULL : bits | (sizes[i] & 1ULL << 63);
-        memcpy(out + i, &bits, 8);
+    Words any_other = {0};
+    for (Py_ssize_t i = 0; i < count; i += 4) {
+        Words word, size;
+        memcpy(&word, words + i, sizeof word);
+        memcpy(&size, sizes + i, sizeof size);
+        Words sign = size & 1ULL << 63, unused = (64 - (size << 3)) & 63;
+        Words leading = word >> unused;
+        Words digits = (word ^ EACH_BYTE('0')) >> unused << unused;
+        Words others = digits ^ EACH_BYTE(point ^ '0');
+        Words marks = (others - EACH_BYTE(1)) & ~others & EACH_BYTE(0x80);
+        Words scale = (marks & -marks) >> 7; /* 1 in the first point's byte */
+        Words whole = (Words) (scale == 0);
+        digits = (digits & (scale - 1) & ~whole) << 8 | (digits & (-(scale << 8) | whole));
+        scale |= whole & 1ULL << 56;
+        Words faults = (((digits + EACH_BYTE(0x76)) | digits) & EACH_BYTE(0x80))
+            | ((size ^ sign) - 1) >> 3
+            | (Words) ((leading & 0xF0FF) == 0x3030) /* an id, such as 007 */
+            | (Words) (leading == (uint64_t) point);
+        Words other = (Words) (faults != 0);
+        FROM_DIGITS(digits);
+        FROM_DIGITS(scale);
+        Doubles value = ((Doubles) digits - 0x1p52) / ((Doubles) scale - 0x1p52);
+        Words bits = (((Words) value | sign) & ~other) | (other & 0x7FF8000000000000ULL);
+        memcpy(out + i, &bits, sizeof bits);
         any_other |= other;
     }
-    return any_other;
+    return (any_other[0] | any_other[1] | any_other[2] | any_other[3]) != 0;
 }
 
 /* Rounds to float32. Returns whether any result is so large that a whole number may have changed. */

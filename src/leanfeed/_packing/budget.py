@@ -29,7 +29,8 @@ class Budget:
         source: Source,
         threads: int | None,
         used: int = 0,
-        bar: bool = False, remote: bool = False,
+        bar: bool = False,
+        remote: bool = False,
     ) -> "Budget":
         """`used` is what is spent already: for the command, its whole process."""
         imports = sum(IMPORT_BYTES[name] for name in {*source.libraries} if name not in sys.modules)

@@ -111,7 +111,9 @@ def _write(
         sys.stderr.isatty() if request.progress is None and sys.stderr else bool(request.progress)
     )
     source.prepare()
-    budget = Budget.of(request.memory, source, request.threads, request.used, show, draft.folder.remote)
+    budget = Budget.of(
+        request.memory, source, request.threads, request.used, show, draft.folder.remote
+    )
     activity = Activity(
         "pack", f"Packing {os.path.basename(source.name)}", source.total, source.unit
     )

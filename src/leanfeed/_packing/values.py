@@ -237,9 +237,10 @@ def _note_changes(values: Array, narrow: Array, names: list[str], rows: Rows) ->
 
 
 def _expect_spelled(rows: Rows, target: Target, cells: Cells) -> None:
-    if cells.holds != "spelled" and target.finding.is_blank and not target.told:
-        if cells.lengths.any():
-            rows.unreadable(cells.lengths > 0, target, "a number")
+    """Strings in a typed source are no numbers, unless the column was known to hold numbers."""
+    is_guess = cells.holds != "spelled" and target.finding.is_blank and not target.told
+    if is_guess and cells.lengths.any():
+        rows.unreadable(cells.lengths > 0, target, "a number")
 
 
 def _marked(values: Array, plan: Plan, target: Target) -> Array | None:

@@ -74,7 +74,7 @@ def records(head: bytes, whole: bool, dialect: Dialect) -> list[Record]:
         rows, after, lines, _, _, odd = split_records(
             text, at, whole, *dialect.for_kernel, b"", 0, 0, starts, ends, place
         )
-        odd += [(*place[0].tolist(), 1)] * rows
+        odd += [Record(int(place[0, 0]), int(place[0, 1]), int(place[0, 2]), 1)] * rows
         found += [Record(line + first, *rest) for first, *rest in odd]
         if after == at:
             break

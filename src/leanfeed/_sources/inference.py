@@ -95,7 +95,7 @@ def find_kind(
     typed = [piece for piece in pieces if piece is not None]
     typed = [piece for piece in typed if len(piece)] or typed
     holds = {piece.holds for piece in typed if isinstance(piece, Cells)}
-    others = [piece for piece in typed if not isinstance(piece, Cells)]
+    others: list[Any] = [piece for piece in typed if not isinstance(piece, Cells)]
     if not typed:
         return Finding("number", is_blank=True)
     if not holds:

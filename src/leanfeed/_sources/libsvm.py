@@ -125,7 +125,7 @@ def _at_most(block: bytes, line: int, rows: int) -> Iterator[tuple[bytes, int]]:
 
 
 def _parse(block: bytes, first: int) -> _Rows:
-    """Cut a block into words at spaces and colons; what stands between two words tells their roles."""
+    """Cut a block into words at spaces and colons. What stands around a word tells its role."""
     plain = re.sub(rb"#[^\n]*", b"", block) if b"#" in block else block
     text = np.frombuffer(b"\n" + plain + b"\n", np.uint8)
     breaks = np.flatnonzero((text <= 32) | (text == 58)).astype(np.int32)
@@ -151,7 +151,7 @@ def _parse(block: bytes, first: int) -> _Rows:
     owners = (np.cumsum(is_label) - 1)[pairs]
     count, queries = int(is_label.sum()), None
     if is_query.any():
-        queries = np.ma.masked_all(count, np.int64)
+        queries = np.ma.MaskedArray(np.zeros(count, np.int64), True)
         queries[owners[is_query]] = read_integers(words[pairs[is_query] + 1], Spelling(), ())[0]
     offsets = offsets_of(np.bincount(owners[~is_query], minlength=count))
     features = indices[~is_query], values[~is_query, 0]

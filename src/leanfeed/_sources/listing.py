@@ -10,7 +10,8 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from copy import copy
-from typing import IO, Any, BinaryIO
+from io import BufferedRandom
+from typing import Any, BinaryIO
 from urllib.parse import unquote
 
 import numpy as np
@@ -37,7 +38,7 @@ class Listing:
         self.paths: list[str] = []
         roots = []  # how much of each path was spelled out; partitions come after that
         facts = []
-        for location in map(os.fspath, locations):
+        for location in (os.fspath(location) for location in locations):
             if is_url(location):
                 root, found, some = _expand_url(location)
             else:
@@ -115,7 +116,7 @@ def read_if_there(path: str, most: int) -> bytes | None:
     return None
 
 
-def scratch_file() -> IO[bytes]:
+def scratch_file() -> BufferedRandom:
     """A file without a name, which can't be left behind. The system's /tmp may lie in memory."""
     return tempfile.TemporaryFile(dir=scratch_folder())
 

@@ -76,7 +76,7 @@ def as_times(times: NDArray[Any]) -> NDArray[Any]:
 
 def spell(value: object) -> str:
     """A value as a category's name. 3 and 3.0 are the same category."""
-    if isinstance(value, float | np.floating) and value.is_integer() and abs(value) < 1e16:
+    if isinstance(value, float | np.floating) and value.is_integer() and abs(float(value)) < 1e16:
         return str(int(value))
     return str(value)
 

@@ -83,8 +83,8 @@ class Room:
         self.taken[holder] = size
 
     def refusal(self, what: str, size: int, instead: str = "") -> BudgetError:
-        # A part of any further budget goes to larger batches.
-        needed = self.budget + (size - self.spare) * 3 // 2 + MB
+        # Up to half of any further budget goes to larger batches.
+        needed = self.budget + 2 * (size - self.spare) + MB
         return too_small(what, needed, self.budget, instead=instead)
 
 

@@ -30,7 +30,7 @@ class Text:
         self._stream: Any = file.stream
         if codecs.lookup(self.encoding).name not in ("utf-8", "utf-8-sig", "ascii"):
             self._stream = Transcoder(file.stream, self.encoding)
-        self._read_ahead = file.is_slow
+        self._read_ahead, self.whole = file.is_slow, False
         head = self._read(min(_HEAD, len(file.head) * 3 + 1))
         self.head = head.tobytes().removeprefix(codecs.BOM_UTF8)
         if encoding is None and b"\0\0" in self.head[:64]:
