@@ -5,9 +5,9 @@ import numpy as np
 import pyarrow as pa
 import pytest
 from pyarrow import parquet
+from support import memory_added, run_command
 
 import leanfeed as lf
-from support import memory_added, run_command
 
 ROWS = [
     {"price": 0.1, "note": 'say "hi",\nthen go', "id": 2**62 + 1, "steps": [1, 2], "blob": b"\xff"},

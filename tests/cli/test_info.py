@@ -4,9 +4,9 @@ import re
 
 import numpy as np
 import pytest
+from support import run_command
 
 import leanfeed as lf
-from support import run_command
 
 
 def test_info_shows_columns_and_classes_as_text(tmp_path):

@@ -1,7 +1,7 @@
 import numpy as np
+from support import run_command
 
 import leanfeed as lf
-from support import run_command
 
 
 def test_verify_names_each_damaged_part_and_no_other(tmp_path):

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from support import memory_added, run_python
 
 import leanfeed as lf
-from support import memory_added, run_python
 
 pd = pytest.importorskip("pandas")
 preprocessing = pytest.importorskip("sklearn.preprocessing")

@@ -129,7 +129,9 @@ def test_a_store_that_lost_the_values_is_refused(sales, tmp_path):
 
 def test_bad_raw_rows_are_named(sales):
     encoder, frame = lf.Encoder().fit(sales), pd.read_csv(io.StringIO(SALES))
-    with pytest.raises(lf.InputError, match='"price", which these rows lack. Did you mean "Price"'):
+    with pytest.raises(
+        lf.InputError, match=r'"price", which these rows lack\. Did you mean "Price"'
+    ):
         encoder.transform(frame.rename(columns={"price": "Price"}))
     with pytest.raises(
         lf.InputError, match='Row 1, column "price": expected a number, found "ask"'

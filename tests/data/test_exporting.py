@@ -5,9 +5,9 @@ import io
 import numpy as np
 import pyarrow as pa
 import pytest
+from support import run_python
 
 import leanfeed as lf
-from support import run_python
 
 pd = pytest.importorskip("pandas")
 pytestmark = pytest.mark.filterwarnings("ignore::leanfeed.DataWarning")

@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -100,7 +101,7 @@ class _Numbers:
             if "min" in found:
                 low, step, bins = self._span(found)
                 found["histogram"] = self._histograms[number, :bins].tolist()
-                found["edges"] = [low + step * bin for bin in range(bins + 1)]
+                found["edges"] = list(accumulate([step] * bins, initial=low))
                 found |= self._as_times(found) if self._dtype.kind == "M" else {}
             kind = "boolean" if column.options.get("boolean") else type_of(self._field)
             yield (
