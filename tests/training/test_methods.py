@@ -103,7 +103,11 @@ def test_momentum_of_eamsgd_by_hand(here, train):
         train[:3],
         loss=lambda model, batch: model(torch.tensor([0])),
         optimizer=lambda parameters: torch.optim.SGD(parameters, lr=1),
-        batch_size=1, epochs=1, method="eamsgd", window=2, momentum=0.5,
+        batch_size=1,
+        epochs=1,
+        method="eamsgd",
+        window=2,
+        momentum=0.5,
     )
     assert counts(result.model).item() == 1.25 + 1.75 / 2
 
@@ -126,7 +130,9 @@ def test_every_method_is_within_a_point_of_one_worker_on_income(real_data, tmp_p
             loss=zoo.torch_loss,
             optimizer=lambda parameters: torch.optim.SGD(parameters, lr=0.2),
             schedule=lambda epoch: 1 - epoch / 4,
-            epochs=4, batch_size=128, method=method,
+            epochs=4,
+            batch_size=128,
+            method=method,
         )
         return (lf.predict(result, valid).argmax(axis=1) == truth).mean()
 

@@ -167,14 +167,16 @@ def fit(
             options = {"workers": workers, "cluster": cluster, "timeout": timeout}
             options |= worker_settings(worker_threads)
             outcome = _fit_on_workers(job, supervise, restarts if checkpoint else 0, options)
-    weights, *rest = outcome
+    weights, history, best_epoch, findings = outcome
     models = [rebuild(build, each) for each in weights]
-    return FitResult(models[0] if job.method.kind.one_model else models, *rest, job)
+    model = models[0] if job.method.kind.one_model else models
+    return FitResult(model, history, best_epoch, findings, job)
 
 
 def _check_functions(job: Job, callbacks: Sequence[Any]) -> None:
     recipe = job.recipe
-    if hasattr(job.build, "parameters") or hasattr(job.build, "compiled"):
+    is_model = hasattr(job.build, "parameters") or hasattr(job.build, "compiled")
+    if is_model and not isinstance(job.build, type):
         raise InputError("build must be a function that makes the model, not the model itself.")
     if not isinstance(recipe.metrics, Mapping):
         raise InputError('metrics must be a dict of functions, such as {"accuracy": accuracy}.')

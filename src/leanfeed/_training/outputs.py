@@ -72,7 +72,7 @@ def writing(path: Location) -> Iterator[Callable[[Piece], None]]:
             if writer is None:
                 schema = table.schema
                 writer = stack.enter_context(open_writer(file, schema))
-            if table.schema.names != schema.names:  # type: ignore[union-attr]
+            if table.schema.names != schema.names:
                 raise _changing_width(SOLE_OUTPUT)
             writer.write_table(table.cast(schema))
 
@@ -100,9 +100,11 @@ def _changing_width(name: str) -> InputError:
 
 
 def _parquet_writer(file: BinaryIO, schema: Any) -> Any:
-    from pyarrow import parquet
+    from pyarrow import parquet, types
 
-    return parquet.ParquetWriter(file, schema)
+    # Scores seldom repeat, so a dictionary of them would only cost time.
+    repeating = [field.name for field in schema if not types.is_floating(field.type)]
+    return parquet.ParquetWriter(file, schema, use_dictionary=repeating)
 
 
 def _csv_writer(file: BinaryIO, schema: Any) -> Any:

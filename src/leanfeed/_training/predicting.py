@@ -74,8 +74,8 @@ def predict(
         inputs: The fields to call the model with. PyTorch's default is "x".
         batch_size: Rows that the model gets at once.
         memory: What reading and writing may add to the process that runs the model.
-        workers, cluster, worker_memory, worker_threads, timeout: As in `fit`. With none of the
-            first four, the model runs in this process.
+        workers, cluster, worker_memory, worker_threads, timeout: As in `fit`. With one local
+            worker and no option for it, the model runs in this process.
         feed_options: Other options of `Dataset.batches` that keep every row in its place.
 
     Example:
@@ -83,12 +83,8 @@ def predict(
     """
     ids = [ids] if isinstance(ids, str) else list(ids)
     _check(data, path, ids, feed_options)
-    here = (whole_number("workers", workers, 1), cluster, worker_memory, worker_threads) == (
-        1,
-        None,
-        None,
-        None,
-    )
+    unset = all(option is None for option in (cluster, worker_memory, worker_threads))
+    here = whole_number("workers", workers, 1) == 1 and unset
     id_columns = columns_of(data, ids) if ids else None
     if encoder is not None:
         data = data.map(encoder)

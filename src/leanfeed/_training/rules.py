@@ -60,9 +60,10 @@ class Aeasgd:
         return local
 
     def commit(self, centre: np.ndarray, offer: np.ndarray, missed: int) -> np.ndarray:
-        pull = self.elasticity * (offer - centre)
+        pull: np.ndarray = self.elasticity * (offer - centre)
         centre += pull
-        return offer - pull
+        moved: np.ndarray = offer - pull
+        return moved
 
 
 @dataclass(frozen=True)

@@ -64,7 +64,8 @@ class KerasLearner(Learner):
             return np.zeros(sum(int(np.prod(v.shape)) for v in self.parameters) + 1, self._dtype)
         flat, loss = self._gradient(*self._arguments(batch))
         self._tally(loss)
-        return np.require(ops.convert_to_numpy(flat), requirements="W")
+        summable: np.ndarray = np.require(ops.convert_to_numpy(flat), requirements="W")
+        return summable
 
     def apply(self, gradient: np.ndarray) -> None:
         self._apply(gradient)
@@ -83,7 +84,7 @@ class KerasLearner(Learner):
     def scores(self, tallies: Tallies) -> dict[str, Any]:
         for index, variable in enumerate(self.model.metrics_variables):
             self.write(variable, tallies[str(index)])
-        scores = {}
+        scores: dict[str, Any] = {}
         for metric in self.model.metrics:
             result = metric.result()
             scores |= result if isinstance(result, dict) else {metric.name: result}
@@ -224,7 +225,8 @@ class KerasLearner(Learner):
     def _count(self, x: Any, y: Any, predicted: Any, weight: Any) -> Any:
         """What Keras divided the loss by, up to a factor that all workers have in common."""
         counted = None if keras.tree.is_nested(predicted) else get_keras_mask(predicted)
-        if (ignored := self._loss_options.get("ignore_class")) is not None:
+        ignored = self._loss_options.get("ignore_class")
+        if ignored is not None:
             kept = ops.reshape(ops.not_equal(y, ignored), ops.shape(predicted)[:-1])
             counted = kept if counted is None else ops.logical_and(counted, kept)
         rows = ops.shape(keras.tree.flatten(x)[0])[0]
