@@ -62,9 +62,11 @@ class Confinement:
         (self._folder / "cgroup.procs").write_text(str(os.getpid()))
 
     def remove(self):
-        while (self._folder / "cgroup.procs").read_text():  # workers that are still exiting
+        for _ in range(500):
+            with contextlib.suppress(OSError):  # it is busy while workers are still exiting
+                return self._folder.rmdir()
             time.sleep(0.01)
-        self._folder.rmdir()
+        return self._folder.rmdir()
 
 
 def _own_group():

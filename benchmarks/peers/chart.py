@@ -1,7 +1,7 @@
 """The chart: rows a second for each loader, warm and cold."""
 
-from catalogue import LOADERS, ROWS
 from figures import PEERS, best, number
+from lineup import LOADERS, ROWS
 from matplotlib.figure import Figure
 
 TITLES = {"wide": "Wide rows", "narrow": "Narrow rows", "pairs": "Sentence pairs"}

@@ -1,6 +1,6 @@
 """The saved results, as the figures that the tables and the chart show."""
 
-from catalogue import LOADERS, ROWS, Case, cases
+from lineup import LOADERS, ROWS, Case, cases
 
 DEDICATED = [key for key, loader in LOADERS.items() if loader.dedicated]
 PEERS = ["ram", "memmap", *DEDICATED]

@@ -3,7 +3,7 @@
 import itertools
 
 import numpy as np
-from catalogue import BATCH_SIZE, ROWS
+from lineup import BATCH_SIZE, ROWS
 from loaders import gather, plain
 from workloads import FOLDER, SIDES, arrays
 

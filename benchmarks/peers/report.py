@@ -5,8 +5,8 @@ import platform
 import string
 from pathlib import Path
 
-from catalogue import LIBRARIES, LOADERS, ROWS
 from figures import DEDICATED, PEERS, best, fastest, number, single
+from lineup import LIBRARIES, LOADERS, ROWS
 
 FEEDS = [key for key in LOADERS if key != "straight"]
 # The cache, leanfeed's loader, its rivals, and the least ratio of speeds that is aimed for.

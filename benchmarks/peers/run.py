@@ -20,7 +20,7 @@ sys.path.append(str(HERE.parent))
 
 import environments  # noqa: E402
 import workloads  # noqa: E402
-from catalogue import LIBRARIES, LOADERS, ROWS, cases  # noqa: E402
+from lineup import LIBRARIES, LOADERS, ROWS, cases  # noqa: E402
 
 STEPS = ("convert", "quality", "warm", "cold")
 VARIABLES = {
@@ -63,8 +63,10 @@ def with_needs(case):
 def measure(chosen, deadline):
     needed = {need.name: need for case in chosen for need in with_needs(case)}.values()
     missing = sorted((c for c in needed if not c.result()), key=lambda c: STEPS.index(c.step))
-    for name in {case.workload for case in missing}:
-        workloads.store(name)
+    for case in missing:  # made here, so that no measurement includes the making
+        workloads.arrays(case.workload, "r")
+        if case.module == "leanfeed":
+            workloads.store(case.workload)
     for module, library in LIBRARIES.items():
         own = [dataclasses.astuple(case) for case in missing if case.module == module]
         if own and time.time() < deadline:

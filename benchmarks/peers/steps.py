@@ -7,7 +7,7 @@ import time
 
 import cache
 import quality
-from catalogue import LOADERS, ROWS, rows_of
+from lineup import LOADERS, ROWS, rows_of
 from loaders import converted_files, head, plain
 from processes import cpu_seconds, disk_bytes
 from workloads import arrays

@@ -19,12 +19,12 @@ import traceback
 
 import cache
 import processes
-from catalogue import LIBRARIES, RESULTS, Case
+from lineup import LIBRARIES, RESULTS, Case
 from steps import STEPS
 
 SAMPLE_SECONDS = 0.02
 WORKER_SAMPLES = 10  # a worker's memory is dearer to read, so it is read in every tenth sample
-LIMIT_SECONDS = {"convert": 1800, "quality": 300, "warm": 60, "cold": 60}
+LIMIT_SECONDS = {"convert": 1800, "quality": 300, "warm": 30, "cold": 30}
 
 
 def run(case, module):
@@ -34,7 +34,9 @@ def run(case, module):
         if case.step == "warm":
             cache.fill(module.files(case.workload))
         if case.step == "cold":
-            group = cache.Confinement(dataclasses.replace(case, step="warm").result()["private"])
+            if not (warm := dataclasses.replace(case, step="warm").result()):
+                return None
+            group = cache.Confinement(warm["private"])
             stack.callback(group.remove)
         imports, _ = processes.memory(os.getpid())
         reading, writing = os.pipe()
@@ -107,7 +109,8 @@ def main(deadline, cases):
         except cache.Unavailable as error:
             sys.exit(f"The cold cases were left out: {error}")
         if result is None:
-            sys.exit(f"{case.name} failed; see {case.path.with_suffix('.log')}")
+            print(f"{case.name} failed; see the logs in {RESULTS}", flush=True)
+            continue
         case.save(result | {"version": version})
         shown = {key: value for key, value in result.items() if isinstance(value, float)}
         print(

@@ -6,7 +6,7 @@ shuffled epoch as dicts of arrays, with pairs padded and masked; and, if it has 
 """
 
 import numpy as np
-from catalogue import BATCH_SIZE, ROWS
+from lineup import BATCH_SIZE, ROWS
 from workloads import FOLDER, SIDES, _padded
 
 

@@ -1,8 +1,8 @@
 import functools
 
 import datasets
-from catalogue import BATCH_SIZE
 from datasets.table import InMemoryTable
+from lineup import BATCH_SIZE
 from torch.utils.data import DataLoader
 
 from loaders import converted_files

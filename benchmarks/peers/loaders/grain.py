@@ -2,7 +2,7 @@ import functools
 
 import grain
 import numpy as np
-from catalogue import BATCH_SIZE, ROWS
+from lineup import BATCH_SIZE, ROWS
 from workloads import arrays
 
 from loaders import array_files, gather, plain

@@ -3,7 +3,7 @@ import functools
 from concurrent.futures import ThreadPoolExecutor
 
 import lance
-from catalogue import BATCH_SIZE
+from lineup import BATCH_SIZE
 
 from loaders import converted_files, permuted
 from loaders.arrow import to_batch, to_table

@@ -1,5 +1,5 @@
 import numpy as np
-from catalogue import BATCH_SIZE, ROWS
+from lineup import BATCH_SIZE, ROWS
 from workloads import SIDES, store
 
 from leanfeed import open as open_store

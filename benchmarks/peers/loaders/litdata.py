@@ -2,7 +2,7 @@ import functools
 import os
 
 import litdata
-from catalogue import BATCH_SIZE
+from lineup import BATCH_SIZE
 from workloads import arrays
 
 from loaders import collate, converted_files, count, plain, row

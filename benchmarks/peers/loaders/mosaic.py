@@ -1,12 +1,17 @@
 import functools
+import sys
+import types
 
-import streaming
-from catalogue import BATCH_SIZE
+from lineup import BATCH_SIZE
 from torch.utils.data import DataLoader
 from workloads import SIDES
 
 from loaders import converted_files, count, row
 from loaders.torch import collate_tensors, shuffled_rows
+
+# Its image datasets aren't used here, and need a torchvision that is built for this very PyTorch.
+sys.modules["streaming.vision"] = types.ModuleType("streaming.vision")
+import streaming  # noqa: E402
 
 files = functools.partial(converted_files, "mosaic")
 

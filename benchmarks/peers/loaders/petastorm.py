@@ -3,7 +3,7 @@ import functools
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from catalogue import BATCH_SIZE
+from lineup import BATCH_SIZE
 from petastorm import make_batch_reader
 from petastorm.pytorch import BatchedDataLoader
 from workloads import SIDES

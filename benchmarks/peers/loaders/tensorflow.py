@@ -2,7 +2,7 @@ import functools
 
 import numpy as np
 import tensorflow as tf
-from catalogue import BATCH_SIZE
+from lineup import BATCH_SIZE
 from workloads import SIDES, TABLES
 
 from loaders import converted_files, count, row

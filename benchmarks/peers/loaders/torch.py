@@ -1,7 +1,7 @@
 import functools
 
 import torch
-from catalogue import BATCH_SIZE, ROWS
+from lineup import BATCH_SIZE, ROWS
 from torch.utils.data import DataLoader, Dataset, default_convert
 from workloads import arrays
 

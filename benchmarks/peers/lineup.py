@@ -119,7 +119,12 @@ LOADERS = {
         "64 shards, a buffer of 10,000 rows, batches in Arrow format",
         workers(0, iterable=True),
     ),
-    "litdata": Loader("LitData", "litdata", "`StreamingDataset`, 64 MB chunks", workers(0)),
+    "litdata": Loader(
+        "LitData",
+        "litdata",
+        "`StreamingDataset(shuffle=True)`, 64 MB chunks, which it shuffles in blocks of 256 rows",
+        workers(0),
+    ),
     "mosaic": Loader("Mosaic, local", "mosaic", "`LocalDataset` in a `DataLoader`", workers(2)),
     "mosaic-streaming": Loader(
         "Mosaic, streaming",
