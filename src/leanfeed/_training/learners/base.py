@@ -153,9 +153,21 @@ class Learner(ABC):
 
     def random_state(self) -> dict[str, Any]:
         version, words, gauss = random.getstate()
-        return {"python": (version, np.array(words), gauss), "numpy": np.random.get_state()}
+        state: dict[str, Any] = {
+            "python": (version, np.array(words), gauss),
+            "numpy": np.random.get_state(),
+        }
+        if torch := sys.modules.get("torch"):  # Keras's dropout draws from it too
+            cuda = torch.cuda.get_rng_state().numpy() if torch.cuda.is_initialized() else None
+            state["torch"] = [torch.get_rng_state().numpy(), cuda]
+        return state
 
     def load_random_state(self, state: dict[str, Any]) -> None:
         version, words, gauss = state["python"]
         random.setstate((version, tuple(words.tolist()), gauss))
         np.random.set_state(state["numpy"])
+        if "torch" in state and (torch := sys.modules.get("torch")):
+            cpu, cuda = state["torch"]
+            torch.set_rng_state(torch.from_numpy(cpu))
+            if cuda is not None and torch.cuda.is_available():
+                torch.cuda.set_rng_state(torch.from_numpy(cuda))

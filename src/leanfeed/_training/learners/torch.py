@@ -120,17 +120,6 @@ class TorchLearner(Learner):
     def load_optimizer_state(self, state: Any) -> None:
         self._optimizer.load_state_dict(map_leaves(torch.from_numpy, state, np.ndarray))
 
-    def random_state(self) -> dict[str, Any]:
-        cuda = torch.cuda.get_rng_state() if self._device.type == "cuda" else None
-        return super().random_state() | {"torch": _arrays([torch.get_rng_state(), cuda])}
-
-    def load_random_state(self, state: dict[str, Any]) -> None:
-        super().load_random_state(state)
-        cpu, cuda = map_leaves(torch.from_numpy, state["torch"], np.ndarray)
-        torch.set_rng_state(cpu)
-        if cuda is not None and self._device.type == "cuda":
-            torch.cuda.set_rng_state(cuda)
-
     def describe(self) -> str:
         shapes = [(name, tuple(tensor.shape)) for name, tensor in self.model.named_parameters()]
         text = f"{self.model!r} {shapes} {type(self._optimizer).__name__}"
