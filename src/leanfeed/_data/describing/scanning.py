@@ -56,9 +56,8 @@ class _Numbers:
             values = np.abs(values) if values.dtype.kind == "c" else values / np.timedelta64(1, "s")
         if first.index is None:
             return values.reshape(-1, 1), first.options.get("missing")
-        return values.reshape(-1, values.shape[-1]).take(
-            [it.index for it in self._columns], 1
-        ), None  # type: ignore[arg-type]
+        indices = [column.index or 0 for column in self._columns]
+        return values.reshape(-1, values.shape[-1]).take(indices, 1), None
 
     def measure(self, batch: Batch) -> None:
         values, gap = self._read(batch)

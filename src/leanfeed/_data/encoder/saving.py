@@ -75,7 +75,8 @@ def _parsed(content: dict[str, Any]) -> tuple[Settings, Learned, Layout]:
 
 
 def _rule(entry: dict[str, Any]) -> Rule:
-    rule = Rule(**entry | {"origin": Origin(**entry["origin"])})
+    entry["origin"] = Origin(**entry["origin"])
+    rule = Rule(**entry)
     if rule.part not in (None, *PART_NAMES) or len(rule.scores or range(rule.size)) != rule.size:
         raise ValueError("a rule contradicts itself")
     return rule

@@ -13,7 +13,7 @@ _MONDAY = np.datetime64("1970-01-05")
 def _since(times: Array, whole: str, unit: str) -> Array:
     """How many units each time lies after the start of its year, month, day or hour."""
     gone = times.astype(f"M8[{unit}]") - times.astype(f"M8[{whole}]")
-    return gone.astype(np.int64)
+    return np.asarray(gone).astype(np.int64)
 
 
 def _phase(times: Array, period: str) -> Array:
