@@ -144,6 +144,11 @@ def test_a_generator_may_reuse_its_array_and_turn_fractional(tmp_path):
     assert packed["n"][-2:] == [MANY - 2, 0.5]
 
 
+def test_a_late_gap_among_large_whole_numbers_is_reported(tmp_path):
+    rows = ({"id": 2**62 + 1 if n < MANY else None} for n in range(MANY + 1))
+    assert 'types={"id": "int64"}' in pack(rows, tmp_path / "store").reports
+
+
 def test_column_names_are_only_names(tmp_path):
     packed = pack_text(tmp_path, "../../a,x,n\nsome long free text,more long free text,1\n")
     assert list(packed.fields) == ["x", "../../a", "x_"]

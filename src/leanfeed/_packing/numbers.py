@@ -232,7 +232,8 @@ class WholeOrNot(Output):
             exact = np.concatenate([chunk[:whole], chunk[whole:].view(np.float64)])
             with np.errstate(over="ignore"):
                 floats = exact.astype(self._floats)
-            lost = exact[(floats != exact) & (np.rint(exact) == exact)]
+            is_changed = (floats != exact) | (np.abs(exact) >= 2.0**53)
+            lost = exact[is_changed & (np.rint(exact) == exact) & (np.abs(exact) < 1e20)]
             self._changed = self._changed or (lost[0] if len(lost) else None)
             return floats
 

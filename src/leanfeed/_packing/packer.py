@@ -101,7 +101,8 @@ class Packer:
         self._outputs = [output_for(some, plan)(some, plan, room) for some in by_field.values()]
         for output in self._outputs:
             output.meet(self._outputs)
-        self._writer = RowWriter(folder, {output.name: output.field for output in self._outputs})
+        self.first_fields = {output.name: output.field for output in self._outputs}
+        self._writer = RowWriter(folder, self.first_fields)
         self.wanted = frozenset(target.name for target in plan.targets)
         self._checked: tuple[list[str], Counter[str]] = ([], Counter())
         self._notes: Counter[str] = Counter()

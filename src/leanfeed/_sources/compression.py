@@ -51,8 +51,11 @@ def _xz_window(head: bytes) -> int:
 
 
 def _zstd_window(head: bytes) -> int:
-    if len(head) < 6 or head[0] != 0x28 or head[4] & 0x20:  # no size is stated
+    if len(head) < 6 or head[0] != 0x28:  # a frame to be skipped comes first
         return 9 * MB
+    if head[4] & 0x20:  # the window is the whole content, whose size follows the dictionary's id
+        at = 5 + (0, 1, 2, 4)[head[4] & 3]
+        return int.from_bytes(head[at : at + (1 << (head[4] >> 6))], "little") + 3 * MB
     return (8 + (head[5] & 7) << (7 + (head[5] >> 3))) + MB
 
 

@@ -17,7 +17,7 @@ from leanfeed._sources.encoding import find_encoding, first_invalid
 from leanfeed._sources.inputs import Opened
 from leanfeed._sources.listing import SHIFU_HEADER
 from leanfeed._sources.reader import Reader
-from leanfeed._sources.source import MOST_ROW_BYTES, Jobs, LookAgain, Reading, Room
+from leanfeed._sources.source import Jobs, LookAgain, Reading, Room
 from leanfeed._sources.text import ENCODING_REMEDY, Text
 
 _FILLERS = "Skipped {} rows that hold nothing but separators, or that repeat the header."
@@ -141,11 +141,7 @@ class Delimited(Reader):
                 if text.whole and end == len(block):
                     _note_totals(batch, text.name)
                 barren = 0 if rows or odd else barren + end - at
-                if barren > MOST_ROW_BYTES:
-                    raise InputError(
-                        f"{text.name}, line {line:,}: blank lines go on for longer than the "
-                        f"limit of {MOST_ROW_BYTES >> 20} MiB."
-                    )
+                text.check_blank_run(barren, line)
                 yield batch
                 at, line = end, line + lines
             if text.whole:

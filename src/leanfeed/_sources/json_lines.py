@@ -41,7 +41,8 @@ class JsonLines(Reader):
             for block, line in text.lines():
                 what = f"{text.name}, line {line:,}: this long line"
                 room.require(what, (len(block) - room.block) * _OBJECT_BYTES // 2)
-                yield partial(self._parse, block, line, file.name, room, wanted is not None)
+                if not block.isspace():
+                    yield partial(self._parse, block, line, file.name, room, wanted is not None)
 
     def _parse(self, block: bytes, line: int, origin: str, room: Room, hasty: bool) -> Batch:
         batch = self._with_arrow(block, line, origin) if hasty and self._schema else None

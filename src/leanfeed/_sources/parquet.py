@@ -21,7 +21,7 @@ from leanfeed._sources.batch import Batch
 from leanfeed._sources.cells import Cells
 from leanfeed._sources.inputs import Opened
 from leanfeed._sources.reader import Reader
-from leanfeed._sources.source import Jobs, Reading, Room
+from leanfeed._sources.source import SAMPLE_ROWS, Jobs, Reading, Room
 from leanfeed._sources.tensors import Tensors
 
 _BUFFER = 1 << 14
@@ -97,7 +97,7 @@ def _row_group(
     row_bytes = sum(column.decoded for column in columns) / rows
     size = batch_rows(room, row_bytes, len(columns))
     # A sample needs only the first batches, however many columns go through the disk.
-    most = rows if wanted is not None else max(size, room.rows)
+    most = rows if wanted is not None else SAMPLE_ROWS
 
     def read(some: list[_Column]) -> Iterator[Any]:
         leaves = [leaf for column in some for leaf in column.leaves]

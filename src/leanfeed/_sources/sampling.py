@@ -4,10 +4,10 @@ from contextlib import closing
 from dataclasses import replace
 
 from leanfeed._sources.batch import Batch
-from leanfeed._sources.source import Room, Source
+from leanfeed._sources.source import SAMPLE_ROWS, Room, Source
 
 _BLOCK = 1 << 18
-_ROWS, _LEAST_ROWS, _CELLS = 5000, 20, 100_000
+_LEAST_ROWS, _CELLS = 20, 100_000
 _BYTES = 1 << 21
 
 
@@ -16,13 +16,13 @@ def take_sample(source: Source, room: Room) -> list[Batch]:
     batches: list[Batch] = []
     rows = size = 0
     names: set[tuple[str, ...]] = set()
-    room = replace(room, block=_BLOCK, rows=_ROWS // 4, taken={})
+    room = replace(room, block=_BLOCK, rows=SAMPLE_ROWS // 4, taken={})
     with closing(source.read(room)) as jobs:
         for job in jobs:
             batch = job() if callable(job) else job
             if batch.rows or tuple(batch.names) not in names:
                 names.add(tuple(batch.names))
-                most = min(_ROWS, max(_LEAST_ROWS, _CELLS // max(len(batch.names), 1)))
+                most = min(SAMPLE_ROWS, max(_LEAST_ROWS, _CELLS // max(len(batch.names), 1)))
                 sizes = batch.row_bytes().cumsum() + size
                 count = min(batch.rows, most - rows, int(sizes.searchsorted(_BYTES)) + 1)
                 batches.append(batch if count == batch.rows else batch.cut(0, max(count, 0)))

@@ -12,6 +12,7 @@ from leanfeed._sources.listing import Listing
 
 MOST_ROW_BYTES = 64 * 2**20
 MOST_NESTING = 32
+SAMPLE_ROWS = 5000
 
 # What importing and using each library adds to a process.
 IMPORT_BYTES = {

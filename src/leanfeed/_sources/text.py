@@ -77,7 +77,7 @@ class Text:
 
     def lines(self) -> Iterator[tuple[bytes, int]]:
         """Blocks of whole lines, each with the number of its first line."""
-        block, line = self.first_block(), 1
+        block, line, blank = self.first_block(), 1, 0
         while True:
             text = block.tobytes()
             end = len(text) if self.whole else text.rfind(b"\n") + 1
@@ -85,12 +85,22 @@ class Text:
             while start < end:
                 stop = text.find(b"\n", start + self._room.block, end) + 1 or end
                 self.check_encoding(block[start:stop], line)
-                yield text[start:stop], line
+                lines = text[start:stop]
+                blank = blank + len(lines) if lines.isspace() else 0
+                self.check_blank_run(blank, line)
+                yield lines, line
                 line += text.count(b"\n", start, stop)
                 start = stop
             if self.whole:
                 return
             block = self.next_block(block[end:], line, b"\n")
+
+    def check_blank_run(self, size: int, line: int) -> None:
+        if size > MOST_ROW_BYTES:
+            raise InputError(
+                f"{self.name}, line {line:,}: blank lines go on for longer than the limit of "
+                f"{MOST_ROW_BYTES >> 20} MiB.\nRemove them."
+            )
 
     def check_encoding(self, block: NDArray[np.uint8], line: int) -> None:
         if (at := first_invalid(block)) is not None:
