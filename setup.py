@@ -11,6 +11,7 @@ kernels = [
         f"leanfeed._kernels.{source.stem}",
         [source.as_posix()],
         include_dirs=[numpy.get_include(), source.parent.as_posix()],
+        depends=[header.as_posix() for header in source.parent.glob("*.h")],
         define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION")],
         # Fused multiply-adds would make results differ between processors.
         extra_compile_args=["-O3", "-g0", "-ffp-contract=off"],

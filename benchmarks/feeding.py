@@ -133,7 +133,9 @@ def start():
                 next(batches)
                 times.append(time.perf_counter() - began)
                 batches.close()
-            print(f"{name:8}shuffle={order}: first batch {times[0]:.3f} s, resumed {times[1]:.3f} s")
+            print(
+                f"{name:8}shuffle={order}: first batch {times[0]:.3f} s, resumed {times[1]:.3f} s"
+            )
     for label, arguments in [
         ("import numpy", ["-c", "import numpy"]),
         ("import leanfeed", ["-c", "import leanfeed"]),

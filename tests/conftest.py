@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-pytest_plugins = ["engines"]
+pytest_plugins = ["engines", "storage"]
 
 os.environ.update(
     SPARK_LOCAL_IP="127.0.0.1",

@@ -48,7 +48,8 @@ _LAZY = {
 def __getattr__(name: str) -> object:
     if name not in _LAZY:
         raise AttributeError(f"module 'leanfeed' has no attribute {name!r}")
-    return getattr(_import_module(f"leanfeed.{_LAZY[name]}"), name)
+    globals()[name] = getattr(_import_module(f"leanfeed.{_LAZY[name]}"), name)
+    return globals()[name]
 
 
 def __dir__() -> list[str]:

@@ -22,7 +22,7 @@ from leanfeed._feeding import (
 from leanfeed._files import Location
 from leanfeed._memory import Size, parse_size
 from leanfeed._schema import Batch
-from leanfeed._store import open_store
+from leanfeed._store import Store, open_store
 
 if TYPE_CHECKING:
     from leanfeed._data.describing import Description
@@ -280,6 +280,10 @@ class Dataset:
         if world_size is None:
             warn_of_unnamed_ranks()
         return Feed(filtering.within_length(self._view, options).rows, options, epoch)
+
+
+def stores_of(dataset: Dataset) -> list[Store]:
+    return dataset._view.rows.stores
 
 
 def _check_function(view: str, function: object) -> None:

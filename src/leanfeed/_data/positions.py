@@ -25,8 +25,11 @@ class Whole(Positions):
 class Chosen(Positions):
     """Some of a parent's positions."""
 
+    choosing_bytes = 8
+
     def __init__(self, parent: Positions, count: int) -> None:
         self.parent, self.count = parent, count
+        self.row_bytes = max(self.choosing_bytes, parent.row_bytes + 8)
 
     @abstractmethod
     def choose(self, positions: Ints) -> Ints:
@@ -67,6 +70,8 @@ class Sliced(Chosen):
 class Side(Chosen):
     """One side of a random split."""
 
+    choosing_bytes = 56
+
     def __init__(self, parent: Positions, fractions: Sequence[float], seed: int, side: int) -> None:
         self._dealer, self._side = Dealer(fractions, derive("split", seed)), side
         self._recipe = "split", tuple(fractions), seed, side
@@ -81,6 +86,8 @@ class Side(Chosen):
 
 class Indexed(Chosen):
     """Positions that a scan chose."""
+
+    choosing_bytes = 64
 
     def __init__(self, parent: Positions, index: Index) -> None:
         super().__init__(parent, index.count)
@@ -101,6 +108,7 @@ class Cycled(Positions):
 
     def __init__(self, parent: Positions, count: int, key: int) -> None:
         self._parent, self.count, self._key = parent, count, key
+        self.row_bytes = parent.row_bytes + 56
 
     def locate(self, positions: Ints, places: Ints, epoch: int) -> Iterator[Run]:
         rows = self._parent.count
@@ -123,6 +131,7 @@ class Joined(Positions):
         self._pieces, self._first_leaves = pieces, np.cumsum([0, *leaves]).tolist()
         self._starts = np.cumsum([0, *(piece.count for piece in pieces)])
         self.count = int(self._starts[-1])
+        self.row_bytes = max(piece.row_bytes for piece in pieces) + 8
 
     def locate(self, positions: Ints, places: Ints, epoch: int) -> Iterator[Run]:
         cuts = np.searchsorted(positions, self._starts)
@@ -143,6 +152,7 @@ class Interleaved(Positions):
 
     def __init__(self, joined: Positions, dealer: Dealer) -> None:
         self._joined, self._dealer, self.count = joined, dealer, joined.count
+        self.row_bytes = joined.row_bytes + 64
         self._starts = np.cumsum([0, *dealer.counts(joined.count)])
 
     def locate(self, positions: Ints, places: Ints, epoch: int) -> Iterator[Run]:

@@ -11,13 +11,14 @@ from leanfeed._feeding.options import Options
 from leanfeed._feeding.rows import Rows
 from leanfeed._files import REMOTE_BYTES
 from leanfeed._kernels.scatter import SCRATCH_BYTES
-from leanfeed._memory import MB, format_size, too_small
+from leanfeed._memory import MB, format_size, memory_limit, too_small
 from leanfeed._order import Schedule
 
 DEFAULT_BUDGET = 128 * MB
 
-_BASE_BYTES = 2 * MB  # code that is paged in, and the allocator's slack
+_BASE_BYTES = 4 * MB  # code that is paged in, and the allocator's slack
 _THREAD_BYTES = SCRATCH_BYTES + 150_000
+_DIRECT_THREADS = 16  # they mostly wait, and a disk needs that many requests to be kept busy
 _PART_BYTES = 600  # the Python objects that stand for one file
 _LEASE_BYTES = 200
 _PLANNING_BYTES = 56  # for each row of the wave being planned: positions, places and slots
@@ -73,6 +74,9 @@ class Allowance:
     ahead: int
     """Bytes of batches that threads may finish before they are asked for."""
     keep: frozenset[str]
+    direct: bool
+    """Whether to read past the page cache."""
+    read_threads: int
 
 
 class Costs:
@@ -93,7 +97,7 @@ class Costs:
         self.extras += (len(groups) > 1 or bool(options.padding.pack_length)) * 2 * self.fixed
         self.copies = 2 if len(groups) > 1 else 1  # groups are made, and then merged
         bounds = max(g.span * len(f) for g, f in zip(groups, forms, strict=True)) * _BOUNDS_BYTES
-        self._planning = usual * (_PLANNING_BYTES + bounds)
+        self._planning = usual * (_PLANNING_BYTES + rows.positions.row_bytes + bounds)
         self._planned = usual * (_PLANNED_BYTES + bounds) + _LEASE_BYTES
 
         self.usual = self.worst = Demand(0, self.extras)
@@ -143,6 +147,9 @@ class Costs:
         if self.threaded:
             wanted = 2 * self._options.threads * max(made + self.fixed + demand.read, MB)
             spare -= (ahead := min(wanted, spare // 3))
+        direct = spare > 32 * MB and self._outgrows_the_cache(least + spare)
+        threads = max(self._options.threads, _DIRECT_THREADS * direct)
+        spare -= (more_threads := (threads - self._options.threads) * _THREAD_BYTES)
         keep = self._keep(spare)
         spare -= keep.total()
 
@@ -162,11 +169,13 @@ class Costs:
             "kept": keep.total(),
             "batches": (schedule.steps > in_flight) * self.fixed + 2 * made + ahead,
             "order": in_flight * self._planned + steps * self._planning,
-            "overhead": self.overhead,
+            "overhead": self.overhead + more_threads,
         }
         plan = Plan(sum(parts.values()), parts, least, self._reads(steps, keep))
         first = min(steps, max(schedule.window, _FIRST_WAVE_ROWS // max(schedule.usual_rows, 1), 1))
-        return Allowance(plan, waves, steps, first, values, made, ahead, frozenset(keep))
+        return Allowance(
+            plan, waves, steps, first, values, made, ahead, frozenset(keep), direct, threads
+        )
 
     def _stored(self) -> Counter[str]:
         names = {name for leaf in self._rows.leaves for name in leaf.names}
@@ -174,6 +183,14 @@ class Costs:
         for store in self._rows.stores:
             sizes.update({name: store.bytes_of(name) for name in names & {*store.schema.fields}})
         return sizes
+
+    def _outgrows_the_cache(self, budget: int) -> bool:
+        """Whether most reads would miss the page cache, where filling it costs more than they do."""
+        stored_rows = sum(store.rows for store in self._rows.stores)
+        size = self._stored().total() * min(len(self._rows) / max(stored_rows, 1), 1)
+        if self._remote or not self._schedule.scattered or size < budget:
+            return False
+        return size > 2 * (memory_limit() - budget)
 
     def _keep(self, spare: int) -> Counter[str]:
         """The fields to read once and keep: all if they fit, or else the narrow ones."""

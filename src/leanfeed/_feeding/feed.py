@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from leanfeed._errors import InputError, warn, whole_number
+from leanfeed._errors import BudgetError, InputError, warn, whole_number
 from leanfeed._feeding import state as states
 from leanfeed._feeding.adapters.roles import Names
 from leanfeed._feeding.budget import DEFAULT_BUDGET, Plan
@@ -20,6 +20,7 @@ from leanfeed._feeding.rows import Rows
 from leanfeed._feeding.state import Place
 from leanfeed._feeding.stream import Streamer
 from leanfeed._feeding.widths import Widths
+from leanfeed._memory import too_small
 from leanfeed._order import EvenSchedule, GroupedSchedule, Schedule, derive, order_for
 from leanfeed._progress import Activity
 from leanfeed._schema import Batch
@@ -210,13 +211,13 @@ class Feed:
 
     def _one_of(self, workers: int) -> "Feed":
         """This feed with one worker's share of the budget."""
-        options = self._options
-        memory = options.memory and max(options.memory // workers, 1)
-        if not memory and self.plan().least * 2 < DEFAULT_BUDGET // workers:
-            memory = DEFAULT_BUDGET // workers
-        return Feed(
-            self._rows, replace(options, memory=memory, threads=1), self._cursor.place.epoch
-        )
+        budget = self._options.memory or max(DEFAULT_BUDGET, 2 * workers * self.plan().least)
+        try:
+            return Feed(self._rows, replace(self._options, memory=budget // workers, threads=1))
+        except BudgetError as error:
+            what = f"Feeding among {workers} workers"
+            needed = workers * (error.needed or budget)
+            raise too_small(what, needed, budget, instead="Use fewer workers") from None
 
     def _warn_of_repeat(self, place: Place) -> None:
         options, store = self._options, self._rows.leaves[0].store

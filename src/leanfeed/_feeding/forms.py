@@ -8,7 +8,7 @@ import numpy as np
 
 from leanfeed._errors import InputError, require
 from leanfeed._feeding.options import Options, Padding
-from leanfeed._kernels.sequences import lay_out
+from leanfeed._kernels.padding import Padder
 from leanfeed._memory import MB
 from leanfeed._order import Ints
 from leanfeed._schema import Array, Batch, Field, Ragged
@@ -51,11 +51,13 @@ class Sequences(Form):
         super().__init__(name, field, options)
         self.padding = options.padding
         self.dtype = batch_form(field)[0]
-        self.fill = fill_of(field, self.padding)
-        self.start, self.end = self._mark("start"), self._mark("end")
+        start, end = self._mark("start"), self._mark("end")
+        fill = np.full(field.item_shape, fill_of(field, self.padding), self.dtype)
+        self._padder = Padder(fill, start, end, self.padding.max_length or 2**62)
+        self._names = [name + suffix for suffix in COMPANIONS]
         one_width = not isinstance(self.padding.pad_to, int) and len(self.padding.pad_to) == 1
         self._spare = 0 if one_width else self.padding.spare
-        self.marks = (self.start is not None) + (self.end is not None)
+        self.marks = (start is not None) + (end is not None)
 
     def cells(self, lengths: Any) -> Any:
         """The cells that sequences take, with their marks and after any cut."""
@@ -70,39 +72,19 @@ class Sequences(Form):
         return np.asarray(pad_to)[np.searchsorted(pad_to, cells).clip(max=len(pad_to) - 1)]
 
     def make(self, rows: Ragged, packed: Ints | None) -> Batch:
-        cells = self.cells(rows.lengths)
-        if packed is None:
-            shape = len(cells), int(self.rounded(cells.max(initial=0))) + self._spare
-            places = np.arange(len(cells)) * shape[1]
-        else:
-            shape = len(packed), self.padding.pack_length or 0
-            before, firsts = np.cumsum(cells) - cells, np.cumsum(packed) - packed
-            places = before + np.repeat(np.arange(shape[0]) * shape[1] - before[firsts], packed)
-        out = np.full((*shape, *self.field.item_shape), self.fill, self.dtype)
-        mask = np.zeros(shape, bool)
-        values, starts = rows.flat.astype(self.dtype, copy=False), rows.offsets - rows.offsets[0]
-        lay_out(out, mask, values, starts, cells - self.marks, places + (self.start is not None))
-        if self.start is not None:
-            out.ravel()[places], mask.ravel()[places] = self.start, True
-        if self.end is not None:
-            out.ravel()[places + cells - 1], mask.ravel()[places + cells - 1] = self.end, True
-        made = {self.name: out, f"{self.name}_mask": mask}
-        if packed is not None:
-            segments, positions = np.zeros(shape, np.int32), np.zeros(shape, np.int32)
-            segments[mask] = np.repeat(np.arange(len(cells)) - np.repeat(firsts, packed) + 1, cells)
-            positions[mask] = np.arange(cells.sum()) - np.repeat(before, cells)
-            made |= {f"{self.name}_segments": segments, f"{self.name}_positions": positions}
-        return made
+        width = self.padding.pack_length
+        width = width or int(self.rounded(self._padder.widest(rows.offsets))) + self._spare
+        arrays = self._padder.pad(rows.values, rows.offsets, width, packed)
+        return dict(zip(self._names, arrays, strict=False))
 
     def cost(self, rows: Any, items: Any, longest: Any) -> Any:
         item = self.field.item_bytes // self.field.dtype.itemsize * self.dtype.itemsize
-        converted = items * item * (self.dtype != self.field.dtype)
         cells = rows * self.rounded(self.cells(longest))
         if length := self.padding.pack_length:
             packed_rows = self.options.batch_size or (self.options.tokens or 0) // length
-            return np.minimum(rows, packed_rows) * length * (item + 33) + converted
+            return np.minimum(rows, packed_rows) * length * (item + 9)
         cells = np.minimum(cells, self.options.tokens) if self.options.tokens else cells
-        return cells * (item + 1) + converted
+        return cells * (item + 1)
 
     def _mark(self, which: str) -> int | None:
         asked = self.padding.add_start if which == "start" else self.padding.add_end

@@ -61,6 +61,8 @@ class Positions(ABC):
     """Which row of which leaf stands at each position of a dataset."""
 
     count: int
+    row_bytes = 0
+    """What `locate` allocates for each position."""
 
     @abstractmethod
     def locate(self, positions: Ints, places: Ints, epoch: int) -> Iterator[Run]:

@@ -18,11 +18,11 @@ class Threads:
         self._name, self._count = name, count
         self._tasks: SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None] = SimpleQueue()
         self._threads: list[threading.Thread] = []
-        self._closed = False
+        self.closed = False
 
     def submit(self, task: Callable[[], T]) -> Future[T]:
         future: Future[T] = Future()
-        if self._closed:
+        if self.closed:
             future.cancel()
             return future
         if len(self._threads) < self._count:
@@ -34,7 +34,7 @@ class Threads:
 
     def close(self) -> None:
         """Drop the tasks that haven't started, and wait a moment for those that have."""
-        self._closed = True
+        self.closed = True
         for _ in range(self._count):
             self._tasks.put(None)
         deadline = time.monotonic() + _GRACE_SECONDS
@@ -46,7 +46,7 @@ class Threads:
         while item := self._tasks.get():
             future, task = item
             try:
-                if self._closed:
+                if self.closed:
                     future.cancel()
                 else:
                     future.set_result(task())

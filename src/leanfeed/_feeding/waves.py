@@ -89,7 +89,7 @@ class WaveReader:
         self._groups, self._group_of = rows.grouping
         self.forms = costs.forms
         self._announced: tuple[bytes, ...] = ()
-        self._threads = Threads("leanfeed-read", options.threads)
+        self._threads = Threads("leanfeed-read", allowance.read_threads)
         limit = min(allowance.waves * allowance.wave_steps + 1, len(numbers))
         self._pools = [
             {
@@ -265,7 +265,7 @@ class WaveReader:
 
     def _shares(self, rows: int, row_bytes: int) -> Iterator[slice]:
         """Split rows among the threads, unless they are too few to be worth it."""
-        count = min(self._options.threads, 1 + rows * (1 + row_bytes // 256) // _TASK_ROWS)
+        count = min(self._allowance.read_threads, 1 + rows * (1 + row_bytes // 256) // _TASK_ROWS)
         return (slice(rows * share // count, rows * (share + 1) // count) for share in range(count))
 
 

@@ -54,7 +54,8 @@ cdef class Pool:
         for axis, length in enumerate(item_shape, 1):
             self.shape[axis] = length
             size *= length
-        self.block_bytes = max(-(-size // 64) * 64, 64)
+        # An odd number of cache lines, or one row of every block would share one cache set.
+        self.block_bytes = ((size + 63) // 64 | 1) * 64
         self.idle, self.released, self.starts, self.arenas = [], [], [], []
 
     def lend(self, Py_ssize_t count):

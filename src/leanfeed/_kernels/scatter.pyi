@@ -4,6 +4,8 @@ from numpy.typing import NDArray
 SCRATCH_BYTES: int
 KEPT_PAGE_BYTES: int
 
+def start_write_back(fd: int) -> None: ...
+def bypass_cache(fd: int) -> bool: ...
 def scatter(
     fd: int,
     origin: int,
@@ -16,4 +18,5 @@ def scatter(
     gap: int,
     kept: NDArray[np.uint8] | None = None,
     have: NDArray[np.uint8] | None = None,
+    direct: bool = False,
 ) -> None: ...

@@ -4,7 +4,8 @@ import os
 
 from libc.errno cimport EINTR, errno
 from libc.stdint cimport int64_t, uint8_t, uintptr_t
-from libc.stdlib cimport free, malloc
+from libc.stdlib cimport free
+from posix.stdlib cimport posix_memalign
 from libc.string cimport memcpy
 
 cdef extern from * nogil:
@@ -16,7 +17,11 @@ cdef extern from * nogil:
     #if defined(__linux__) && defined(RWF_NOWAIT)
     #define read_cached(fd, parts, count, at) preadv2(fd, parts, count, at, RWF_NOWAIT)
     #define start_reading(fd, at, size) posix_fadvise(fd, at, size, POSIX_FADV_WILLNEED)
+    #define start_writing(fd) sync_file_range(fd, 0, 0, SYNC_FILE_RANGE_WRITE)
+    #define set_direct(fd) (fcntl(fd, F_SETFL, O_DIRECT) == 0)
     #else
+    #define set_direct(fd) 0
+    #define start_writing(fd) ((void)0)
     #define read_cached preadv
     #define start_reading(fd, at, size) ((void)0)
     #endif
@@ -27,6 +32,8 @@ cdef extern from * nogil:
     ssize_t preadv(int fd, const iovec *parts, int count, int64_t at)
     ssize_t read_cached(int fd, const iovec *parts, int count, int64_t at)
     void start_reading(int fd, int64_t at, int64_t size)
+    void start_writing(int fd)
+    bint set_direct(int fd)
     int EAGAIN
     void prefetch "__builtin_prefetch"(const void *address, int for_writing)
 
@@ -34,8 +41,9 @@ cdef enum:
     SCRATCH = 131072  # stays in a core's own cache between the read and the copies
     DIRECT = 2048  # runs this long are read straight into place
     PARTS = 128
+    SECTOR = 4096
     PAGE = 65536
-    AHEAD = 8
+    AHEAD = 16
     TOO_SHORT = -1
 
 SCRATCH_BYTES = SCRATCH
@@ -65,20 +73,26 @@ cdef inline char *_place(const Job *job, int64_t i) noexcept nogil:
     return <char *>job.blocks[slot >> job.shift] + inside * job.unit
 
 
+cdef inline void _copy_runs(const Job job, int64_t i, int64_t stop, const char *source, int64_t at, int64_t size) noexcept nogil:
+    # A `size` of 0 means that each run has its own.
+    cdef char *ahead
+    for i in range(i, stop):
+        ahead = _place(&job, min(i + AHEAD, job.runs - 1))
+        prefetch(ahead, 1)
+        if size == 0 or size > 8:
+            prefetch(ahead + 64, 1)
+            prefetch(ahead + min(size or 128, 192) - 1, 1)
+        memcpy(_place(&job, i), source + (_start(&job, i) - at), size or _size(&job, i))
+
+
 cdef inline void _copy(const Job job, int64_t i, int64_t stop, const char *source, int64_t at) noexcept nogil:
-    cdef int64_t size = _size(&job, i)
-    if job.counts == NULL and size == 8:  # labels: a copy of known size is one instruction
-        for i in range(i, stop):
-            memcpy(_place(&job, i), source + (_start(&job, i) - at), 8)
-    elif job.counts == NULL and size == 4:
-        for i in range(i, stop):
-            memcpy(_place(&job, i), source + (_start(&job, i) - at), 4)
+    cdef int64_t size = 0 if job.counts else job.count * job.unit
+    if size == 8:  # labels: a copy of a size that the compiler knows is one instruction
+        _copy_runs(job, i, stop, source, at, 8)
+    elif size == 4:
+        _copy_runs(job, i, stop, source, at, 4)
     else:
-        for i in range(i, stop):
-            if i + AHEAD < job.runs:
-                prefetch(_place(&job, i + AHEAD), 1)
-                prefetch(_place(&job, i + AHEAD) + 64, 1)
-            memcpy(_place(&job, i), source + (_start(&job, i) - at), _size(&job, i))
+        _copy_runs(job, i, stop, source, at, size)
 
 
 cdef void _advise_rest(Job *job) noexcept nogil:
@@ -150,6 +164,35 @@ cdef int _from_file(Job *job, char *scratch) noexcept nogil:
     return failure
 
 
+cdef int _from_disk(Job *job, char *scratch) noexcept nogil:
+    # Past the page cache, only whole sectors can be read, and only into aligned memory.
+    cdef iovec part
+    cdef int64_t i = 0, j, start = 0, stop = 0, at, end, got
+    while i < job.runs:
+        at, end = _start(job, i), _start(job, i) + _size(job, i)
+        while at < end:
+            if not start <= at < stop:
+                start, stop = at - at % SECTOR, end
+                for j in range(i + 1, job.runs):
+                    if _start(job, j) > stop + job.gap or _start(job, j) >= start + SCRATCH:
+                        break
+                    stop = max(stop, _start(job, j) + _size(job, j))
+                part.iov_base = scratch
+                part.iov_len = min(SCRATCH, (stop - start + SECTOR - 1) // SECTOR * SECTOR)
+                got = preadv(job.fd, &part, 1, start)
+                stop = start + max(got, 0)
+                if got < 0 and errno == EINTR:
+                    continue
+                if stop <= at:
+                    return errno if got < 0 else TOO_SHORT
+            prefetch(_place(job, min(i + AHEAD, job.runs - 1)), 1)
+            got = min(end, stop) - at
+            memcpy(_place(job, i) + (at - _start(job, i)), scratch + (at - start), got)
+            at += got
+        i += 1
+    return 0
+
+
 cdef int _from_kept(Job *job, char *kept, int64_t kept_size, uint8_t *have) noexcept nogil:
     cdef iovec part
     cdef int64_t i, page, start, stop
@@ -171,6 +214,17 @@ cdef int _from_kept(Job *job, char *kept, int64_t kept_size, uint8_t *have) noex
     return 0
 
 
+def start_write_back(int fd):
+    """Have the disk start on what was written to a file, without waiting for it."""
+    with nogil:
+        start_writing(fd)
+
+
+def bypass_cache(int fd):
+    """Make a descriptor read past the page cache, and say whether its file system allows that."""
+    return set_direct(fd)
+
+
 def scatter(
     int fd,
     int64_t origin,
@@ -183,13 +237,14 @@ def scatter(
     int64_t gap,
     uint8_t[::1] kept=None,
     uint8_t[::1] have=None,
+    bint direct=False,
 ):
     """Copy `counts[i]` items of `unit` bytes, from item `firsts[i]` on, to slot `slots[i]`.
 
     Item 0 is at byte `origin`. Slot `s` is item `s % 2**shift` at the address `blocks[s >> shift]`,
     and the caller vouches for that memory. `counts` may be one number. Runs at most `gap` bytes
     apart share a read. With `kept`, each page of the file is read into it once, as `have` records.
-    Raises `EOFError` if the file is too short.
+    `direct` says that the descriptor bypasses the cache. Raises `EOFError` if the file is too short.
     """
     cdef const int64_t[::1] each
     cdef Job job
@@ -204,11 +259,13 @@ def scatter(
     else:
         each = counts
         job.counts = &each[0]
-    cdef char *scratch = <char *>malloc(SCRATCH)
-    if scratch == NULL:
+    cdef char *scratch = NULL
+    if posix_memalign(<void **>&scratch, SECTOR, SCRATCH):
         raise MemoryError
     with nogil:
-        if kept is None:
+        if direct:
+            failure = _from_disk(&job, scratch)
+        elif kept is None:
             failure = _from_file(&job, scratch)
         else:
             failure = _from_kept(&job, <char *>&kept[0], kept.shape[0], &have[0])

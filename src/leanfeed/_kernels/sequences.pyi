@@ -1,17 +1,7 @@
-from typing import Any
-
 import numpy as np
 from numpy.typing import NDArray
 
 _Ints = NDArray[np.int64]
 
-def lay_out(
-    out: NDArray[Any],
-    mask: NDArray[np.bool_],
-    values: NDArray[Any],
-    starts: _Ints,
-    lengths: _Ints,
-    places: _Ints,
-) -> None: ...
 def cut_by_cells(widths: _Ints, cells: int) -> _Ints: ...
 def fill_rows(lengths: _Ints, capacity: int, look: int) -> tuple[_Ints, _Ints]: ...

@@ -1,39 +1,8 @@
-"""Loops over sequences: laying them out in padded rows, and choosing which go together."""
+"""Chooses which sequences go together, in a batch or in a packed row."""
 
 import numpy as np
 
-cimport numpy as cnp
 from libc.stdint cimport int64_t
-from libc.string cimport memcpy, memset
-
-cnp.import_array()
-
-
-def lay_out(
-    cnp.ndarray out,
-    cnp.ndarray mask,
-    cnp.ndarray values,
-    const int64_t[::1] starts,
-    const int64_t[::1] lengths,
-    const int64_t[::1] places,
-):
-    """Copy `lengths[i]` values from `starts[i]` to cell `places[i]` of `out`, and mask them.
-
-    `mask` has one byte a cell. All three arrays are contiguous, and `values` has `out`'s type.
-    """
-    cdef int64_t cells = cnp.PyArray_SIZE(mask), i, length
-    if cells == 0:
-        return
-    cdef int64_t unit = cnp.PyArray_NBYTES(out) // cells, size = cnp.PyArray_NBYTES(values)
-    cdef char *target = cnp.PyArray_BYTES(out)
-    cdef char *marks = cnp.PyArray_BYTES(mask)
-    cdef char *source = cnp.PyArray_BYTES(values)
-    for i in range(lengths.shape[0]):
-        length = lengths[i]
-        if min(length, starts[i], places[i]) < 0 or places[i] + length > cells or (starts[i] + length) * unit > size:
-            raise ValueError("a sequence lies outside its array")
-        memcpy(target + places[i] * unit, source + starts[i] * unit, length * unit)
-        memset(marks + places[i], 1, length)
 
 
 def cut_by_cells(const int64_t[::1] widths, int64_t cells):

@@ -1,4 +1,4 @@
-"""Keys, draws and sorting. NumPy's generators aren't used: they may change between releases."""
+"""Keys and draws. NumPy's generators aren't used: they may change between releases."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,19 +20,3 @@ def derive(*parts: int | str) -> int:
 def draw(key: int, numbers: Ints, below: Ints) -> Ints:
     """For each number, a keyed draw from `range(below)`."""
     return (mix_each(key, numbers) >> np.uint64(1)).view(np.int64) % below
-
-
-def in_order(values: Ints) -> tuple[Ints, Ints]:
-    """Non-negative values in ascending order, and where each came from."""
-    bits = len(values).bit_length()
-    if int(values.max(initial=0)) >> (63 - bits):
-        order = np.argsort(values, kind="stable")
-        return values[order], order
-    # Sorting plain integers that carry their index is several times faster than argsort.
-    order = np.arange(len(values))
-    packed = values << bits
-    packed |= order
-    packed.sort()
-    np.bitwise_and(packed, (1 << bits) - 1, out=order)
-    packed >>= bits
-    return packed, order

@@ -15,12 +15,14 @@ from xxhash import xxh3_64, xxh3_64_digest, xxh3_128_hexdigest
 
 from leanfeed._errors import InputError, StoreError
 from leanfeed._files import File, Folder
+from leanfeed._kernels.scatter import start_write_back
 from leanfeed._schema import Array
 
 HEADER_BYTES = 256
 BLOCK_BYTES = 1 << 16
 CHECKSUM_BYTES = 8
 PARTS = "parts"
+_WRITE_BACK_BYTES = 1 << 23  # or one sync of a whole part would stall the writer
 FILE_NAME = re.compile(r"[0-9a-f]{32}\.npy")
 
 
@@ -138,7 +140,7 @@ class ArrayWriter:
         self._file.seek(HEADER_BYTES)
         self._block, self._block_room = xxh3_64(), BLOCK_BYTES
         self._checksums = bytearray()
-        self.items = 0
+        self.items = self._on_its_way = 0
 
     def write(self, items: Array) -> None:
         if items.shape[1:] != self._item_shape:
@@ -146,6 +148,9 @@ class ArrayWriter:
         data = np.ascontiguousarray(items, self._dtype).reshape(-1).view(np.uint8).data
         self._file.write(data)
         self.items += len(items)
+        if self._file.tell() - self._on_its_way > _WRITE_BACK_BYTES:
+            self._on_its_way = self._file.tell()
+            start_write_back(self._file.fileno())
         while len(data) >= self._block_room:
             self._block.update(data[: self._block_room])
             data = data[self._block_room :]

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from leanfeed._files import File
 from leanfeed._kernels.pool import anonymous_memory
-from leanfeed._kernels.scatter import KEPT_PAGE_BYTES, scatter
+from leanfeed._kernels.scatter import KEPT_PAGE_BYTES, bypass_cache, scatter
 from leanfeed._schema import Array
 from leanfeed._store.arrays import BLOCK_BYTES, CHECKSUM_BYTES, HEADER_BYTES, StoredArray
 from leanfeed._store.store import Store
@@ -60,16 +60,21 @@ class Chain:
 class _Opened(NamedTuple):
     file: File
     checked: NDArray[np.bool_]
+    direct: File | None
+    """The same file, opened to read past the page cache."""
 
 
 class Reader:
     """Reads on any thread, with a bounded number of open files.
 
     Fields named in `keep` are read once and stay in memory. With `check`, each block is held
-    against its checksum first. Rows more than `gap_rows` apart never share a read.
+    against its checksum first. With `direct`, reads go past the page cache where they can. Rows
+    more than `gap_rows` apart never share a read.
     """
 
-    def __init__(self, *, keep: Collection[str] = (), check: bool = False) -> None:
+    def __init__(
+        self, *, keep: Collection[str] = (), check: bool = False, direct: bool = False
+    ) -> None:
         self._check, self.gap_rows = check, _GAP_BYTES
 
         def chain(store: Store, name: str, which: int) -> Chain:
@@ -77,7 +82,8 @@ class Reader:
             return Chain.of([store.arrays(name, part)[which] for part in parts], name in keep)
 
         def opened(array: StoredArray) -> _Opened:
-            return _Opened(array.open(), np.zeros(array.blocks if check else 0, bool))
+            checked = np.zeros(array.blocks if check else 0, bool)
+            return _Opened(array.open(), checked, _past_the_cache(array) if direct else None)
 
         # These caches take no lock, which a fork could leave held.
         self._chain, self._open = cache(chain), lru_cache(_OPEN_FILES)(opened)
@@ -164,10 +170,11 @@ class Reader:
             _check_blocks(array, opened, starts, stops)
         gap = 0 if array.folder.remote else min(_GAP_BYTES, self.gap_rows * per_row * unit)
         kept = self._keeping(array) if keep else (None, None)
+        direct = None if keep else opened.direct
         try:
-            with opened.file.holding(starts, stops) as descriptor:
-                blocks, shift, _ = into
-                scatter(descriptor, origin, unit, firsts, counts, slots, blocks, shift, gap, *kept)
+            with (direct or opened.file).holding(starts, stops) as descriptor:
+                runs = firsts, counts, slots, into.addresses, into.shift
+                scatter(descriptor, origin, unit, *runs, gap, *kept, direct=bool(direct))
         except EOFError:
             raise array.damaged("was cut short while it was being read") from None
 
@@ -185,6 +192,12 @@ class Reader:
             firsts, ends = (np.clip(at[some], low, high) - low for at in (starts, stops))
             ranges = (HEADER_BYTES + at[ends > firsts] * array.item_bytes for at in (firsts, ends))
             self._open(array).file.expect(*ranges)
+
+
+def _past_the_cache(array: StoredArray) -> File | None:
+    file, nothing = array.open(), np.empty(0, np.int64)
+    with file.holding(nothing, nothing) as descriptor:
+        return file if bypass_cache(descriptor) else None
 
 
 def _check_blocks(array: StoredArray, opened: _Opened, starts: Ints, stops: Ints) -> None:

@@ -33,8 +33,8 @@ class KerasFeed(keras.utils.PyDataset):  # type: ignore[name-defined,misc]
 
     @property
     def num_batches(self) -> int:
-        """Keras asks again in each epoch, but never takes more steps than it first heard of."""
-        if self._pass is not None:
+        """Exact as an epoch begins. Before, it is a bound: Keras never exceeds what it first hears."""
+        if self._pass is not None and not self._served:
             return self._steps
         self._most = len(self) + (len(self) // 16 + 8 if self._feed._length_varies else 0)
         return self._most

@@ -1,0 +1,44 @@
+PYTHON ?= python3
+BIN := .venv/bin
+SOURCES := pyproject.toml setup.py $(wildcard src/leanfeed/_kernels/*.pyx src/leanfeed/_kernels/*.h)
+
+.PHONY: demo test lint bench fuzz release-check
+
+demo: .venv/demo.installed
+	$(BIN)/python examples/demo.py
+
+test: .venv/test.installed
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(TESTS)
+
+lint: .venv/lint.installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/test.installed
+	$(BIN)/python benchmarks/peers/run.py
+
+# The text parser and the store's readers under AddressSanitizer, for SECONDS each.
+SECONDS ?= 300
+fuzz: .venv/test.installed
+	rm -rf build/sanitized
+	CFLAGS=-fsanitize=address LDFLAGS=-fsanitize=address \
+		$(BIN)/pip install --quiet --no-deps --no-cache-dir --target build/sanitized \
+		--config-settings=--build-option="build --build-base build/sanitized/objects --force" .
+	LD_PRELOAD="$$(cc -print-file-name=libasan.so) $$(cc -print-file-name=libstdc++.so)" \
+		ASAN_OPTIONS=detect_leaks=0 PYTHONMALLOC=malloc PYTHONPATH=build/sanitized \
+		$(BIN)/python tests/fuzzing.py $(SECONDS)
+
+release-check:
+	PYTHON=$(PYTHON) .ci/release-check
+
+# Torch goes first, so that no other package pulls in another build of it.
+.venv/torch.installed:
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet torch==2.13.0
+	touch $@
+
+.venv/%.installed: $(SOURCES) .venv/torch.installed
+	$(BIN)/pip install --quiet --editable ".[$*]"
+	touch $@

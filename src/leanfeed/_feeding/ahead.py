@@ -1,0 +1,104 @@
+"""Finishing batches on threads ahead of the caller, in order, within a number of bytes."""
+
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from functools import partial
+from typing import NamedTuple
+
+from leanfeed._feeding.threads import Threads
+from leanfeed._schema import Batch
+
+Job = Callable[[], Batch]
+
+_TASK_SECONDS = 0.002  # shorter tasks would spend their time changing threads
+_MOST_TASK_JOBS = 64
+
+
+class _Done(NamedTuple):
+    """A task's batches, up to its first error."""
+
+    batches: deque[Batch]
+    seconds: float
+    error: BaseException | None
+
+
+class Ahead:
+    """Runs jobs, several to a task if they are quick. `wait` gives a future's result."""
+
+    def __init__(self, threads: int, room: int, wait: Callable[[Future[_Done]], _Done]) -> None:
+        self._threads, self._room, self._wait = Threads("leanfeed-map", threads), room, wait
+        self._most_tasks = 2 * threads
+        self._running: deque[tuple[Future[_Done], list[int]]] = deque()
+        self._waiting: list[tuple[Job, int]] = []
+        self._held, self._jobs_a_task = 0, 1
+        self._largest: int | None = None  # what a user's function returns is known only after
+
+    def close(self) -> None:
+        self._threads.close()
+
+    def results(self, jobs: Iterator[tuple[Job, int]]) -> Iterator[tuple[Batch, int]]:
+        """Each job's batch beside its cost in bytes. An error comes where its batch would have."""
+        while True:
+            try:
+                self._waiting.append(next(jobs))
+            except StopIteration:
+                break
+            except Exception:
+                yield from self._drained()
+                raise
+            self._held += self._cost(self._waiting[-1][1])
+            if len(self._waiting) >= self._jobs_a_task:
+                self._submit()
+            while self._full():
+                yield from self._oldest()
+        yield from self._drained()
+
+    def _full(self) -> bool:
+        if self._largest is None:
+            return self._held > 0
+        return self._held > self._room or len(self._running) > self._most_tasks
+
+    def _cost(self, known: int) -> int:
+        return max(known, self._largest or 1)
+
+    def _drained(self) -> Iterator[tuple[Batch, int]]:
+        self._submit()
+        while self._running:
+            yield from self._oldest()
+
+    def _submit(self) -> None:
+        if self._waiting:
+            jobs, costs = zip(*self._waiting, strict=True)
+            self._waiting = []
+            task = self._threads.submit(partial(self._run, deque(jobs)))
+            self._running.append((task, list(costs)))
+
+    def _oldest(self) -> Iterator[tuple[Batch, int]]:
+        if not self._running:
+            self._submit()
+        batches, seconds, error = self._wait(self._running[0][0])
+        costs = self._running.popleft()[1]
+        if batches:
+            size = sum(getattr(values, "nbytes", 0) for values in batches[0].values())
+            self._largest = max(self._largest or 1, size)
+            affordable = self._room // (self._most_tasks * self._cost(max(costs)))
+            quick = int(_TASK_SECONDS * len(batches) / max(seconds, 1e-6))
+            self._jobs_a_task = max(1, min(quick, affordable, _MOST_TASK_JOBS))
+        for cost in costs[: len(batches)]:
+            yield batches.popleft(), cost
+        if error:
+            raise error
+        later = (cost for _, costs in self._running for cost in costs)
+        self._held = sum(map(self._cost, [*later, *(cost for _, cost in self._waiting)]))
+
+    def _run(self, jobs: deque[Job]) -> _Done:
+        batches: deque[Batch] = deque()
+        start, error = time.perf_counter(), None
+        try:
+            while jobs and not self._threads.closed:
+                batches.append(jobs.popleft()())
+        except BaseException as raised:
+            error = raised
+        return _Done(batches, time.perf_counter() - start, error)

@@ -1,0 +1,15 @@
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+_Ints = NDArray[np.int64]
+
+class Padder:
+    def __init__(
+        self, fill: NDArray[Any], start: int | None, end: int | None, most: int
+    ) -> None: ...
+    def widest(self, offsets: _Ints) -> int: ...
+    def pad(
+        self, values: NDArray[Any], offsets: _Ints, width: int, packed: _Ints | None = None
+    ) -> list[NDArray[Any]]: ...

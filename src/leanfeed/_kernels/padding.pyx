@@ -1,0 +1,124 @@
+"""Lays sequences out in padded rows, beside a mask."""
+
+import numpy as np
+
+cimport numpy as cnp
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t
+from libc.string cimport memcpy, memset
+
+cnp.import_array()
+
+
+cdef class Padder:
+    """Pads one field. Narrow integers widen to an int64 `fill`; other values have its type.
+
+    `fill`, `start` and `end` are one item each, and the marks may be `None`. A sequence is cut to
+    take at most `most` cells with its marks.
+    """
+
+    cdef object dtype, item_shape
+    cdef bytes fill, start, end
+    cdef int64_t unit, marks, most
+    cdef bint blank
+
+    def __init__(self, cnp.ndarray fill, start, end, int64_t most):
+        self.dtype, self.item_shape, self.unit = fill.dtype, np.shape(fill), fill.nbytes
+        self.fill, self.blank, self.most = fill.tobytes(), not any(fill.tobytes()), most
+        self.start = None if start is None else np.array(start, fill.dtype).tobytes()
+        self.end = None if end is None else np.array(end, fill.dtype).tobytes()
+        self.marks = (start is not None) + (end is not None)
+
+    def widest(self, cnp.ndarray offsets):
+        """The most cells that one of the sequences takes."""
+        cdef const int64_t *at = _integers(offsets)
+        cdef int64_t i, longest = 0
+        for i in range(offsets.shape[0] - 1):
+            longest = max(longest, at[i + 1] - at[i])
+        return min(longest + self.marks, self.most)
+
+    def pad(self, cnp.ndarray values, cnp.ndarray offsets, int64_t width, cnp.ndarray packed=None):
+        """The padded array and its mask. With `packed[row]` sequences in each row, also their
+        segment numbers and positions."""
+        cdef int64_t count = offsets.shape[0] - 1
+        cdef int64_t rows = count if packed is None else packed.shape[0]
+        cdef const int64_t *at = _integers(offsets)
+        cdef const int64_t *in_row = NULL
+        if packed is not None:
+            in_row = _integers(packed)
+        made = [np.empty((rows, width, *self.item_shape), self.dtype), np.empty((rows, width), bool)]
+        cdef char *out = cnp.PyArray_BYTES(made[0])
+        cdef char *mask = cnp.PyArray_BYTES(made[1])
+        cdef int32_t *segments = NULL
+        cdef int32_t *positions = NULL
+        if in_row:
+            made += [np.zeros((rows, width), np.int32), np.zeros((rows, width), np.int32)]
+            segments = <int32_t *>cnp.PyArray_DATA(made[2])
+            positions = <int32_t *>cnp.PyArray_DATA(made[3])
+        cdef int kind = self._kind_of(values)
+        cdef int64_t row, segment, i = 0, j, cell, length, cells
+        for row in range(rows):
+            cell = row * width
+            for segment in range(in_row[row] if in_row else 1):
+                if i >= count or not 0 <= at[i] <= at[i + 1] <= values.shape[0]:
+                    raise ValueError("a sequence lies outside its values")
+                cells = min(at[i + 1] - at[i] + self.marks, self.most)
+                if cells < self.marks or cell + cells > (row + 1) * width:
+                    raise ValueError("a sequence doesn't fit in its row")
+                self._put(out + cell * self.unit, values, kind, at[i], cells - self.marks)
+                for j in range(cells if in_row else 0):
+                    segments[cell + j], positions[cell + j] = segment + 1, j
+                cell, i = cell + cells, i + 1
+            length = cell - row * width
+            memset(mask + row * width, 1, length)
+            memset(mask + cell, 0, width - length)
+            self._fill(out + cell * self.unit, width - length)
+        return made
+
+    cdef int _kind_of(self, cnp.ndarray values) except -2:
+        cdef int kind = cnp.PyArray_TYPE(values)
+        if cnp.PyArray_IS_C_CONTIGUOUS(values):
+            if values.dtype == self.dtype and (<object>values).shape[1:] == self.item_shape:
+                return -1
+            if self.dtype == np.int64 and values.ndim == 1 and not self.item_shape:
+                if kind in (cnp.NPY_UINT8, cnp.NPY_UINT16, cnp.NPY_UINT32, cnp.NPY_INT32):
+                    return kind
+        raise ValueError("the values are not of the padded type")
+
+    cdef inline void _put(self, char *out, cnp.ndarray values, int kind, int64_t first, int64_t length) noexcept:
+        cdef const char *source = cnp.PyArray_BYTES(values)
+        cdef int64_t j
+        if self.start is not None:
+            memcpy(out, <char *>self.start, self.unit)
+            out += self.unit
+        if kind == cnp.NPY_UINT8:
+            for j in range(length):
+                (<int64_t *>out)[j] = (<const uint8_t *>source)[first + j]
+        elif kind == cnp.NPY_UINT16:
+            for j in range(length):
+                (<int64_t *>out)[j] = (<const uint16_t *>source)[first + j]
+        elif kind == cnp.NPY_UINT32:
+            for j in range(length):
+                (<int64_t *>out)[j] = (<const uint32_t *>source)[first + j]
+        elif kind == cnp.NPY_INT32:
+            for j in range(length):
+                (<int64_t *>out)[j] = (<const int32_t *>source)[first + j]
+        else:
+            memcpy(out, source + first * self.unit, length * self.unit)
+        if self.end is not None:
+            memcpy(out + length * self.unit, <char *>self.end, self.unit)
+
+    cdef inline void _fill(self, char *out, int64_t cells) noexcept:
+        cdef int64_t done = self.unit, size = cells * self.unit
+        if self.blank or not size:
+            memset(out, 0, size)
+            return
+        memcpy(out, <char *>self.fill, self.unit)
+        while done < size:  # each copy doubles what is filled
+            memcpy(out + done, out, min(done, size - done))
+            done *= 2
+
+
+cdef const int64_t *_integers(cnp.ndarray array) except NULL:
+    if cnp.PyArray_ITEMSIZE(array) != 8 or array.ndim != 1 or not cnp.PyArray_IS_C_CONTIGUOUS(array):
+        raise ValueError("expected contiguous int64")
+    return <const int64_t *>cnp.PyArray_DATA(array)

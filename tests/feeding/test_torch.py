@@ -1,0 +1,94 @@
+import numpy as np
+import pytest
+from stores import numbered, steps
+
+import leanfeed as lf
+
+torch = pytest.importorskip("torch")
+pytestmark = pytest.mark.filterwarnings("ignore:This feed repeats", "ignore:This DataLoader will")
+
+
+def rows(batches):
+    return [batch["y"].tolist() for batch in batches]
+
+
+def loader(feed, workers, **options):
+    return torch.utils.data.DataLoader(
+        feed.torch(), batch_size=None, num_workers=workers, **options
+    )
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"workers": 0},
+        {"workers": 3},
+        {"workers": 2, "persistent_workers": True},
+        {"workers": 1, "persistent_workers": True, "multiprocessing_context": "spawn"},
+    ],
+    ids=str,
+)
+def test_a_loader_gives_the_feeds_own_epochs_and_resumes(options):
+    data = numbered(2500).map(lambda batch: batch)
+    plain, feed = (data.batches(100, shuffle=True) for _ in range(2))
+    first, second = steps(plain), steps(plain)
+    batches = loader(feed, **options)
+    assert (len(batches), rows(batches), rows(batches)) == (25, first, second)
+    assert feed.state_dict() == plain.state_dict()
+    batches.dataset.load_state_dict(plain.state_dict() | {"epoch": 0, "step": 7})
+    assert (rows(batches), rows(batches)) == (first[7:], second)
+    feed.set_epoch(0)
+    assert rows(batches) == first
+
+
+def test_ranks_times_workers_see_no_row_twice():
+    feeds = [numbered(101).batches(16, shuffle=True, rank=r, world_size=2) for r in range(2)]
+    seen = [y for feed in feeds for b in loader(feed, 3) for y in b["y"][b["weight"] > 0].tolist()]
+    assert sorted(seen) == list(range(101))
+
+
+def test_state_in_the_middle_of_a_pass_is_exact_or_refused():
+    feed = numbered(2500).batches(10, shuffle=True)
+    batches = iter(loader(feed, 0))
+    next(batches), next(batches)
+    assert feed.torch().state_dict()["step"] == 2
+    batches = iter(loader(feed, 2))
+    next(batches)
+    with pytest.raises(lf.InputError, match="StatefulDataLoader"):
+        feed.state_dict()
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_stateful_loader_resumes_at_the_next_batch(workers):
+    stateful = pytest.importorskip("torchdata.stateful_dataloader").StatefulDataLoader
+
+    def make():
+        feed = numbered(2500).batches(100, shuffle=True)
+        return stateful(feed.torch(), batch_size=None, num_workers=workers)
+
+    whole, stopped, resumed = make(), make(), make()
+    first, second = rows(whole), rows(whole)
+    for step, _ in enumerate(stopped):
+        if step == 4:
+            resumed.load_state_dict(stopped.state_dict())
+            break
+    assert (rows(resumed), rows(resumed)) == (first[5:], second)
+
+
+def test_numbers_become_tensors_and_text_stays_text(tmp_path):
+    source = {"x": np.ones((2, 3), np.float32), "t": ["a", "b"], "at": np.array([1, 2], "M8[us]")}
+    (batch,) = lf.pack(source, tmp_path / "store").batches(2, shuffle=False).torch()
+    assert (batch["x"].dtype, batch["t"], batch["at"].tolist()) == (
+        torch.float32,
+        ["a", "b"],
+        [1, 2],
+    )
+
+
+def test_workers_share_one_budget(tmp_path):
+    feed = lf.pack({"x": np.zeros((600, 9000))}, tmp_path / "s").batches(
+        64, shuffle=True, memory="20MB"
+    )
+    assert len(list(loader(feed, 1))) == 10
+    with pytest.raises(lf.BudgetError, match="among 4 workers"):
+        list(loader(feed, 4))
