@@ -166,6 +166,15 @@ def test_what_late_rows_show_holds_for_all_partitions(dask_client, tmp_path):
         assert_same(found, lf.pack(tmp_path / name, tmp_path / f"{name}-alone.lf"))
 
 
+def test_tokens_need_a_vocabulary_that_is_known(dask_client, tmp_path):
+    tables = [pa.table({"text": words}) for words in (["a b", "b"], ["c a", "d"])]
+    frame, where = frame_on(dask_client, tables)
+    with pytest.raises(lf.InputError, match="can't be counted on a cluster"):
+        lf.pack(frame, tmp_path / "store", tokenize={"text": "words"}, **where)
+    like = lf.pack(pa.concat_tables(tables), tmp_path / "alone", tokenize={"text": "words"})
+    assert_same(lf.pack(frame, tmp_path / "store", like=like, **where), like)
+
+
 def test_counts_in_reports_are_of_all_partitions(dask_client, tmp_path):
     frame, where = frame_on(dask_client)
     with warnings.catch_warnings(record=True) as caught:

@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any
 
 from leanfeed._clusters import engine_for, slots
-from leanfeed._errors import Error, InputError, WorkerError, printable
+from leanfeed._errors import Error, InputError, WorkerError, printable, quote
 from leanfeed._packing.attempts import Attempts
 from leanfeed._packing.cluster_codes import Union, without_cuts
 from leanfeed._packing.cluster_tasks import Mended, Packing, Partition, Unseen, opened
@@ -37,7 +37,8 @@ class ClusterAttempts(Attempts):
         planner, source = self.planner, self.planner.source
         self._engine, self._spread = _spreading(source, self.cluster)
         if isinstance(source, Frame) and planner.like is None:
-            types = {**source.usual_types(), **planner.options.types}
+            types: dict[Any, str] = {**source.usual_types()}
+            types.update(planner.options.types)
             planner.options = replace(planner.options, types=types)
 
     def _survey(self) -> None:
@@ -51,6 +52,7 @@ class ClusterAttempts(Attempts):
         uncut, cuts = without_cuts(plan)
         with Packer(uncut, self.folder, room) as whole:
             empty = whole.finish()
+        _check_vocabularies(whole, empty)
         union = Union(empty.schema, self.folder, room)
         answers = self._pack_partitions(uncut, union.known, counted=bool(cuts))
         statistics: Statistics = empty.statistics
@@ -105,6 +107,16 @@ class ClusterAttempts(Attempts):
                 raise answer
             parts[number] = answer
         return tuple(part for some in parts for part in some)
+
+
+def _check_vocabularies(packer: Packer, empty: Packed) -> None:
+    for name, field in empty.schema.fields.items():
+        if field.words is not None and packer.first_fields[name].words is None:
+            raise InputError(
+                f"The vocabulary of {quote(name)} can't be counted on a cluster.\nGive its words "
+                "as vocabulary=, use a pretrained tokenizer, or pack a sample on one machine and "
+                "pass that as like=."
+            )
 
 
 def _none(name: str) -> bool:

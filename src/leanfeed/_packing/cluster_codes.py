@@ -78,7 +78,7 @@ class Union:
     """Give it every partition with `add`, `settle` it, and then ask for each one's `recoding`."""
 
     def __init__(self, empty: Schema, folder: Folder, room: Room) -> None:
-        self._folder = folder
+        self._folder, self._has_rows = folder, False
         self._fields = dict(empty.fields)
         self._columns = {column.name: column for column in empty.columns}
         self._codes = {
@@ -90,10 +90,12 @@ class Union:
 
     def add(self, partition: Partition) -> None:
         for name, field in partition.packed.schema.fields.items():
-            self._fields[name] = _wider(self._fields[name], field)
+            is_first_image = field.kind == "image" and not self._has_rows
+            self._fields[name] = field if is_first_image else _wider(self._fields[name], field)
+        self._has_rows = True
         for column in partition.packed.schema.columns:
             self._columns[column.name] = _joined(self._columns[column.name], column)
-        counts = partition.counts and partition.counts.load(self._folder, NUMBERS)
+        counts = partition.counts.load(self._folder, NUMBERS) if partition.counts else None
         for codes, values, span in self._new_values(partition):
             codes.add(values, None if counts is None else counts[span])
 
@@ -133,9 +135,12 @@ def _cells(values: Ragged) -> Cells:
 
 
 def _wider(first: Field, second: Field) -> Field:
-    """Partitions may differ in how wide sparse rows are, and in whether numbers are all whole."""
-    if first.kind == "sparse":
-        return max(first, second, key=lambda field: field.options["width"])
+    """The field for the rows of both, where only the rows can tell what it is."""
+    if extent := {"sparse": "width", "tokens": "size"}.get(first.kind):
+        return max(first, second, key=lambda field: field.options[extent])
+    if first.kind == "image":
+        agreed = {key: it for key, it in first.options.items() if second.options.get(key) == it}
+        return replace(first, options={"mode": "RGB", **agreed})
     return second if second.dtype.kind == "f" else first
 
 

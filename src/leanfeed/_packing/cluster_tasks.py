@@ -135,9 +135,10 @@ class Packing:
         counts = [_counts(folder, packed, c)[self.known[n] :] for n, c in coded.items()
                   if self.counted]  # fmt: skip
         bare = tuple(replace(column, values=None) for column in packed.schema.columns)
+        fields = {name: replace(it, words=None) for name, it in packed.schema.fields.items()}
         return Partition(
             source.name,
-            replace(packed, schema=Schema(packed.schema.fields, bare)),
+            replace(packed, schema=Schema(fields, bare)),
             it.tally(),
             bad_rows,
             {name: len(values) for name, values in new.items()},

@@ -9,14 +9,13 @@ import pyarrow as pa
 
 from leanfeed._errors import InputError, quote
 from leanfeed._sources.arrow import batch_of, batch_rows, empty_batch, named_columns
-from leanfeed._sources.batch import Batch, Lists, Values
+from leanfeed._sources.batch import Batch, Lists, Values, distinct_names
 from leanfeed._sources.source import Replayed, Room
 from leanfeed._sources.spread import Engine, Frame, T, Task
 
 _ALWAYS_DENSE = 4096  # wider vectors stay sparse, if most of their values are absent
 _DENSE = 1  # a vector's `type`
-_SMALL_TYPES = ("string", "boolean", "byte", "short", "integer", "long", "float", "double")
-_SMALL_TYPES += ("decimal", "date", "timestamp", "timestamp_ntz")
+_LARGE_TYPES = ("binary", "array", "map", "struct", "variant", "vectorudt")
 
 
 class SparkEngine(Engine):
@@ -43,29 +42,33 @@ class SparkFrame(Frame):
 
         if frame.isStreaming:
             raise InputError("This DataFrame is a stream. Pack each batch of it with append=True.")
-        kinds = {field.name: field.dataType for field in frame.schema.fields}
+        self._names = distinct_names(frame.columns)
+        kinds = dict(zip(self._names, (it.dataType for it in frame.schema.fields), strict=True))
+        # `mapInArrow` can't take names that are repeated or have dots, so they are numbered.
+        frame = frame.toDF(*(f"c{number}" for number in range(len(kinds))))
         names = [name for name, kind in kinds.items() if type(kind).__name__ == "VectorUDT"]
-        for name in names:
-            vector = functions.unwrap_udt(functions.col("`{}`".format(name.replace("`", "``"))))
+        for name in (f"c{self._names.index(name)}" for name in names):
+            vector = functions.unwrap_udt(frame[name])
             # Built anew, the members may be null; otherwise `toArrow` refuses a null vector.
             members = (vector[it].alias(it) for it in ("type", "size", "indices", "values"))
             frame = frame.withColumn(name, functions.struct(*members))
         self._frame, self.engine = frame, SparkEngine(frame.sparkSession)
         self._vector_names, self._vectors = names, dict[str, Vectors]()
         self.columns = len(kinds)
-        self.has_large_cells = any(it.typeName() not in _SMALL_TYPES for it in kinds.values())
+        self.has_large_cells = any(it.typeName() in _LARGE_TYPES for it in kinds.values())
 
     def usual_types(self) -> dict[str, str]:
         return dict.fromkeys(self._vector_names, "float32")
 
     def head(self, rows: int, room: Room) -> list[Batch]:
-        table = self._frame.limit(rows).toArrow()
+        table = self._frame.limit(rows).toArrow().rename_columns(self._names)
         self._vectors = {name: _vectors_in(table[name], name) for name in self._vector_names}
         batches = list(_batches(table.to_batches(), self._vectors, self.name, room))
         return batches or [empty_batch(table.schema, self.name)]
 
     def map(self, task: Task) -> list[bytes]:
-        return _each_partition(self._frame, partial(_read_partition, task, self._vectors))
+        read = partial(_read_partition, task, self._names, self._vectors)
+        return _each_partition(self._frame, read)
 
 
 class _Partition(Replayed):
@@ -81,9 +84,9 @@ class _Partition(Replayed):
 
 
 def _read_partition(
-    task: Task, vectors: Mapping[str, Vectors], number: int, arrays: Iterator[Any]
+    task: Task, names: list[str], vectors: Mapping[str, Vectors], number: int, arrays: Iterator[Any]
 ) -> bytes:
-    return task(_Partition(number, arrays, vectors))
+    return task(_Partition(number, (it.rename_columns(names) for it in arrays), vectors))
 
 
 def _each_partition(frame: Any, function: Callable[[int, Iterator[Any]], bytes]) -> list[bytes]:

@@ -90,7 +90,7 @@ class Number:
         sums = np.zeros(5)
         for outputs, y in pairs:
             errors = outputs.ravel().astype(np.float64) - y
-            sums += len(y), abs(errors).sum(), errors @ errors, y.sum(), y @ y
+            sums += np.array([len(y), abs(errors).sum(), errors @ errors, y.sum(), y @ y])
         absolute, squared, mean, mean_square = (sums[1:] / sums[0]).tolist()
         found = {"rmse": squared**0.5 * self.deviation, "mae": absolute * self.deviation}
         variance = mean_square - mean**2

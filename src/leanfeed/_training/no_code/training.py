@@ -56,7 +56,7 @@ def train_on_table(
     code, target = None if model is None else Code.named(model), folder_at(output)
     check_room(target, overwrite)
 
-    data = _labelled(sources, packing | {"memory": fitting["memory"]})
+    data = _labelled(sources, {**packing, "memory": fitting["memory"]})
     train, held_out = data.split(1 - valid, valid, seed=fitting["seed"])
     if len(train) < _LEAST_ROWS or not len(held_out):
         raise InputError(f"{len(data):,} rows are too few to train and validate on.")
@@ -77,7 +77,7 @@ def train_on_table(
     predictor = learner_type(result.model).predictor(result.model, design.outputs, None, False)
     feed = held_out.batches(1024, shuffle=False, memory=fitting["memory"], world_size=1)
     scores = goal.metrics((predictor(batch), batch["y"]) for batch in feed)
-    metrics = {"task": goal.task, "label": goal.label, "validation": scores}
+    metrics: dict[str, Any] = {"task": goal.task, "label": goal.label, "validation": scores}
     metrics |= {"train_rows": len(train), "valid_rows": len(held_out)}
     metrics |= {"best_epoch": result.best_epoch, "history": result.history}
     reports = {METRICS: json.dumps(metrics, indent=1).encode()}
