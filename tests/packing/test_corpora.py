@@ -190,7 +190,7 @@ def test_only_a_line_feed_ends_a_line(tmp_path):
     assert decoded(lf.pack(tmp_path / "a", tokenize="characters"), "text") == lines
 
 
-@pytest.mark.parametrize("lengths", [(100_000, 99_999), (3, 70_000)])
+@pytest.mark.parametrize("lengths", [(100_000, 99_999), (3, 70_000), (2, 0)])
 def test_unequal_sides_are_refused_with_both_counts(tmp_path, lengths):
     sides = {
         n: write(tmp_path / n, ["a b c"] * size) for n, size in zip("ab", lengths, strict=True)

@@ -30,7 +30,7 @@ class Files(Source):
     def __init__(
         self, files: Listing | Once, reading: Reading, name: str, lines: bool = False
     ) -> None:
-        """With `lines`, a text file is never taken for a table."""
+        """With `lines`, a text file is never taken for a table, and may be empty."""
         self.name, self._reading, self._lines = name, reading, lines
         self.listing = files if isinstance(files, Listing) else None
         self._pipe = files if isinstance(files, Once) else None
@@ -49,7 +49,9 @@ class Files(Source):
                 self._format = self._format or self._format_of(file)
                 self.libraries = file.libraries + FORMATS[self._format].libraries
                 return
-        raise InputError(f"{printable(self.name)} is empty.\nCheck the step that wrote it.")
+        if not self._lines:
+            raise InputError(f"{printable(self.name)} is empty.\nCheck the step that wrote it.")
+        self._format = "text"
 
     def read(self, room: Room, wanted: Collection[str] | None = None) -> Jobs:
         assert self._format
