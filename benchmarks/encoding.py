@@ -107,8 +107,8 @@ def consume(batches):
     return sum(len(batch["y"]) for batch in batches)
 
 
-def compare(name, data):
-    arrays, sizes, ours = data.read(), (32, 256, 8192), []
+def compare(name, data, sizes):
+    arrays, ours = data.read(), []
     print(f"\n{name}, {len(data):,} rows: seconds, and how many times as fast leanfeed is")
     print(f"{'':28}{'preparing':>18}" + "".join(f"{f'epoch of {n}':>18}" for n in sizes))
     for way, prepare in WAYS.items():
@@ -128,9 +128,10 @@ def main():
     options = parser.parse_args()
     warnings.simplefilter("ignore", lf.DataWarning)
     FOLDER.mkdir(parents=True, exist_ok=True)
-    tables = {"Income": income(options.copies), "1,500 numbers": wide()}
-    for name, data in () if options.prepare else tables.items():
-        compare(name, data)
+    table, numbers = income(options.copies), wide()
+    if not options.prepare:
+        compare("Income", table, (32, 256, 8192))
+        compare("1,500 numbers", numbers, (32, 256, 1024))
 
 
 if __name__ == "__main__":
