@@ -216,6 +216,9 @@ class KerasLearner(Learner):
     def _measure(self, x: Any, y: Any, weight: Any, training: bool) -> tuple[Any, Any]:
         """The batch's mean loss, and the same as a pair of its sum and its count."""
         predicted = self.model(x, training=training)
+        if weight is not None and len(weight.shape) == 1 and not keras.tree.is_nested(predicted):
+            # Keras won't spread a row's weight over the losses of its tokens or pixels.
+            weight = ops.reshape(weight, [-1, *[1] * (len(predicted.shape) - 2)])
         mean = self.model._compute_loss(x, y, predicted, weight, training=training)
         frozen = keras.tree.map_structure(_without_gradient, predicted)
         self.model.compute_metrics(x, y, frozen, weight)
