@@ -6,9 +6,8 @@ python benchmarks/feeding.py [speed] [memory] [ranks] [shuffle] [start] [scaling
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
-from pathlib import Path
+from functools import partial
 
 import numpy as np
 import psutil
@@ -38,18 +37,29 @@ def seconds(batches):
     return time.perf_counter() - wall, time.process_time() - cpu
 
 
+def x_alone(x, order, batch_size):
+    """The least that a loop over arrays could do: no label, and a permutation made beforehand."""
+    return (x[order[start : start + batch_size]] for start in range(0, len(x), batch_size))
+
+
 def compare(name, data, batch_size, **options):
     """Median times of alternating rounds."""
-    path, ours, theirs = store(name), [], []
-    for seed in range(ROUNDS):
-        theirs.append(seconds(lambda s=seed: from_memory(data, batch_size, s)))
-        ours.append(seconds(lambda s=seed: lf.open(path).batches(batch_size, seed=s, **options)))
-    (wall, cpu), (base, _) = (np.median(times, axis=0) for times in (ours, theirs))
+    path, times = store(name), {}
     rows = len(lf.open(path))
-    print(
-        f"{name:7}{batch_size:6} {options}: {rows / wall / 1e6:6.2f} M rows/s, "
-        f"{base / wall:.2f}x RAM's {rows / base / 1e6:.2f}, {cpu:.2f} CPU seconds"
-    )
+    for seed in range(ROUNDS):
+        passes = {
+            "feed": lambda seed=seed: lf.open(path).batches(batch_size, seed=seed, **options),
+            "RAM": partial(from_memory, data, batch_size, seed),
+        }
+        if "x" in data:
+            order = np.random.default_rng(seed).permutation(rows)
+            passes["x alone"] = partial(x_alone, data["x"], order, batch_size)
+        for label, batches in passes.items():
+            times.setdefault(label, []).append(seconds(batches))
+    wall, cpu = np.median(times.pop("feed"), axis=0)
+    ratios = (f"{np.median(it, axis=0)[0] / wall:.2f}x {label}" for label, it in times.items())
+    speed = f"{rows / wall / 1e6:.2f} M rows/s, {cpu:.2f} CPU seconds"
+    print(f"{name:7}{batch_size:6} {options}: {speed},", ", ".join(ratios), flush=True)
 
 
 def speed():
@@ -115,13 +125,24 @@ def _variance(label, steps, parts):
     return ((means - label.mean()) ** 2).mean() / (label.var() / size * (1 - size / len(label)))
 
 
-def start():
+def billion():
     path = FOLDER / "billion.lf"
     if not path.exists():
-        with tempfile.TemporaryDirectory(dir=FOLDER) as folder:
-            source = Path(folder, "rows.npy")
-            np.lib.format.open_memmap(source, "w+", np.uint8, (10**9,)).flush()
-            lf.pack({"x": np.load(source, "r")}, path)
+        lf.pack({"x": np.random.default_rng(0).integers(0, 256, 10**9, np.uint8)}, path)
+    return path
+
+
+def tenfold():
+    path = FOLDER / "narrow-tenfold.lf"
+    if not path.exists():
+        for copy in range(10):  # other values each time, so that no two parts are one file
+            more = {name: values + copy for name, values in arrays("narrow", "r").items()}
+            lf.pack(more, path, append=True)
+    return path
+
+
+def start():
+    path = billion()
     for name, where in (("narrow", store("narrow")), ("wide", store("wide")), ("billion", path)):
         for order in (True, "full"):
             times = []
@@ -149,12 +170,7 @@ def start():
 
 
 def scaling():
-    large = FOLDER / "narrow-tenfold.lf"
-    if not large.exists():
-        lf.pack(arrays("narrow", "r"), large)
-        for _ in range(9):  # other values each time, so that no two parts are one file
-            lf.pack({name: a + _ + 1 for name, a in arrays("narrow").items()}, large, append=True)
-    for path in (store("narrow"), large):
+    for path in (store("narrow"), tenfold()):
         feed = lf.open(path).batches(256, shuffle=True, memory="128MB")
         wall = statistics.median(seconds(lambda f=feed: f)[0] for _ in range(3))
         peak, _ = added(path, 256, "128MB")

@@ -66,7 +66,8 @@ def test_without_a_budget_nothing_is_refused(stores):
 def test_views_and_maps_that_expand_stay_in_the_budget(stores):
     code = """
     data = lf.open(sys.argv[1]).where(lambda b: b["y"] % 7 > 0, columns=["y"]).split(0.8, 0.2)[0]
-    for batch in data.map(lambda b: {"x": np.tile(b["x"], 20)}).batches(256, shuffle=True, memory="40MB"):
+    data = data.map(lambda b: {"x": np.tile(b["x"], 20)})
+    for batch in data.batches(256, shuffle=True, memory="40MB"):
         pass
     """
     assert memory_added(code, stores / "narrow") <= 40e6

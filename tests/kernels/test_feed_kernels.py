@@ -1,4 +1,4 @@
-"""Each of the feed's kernels beside a plain reference. Padding's is in feeding/test_sequences.py."""
+"""The feed's kernels beside a plain reference. Padding's is in feeding/test_sequences.py."""
 
 import tempfile
 

@@ -69,7 +69,7 @@ def test_left_over_rows_are_others_each_epoch_from_all_over():
     ("shuffle", "row_bytes", "digest"),
     [
         (True, 120, "2b0aa32ecf485f62"),
-        (True, 6008, "571dcb70c88e9e4e"),
+        (True, 6008, "a6b1a94125ea32ca"),
         ("full", 120, "d0e9a918f40c176b"),
     ],
 )

@@ -4,7 +4,6 @@ Each command is a function in the module of its own name, which imports what it 
 """
 
 import importlib
-import importlib.util
 import sys
 import warnings
 
@@ -15,16 +14,19 @@ from leanfeed._errors import DataWarning, Error, printable
 _COMMANDS = ("pack", "info", "verify", "export", "plan", "train", "predict", "watch")
 
 
-def main() -> None:
-    """Run the command line. Errors that a user can mend are printed without a traceback."""
+def application() -> typer.Typer:
     app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
     app.callback(no_args_is_help=True)(_leanfeed)
     for name in _COMMANDS:
-        if importlib.util.find_spec(f"{__name__}.{name}"):
-            app.command(name)(getattr(importlib.import_module(f"{__name__}.{name}"), name))
+        app.command(name)(getattr(importlib.import_module(f"{__name__}.{name}"), name))
+    return app
+
+
+def main() -> None:
+    """Run the command line. Errors that a user can mend are printed without a traceback."""
     _show_warnings_plainly()
     try:
-        app(prog_name="leanfeed")
+        application()(prog_name="leanfeed")
     except (Error, OSError, ModuleNotFoundError) as error:
         print(_lines("error", error), end="", file=sys.stderr)
         sys.exit(1)

@@ -104,7 +104,8 @@ def within_length(view: View, options: Options) -> View:
         return view
     widths = Widths(view.rows, options)
     if widest and widest < (padding.max_length or np.inf) and widths.may_exceed(widest):
-        if too_long := len(view) - sum(map(len, widths.within(widest))):
+        too_long = len(view) - sum(map(len, widths.within(widest)))
+        if too_long:
             raise InputError(
                 f"{too_long:,} rows are longer than {widest}, the widest of pad_to.\n"
                 f'Add a greater width, or pass max_length={widest} with too_long="cut" or "drop".'

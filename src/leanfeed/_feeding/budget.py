@@ -185,7 +185,7 @@ class Costs:
         return sizes
 
     def _outgrows_the_cache(self, budget: int) -> bool:
-        """Whether most reads would miss the page cache, where filling it costs more than they do."""
+        """Whether most reads would miss the page cache, which costs more to fill than to skip."""
         stored_rows = sum(store.rows for store in self._rows.stores)
         size = self._stored().total() * min(len(self._rows) / max(stored_rows, 1), 1)
         if self._remote or not self._schedule.scattered or size < budget:

@@ -78,7 +78,8 @@ class Feed:
                     self._pass, self._running = before, False
 
     def __repr__(self) -> str:
-        return f"<leanfeed.Feed: {len(self):,} batches of {len(self._rows):,} rows, epoch {self.epoch}>"
+        size = f"{len(self._rows):,} rows in {len(self):,} batches"
+        return f"<leanfeed.Feed: {size}, epoch {self.epoch}>"
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_running": False, "_scheduled": None}

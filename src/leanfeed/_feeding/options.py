@@ -81,7 +81,7 @@ class Options:
         """How rows are grouped by their lengths, if they are."""
         if not (self.bucket or self.tokens or self.padding.pack_length):
             return None
-        # Unshuffled rows keep their order, so that predictions line up, unless buckets are asked for.
+        # Unshuffled rows keep their order unless buckets are asked for, so predictions line up.
         reorder = bool(self.shuffle) or self.bucket
         return Grouping(self.batch_size, self.tokens, self.padding.pack_length, reorder)
 

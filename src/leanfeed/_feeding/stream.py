@@ -42,7 +42,7 @@ class Streamer:
         return allowance
 
     def _refuse_longest_row(self, costs: Costs, schedule: Schedule) -> None:
-        """A store's longest row is sure to come if nothing is left out, so it can be refused now."""
+        """A store's longest row is sure to come if none is left out, so it can be refused now."""
         (leaf, *others), options = self._rows.leaves, self._options
         if others or options.drop_last or not options.memory or len(self._rows) != leaf.store.rows:
             return
@@ -118,7 +118,7 @@ class _Stream:
             part.close()
 
     def in_place(self) -> Iterator[Batch]:
-        """Finish each batch on the caller's thread, which is quickest when there is little to do."""
+        """Finish each batch on the caller's thread, which is quickest if there is little to do."""
         for wave in self._read():
             yield from self._finished(wave)
             del wave  # before the next is read

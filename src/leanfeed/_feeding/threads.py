@@ -12,7 +12,7 @@ _GRACE_SECONDS = 1.0
 
 
 class Threads:
-    """Like `ThreadPoolExecutor`, but its threads are daemons: that one joins a hung `map` at exit."""
+    """Like `ThreadPoolExecutor`, but with daemons: that one would join a hung `map` at exit."""
 
     def __init__(self, name: str, count: int) -> None:
         self._name, self._count = name, count

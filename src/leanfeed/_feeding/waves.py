@@ -1,4 +1,4 @@
-"""Reading ahead. A wave is some steps whose rows are sorted, read, and scattered to their batches."""
+"""Reading ahead. A wave is some steps whose rows are sorted, read, and scattered to batches."""
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future

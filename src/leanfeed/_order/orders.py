@@ -76,7 +76,10 @@ class LaneShuffle(Order):
         chunk = WINDOW_BYTES // (len(stretches) * row_bytes)
         self.chunk = max(1, min(chunk, _MOST_CHUNK_ROWS, self._length))
         self.window = self.chunk * self._per_lane
-        self._block = self.chunk * max(1, _BLOCK_BYTES // (self.chunk * row_bytes))
+        # Blocks are made equal, since a short one would be a small request to a remote store.
+        chunks = max(1, -(-self._length // self.chunk))
+        blocks = min(chunks, max(1, self._length * row_bytes // _BLOCK_BYTES))
+        self._block = self.chunk * -(-chunks // blocks)
 
         # Some stretches have one row more: the last of their rotation, which is left over.
         longer = permute(derive(key, "longer"), stretches[:extra], len(stretches))
@@ -116,6 +119,8 @@ class LaneShuffle(Order):
         for visit in range(steps.start // per_visit, last // per_visit + 1):
             starts, sizes, turns = (array.ravel() for array in self._dealt(visit, lanes))
             left = self._length - visit * self._block
+            if self._length <= self._block:
+                turns = np.zeros_like(turns)  # the whole stretch is one run
             stops = turns + (sizes - self._length + left if left <= self._block else self._block)
             # A block that wraps at its stretch's end is two runs.
             firsts = np.concatenate([starts + turns, starts])

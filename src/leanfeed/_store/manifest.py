@@ -3,7 +3,8 @@
 import json
 import re
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass
+from dataclasses import field as dataclass_field
 from typing import Any, TypeVar, get_args
 
 import numpy as np
@@ -80,7 +81,7 @@ class Manifest:
 
     schema: Schema
     parts: tuple[Part, ...]
-    notes: Mapping[str, Any] = field(default_factory=dict)
+    notes: Mapping[str, Any] = dataclass_field(default_factory=dict)
 
     def arrays(self, folder: Folder) -> Iterator[StoredArray]:
         """Every file that the store is made of."""

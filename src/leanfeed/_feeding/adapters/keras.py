@@ -33,7 +33,7 @@ class KerasFeed(keras.utils.PyDataset):  # type: ignore[name-defined,misc]
 
     @property
     def num_batches(self) -> int:
-        """Exact as an epoch begins. Before, it is a bound: Keras never exceeds what it first hears."""
+        """Exact as an epoch begins; before, a bound. Keras never exceeds what it first hears."""
         if self._pass is not None and not self._served:
             return self._steps
         self._most = len(self) + (len(self) // 16 + 8 if self._feed._length_varies else 0)
@@ -89,6 +89,6 @@ class KerasFeed(keras.utils.PyDataset):  # type: ignore[name-defined,misc]
                 if numbers.max() >= 2**31 or numbers.min() < -(2**31):
                     self._cut_to_32_bits = False
                     warn(
-                        f"{quote(name)} has integers beyond 32 bits, which Keras cuts short on this "
-                        "backend. Encode or scale them first."
+                        f"{quote(name)} has integers beyond 32 bits, which Keras cuts short on "
+                        "this backend. Encode or scale them first."
                     )

@@ -9,6 +9,7 @@ import json
 import os
 import signal
 import socket
+import struct
 import sys
 import time
 from typing import Any
@@ -19,6 +20,7 @@ from .tracing import Trace
 
 ADDRESS = "LEANFEED_WATCHER"
 INTERVAL = 0.2
+_ONE_SECOND = struct.pack("ll", 1, 0)
 
 _running: list[Probe] = []
 
@@ -102,7 +104,10 @@ class Probe:
     def _exchange(self, report: dict[str, Any]) -> dict[str, Any]:
         # A connection for each report leaves no descriptor for the job to close or inherit.
         with socket.socket(socket.AF_UNIX) as link:
-            link.settimeout(1)
+            # The kernel's own timeouts: Python's would take the GIL twice as often.
+            link.setblocking(True)
+            for option in (socket.SO_RCVTIMEO, socket.SO_SNDTIMEO):
+                link.setsockopt(socket.SOL_SOCKET, option, _ONE_SECOND)
             link.connect(self._address)
             link.sendall(json.dumps(report, default=str).encode() + b"\n")
             return dict(json.loads(link.recv(4096)))
