@@ -36,7 +36,15 @@ release-check:
 # Torch goes first, so that no other package pulls in another build of it.
 .venv/torch.installed:
 	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --upgrade pip
 	$(BIN)/pip install --quiet torch==2.13.0
+	touch $@
+
+# The tests' S3 server needs the boto3 that matches s3fs's botocore, and pip would search for hours.
+.venv/test.installed: .venv/boto3.installed
+.venv/boto3.installed: .venv/torch.installed
+	$(BIN)/pip install --quiet datasets tokenizers "s3fs>=2025.9"
+	$(BIN)/pip install --quiet "boto3==$$($(BIN)/python -c 'import botocore; print(botocore.__version__)')"
 	touch $@
 
 .venv/%.installed: $(SOURCES) .venv/torch.installed

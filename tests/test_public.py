@@ -40,7 +40,9 @@ def public_lines():
     lines = {line for name in lf.__all__ for line in lines_of(name, getattr(lf, name))}
     lines |= {line for n in search.__all__ for line in lines_of(f"search.{n}", getattr(search, n))}
     for name, command in typer.main.get_command(_cli.application()).commands.items():
-        lines |= {f"$ {name} {flag}" for it in command.params for flag in it.opts + it.secondary_opts}
+        lines |= {
+            f"$ {name} {flag}" for it in command.params for flag in it.opts + it.secondary_opts
+        }
     return sorted(lines)
 
 

@@ -6,6 +6,7 @@ Each command is a function in the module of its own name, which imports what it 
 import importlib
 import sys
 import warnings
+from typing import NoReturn
 
 import typer
 
@@ -44,7 +45,7 @@ def _leanfeed(
     """Train on data bigger than memory, inside a memory budget that is kept."""
 
 
-def _print_version() -> None:
+def _print_version() -> NoReturn:
     print("leanfeed", sys.modules["leanfeed"].__version__)
     raise typer.Exit
 

@@ -86,13 +86,13 @@ class Finisher:
                 exact = len(rows) and self._naming_rows(it, number, name, form.exact_cost, rows)
                 if exact and (made := made + exact[0]) > room:
                     raise Outgrown(Demand(0, made), self._position(it, number, exact[1]))
-            held += sum(getattr(values, "values", values).nbytes for values in raw.values())
+            held += sum((v.values if isinstance(v, Ragged) else v).nbytes for v in raw.values())
         return partial(self.finish, it._replace(positions=it.positions.copy())), made + held
 
     def finish(self, it: Unfinished) -> Batch:
         rows = len(it.positions if it.packed is None else it.packed)
         options = self._options
-        context = Context(rows, options.seed, self._epoch, it.step, options.share.index)
+        context = Context(rows, options.seed, self._epoch, it.step, options.share.number)
         if it.groups is None:
             batch = self._made(it, 0, context)
         else:

@@ -173,7 +173,9 @@ class WaveReader:
                     self._reader.expect(leaf.store, name, starts, lasts[mine][order] + leaf.span)
 
     @staticmethod
-    def _by_position(runs: list[Run], value: Callable[[Run], object], wanted: bool) -> Ints | None:
+    def _by_position(
+        runs: list[Run], value: Callable[[Run], Ints | int], wanted: bool
+    ) -> Ints | None:
         if not wanted:
             return None
         values = np.empty(sum(len(run.rows) for run in runs), np.int64)

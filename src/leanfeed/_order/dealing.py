@@ -92,4 +92,5 @@ def spread(numbers: Ints, count: int, rows: int, key: int, epoch: int) -> Ints:
     # Floats keep the products in range, and only have to give the same rising cuts every time.
     starts, stops = (np.floor(n * (rows / count)).astype(np.int64) for n in (numbers, numbers + 1))
     sizes = np.where(numbers + 1 == count, rows, stops) - starts
-    return starts + (draw(key, numbers, sizes) + epoch) % sizes
+    chosen: Ints = starts + (draw(key, numbers, sizes) + epoch) % sizes
+    return chosen

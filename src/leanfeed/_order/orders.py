@@ -139,7 +139,8 @@ class LaneShuffle(Order):
         return starts.reshape(shape), sizes.reshape(shape), turns.reshape(shape)
 
     def _at(self, places: Ints) -> Ints:
-        return self._left_over[places - self._length * len(self._sizes)]
+        rows: Ints = self._left_over[places - self._length * len(self._sizes)]
+        return rows
 
 
 def order_for(shuffle: Shuffle, rows: int, width: int, key: int, row_bytes: int) -> Order:

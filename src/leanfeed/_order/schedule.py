@@ -12,11 +12,11 @@ from leanfeed._order.orders import Order
 
 
 class Rank(NamedTuple):
-    index: int = 0
+    number: int = 0
     of: int = 1
 
     def share(self, rows: int) -> range:
-        return range(self.index * rows // self.of, (self.index + 1) * rows // self.of)
+        return range(self.number * rows // self.of, (self.number + 1) * rows // self.of)
 
     def width(self, rows: int) -> int:
         """How many rows every rank gets of a step of `rows`, filler included."""

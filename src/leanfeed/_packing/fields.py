@@ -1,7 +1,7 @@
 """Columns that become a field of their own: text, bytes, times, arrays, lists and sparse rows."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -33,7 +33,8 @@ class Strings(_Counted):
 
     def __init__(self, targets: list[Target], plan: Plan, room: Room) -> None:
         super().__init__(targets, plan, room)
-        self._kind: Any = "bytes" if self.target.finding.kind == "bytes" else "text"
+        is_bytes = self.target.finding.kind == "bytes"
+        self._kind: Literal["bytes", "text"] = "bytes" if is_bytes else "text"
         self.field = Field.of_bytes(self._kind)
 
     def convert(self, rows: Rows) -> Lists:

@@ -1,7 +1,8 @@
 """Where each column goes, and as what. A plan is plain data, so workers can be sent one."""
 
+import dataclasses
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Literal
 
 from leanfeed._schema import Schema
@@ -26,7 +27,7 @@ class Target:
     seeds: tuple[str, ...] = ()  # classes in the sample
     # Of a category: "buckets", "max_categories", "min_count". Of a ragged field: whatever the
     # output that claims it needs.
-    settings: Mapping[str, Any] = field(default_factory=dict)
+    settings: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
     @property
     def markers(self) -> frozenset[str]:
@@ -40,7 +41,7 @@ class Target:
 @dataclass(frozen=True)
 class Plan:
     targets: tuple[Target, ...]
-    spelling: Spelling = field(default_factory=Spelling)
+    spelling: Spelling = dataclasses.field(default_factory=Spelling)
     dtype: str = "float32"
     ignored: frozenset[str] = frozenset()  # columns that are known, and left out
     positive: tuple[str, ...] = ()

@@ -75,8 +75,8 @@ class Planner:
             if not (self.source.named and "y" in self.names):
                 raise InputError("positive, negative and unlabeled need a label=.")
             labels = ["y"]
-        chosen = self.names if options.columns is None else self._find("columns", options.columns)
-        chosen = {*chosen} - {*self._find("exclude", options.exclude)} | {*labels, *weights}
+        named = self.names if options.columns is None else self._find("columns", options.columns)
+        chosen = {*named} - {*self._find("exclude", options.exclude)} | {*labels, *weights}
         if not chosen:
             raise InputError("columns= and exclude= leave no column to pack.")
         types = {**self.source.types, **self._by_name("types", options.types)}

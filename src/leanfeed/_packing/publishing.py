@@ -105,7 +105,7 @@ def _write(
     model = old or like
     known = _notes(model, "reading")
     options = request.options.inheriting(known.get("options", {}))
-    planner = Planner(source, options, model and model.schema, appending=old is not None)
+    planner = Planner(source, options, model.schema if model else None, appending=old is not None)
     planner.left_out_before = known.get("left_out", ())
     show = (
         sys.stderr.isatty() if request.progress is None and sys.stderr else bool(request.progress)

@@ -210,7 +210,7 @@ def narrowed(values: Array, dtype: np.dtype[Any], names: list[str], rows: Rows) 
     """Numbers in a float type. Whole ones that it changes, and any too large, are set down."""
     if values.dtype == dtype:
         return values
-    if (values.dtype, dtype) == (np.float64, np.float32) and values.flags.c_contiguous:
+    if values.dtype == np.float64 and dtype == np.float32 and values.flags.c_contiguous:
         narrow = np.empty(values.shape, dtype)
         any_large = numbers.narrow(values.reshape(-1), narrow.reshape(-1))
     else:

@@ -1,8 +1,9 @@
 """Fields, the columns that lie in them, and the schema that holds both."""
 
+import dataclasses
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
 
@@ -33,7 +34,7 @@ class Field:
     dtype: np.dtype[Any]
     shape: tuple[int | None, ...] = ()
     kind: FieldKind = "array"
-    options: Mapping[str, Any] = field(default_factory=dict)
+    options: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     words: Strings | None = None
 
     @classmethod
@@ -72,7 +73,7 @@ class Column:
     field: str
     index: int | None = None
     values: Strings | None = None
-    options: Mapping[str, Any] = field(default_factory=dict)
+    options: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -113,7 +113,7 @@ def _common_length(arrays: Mapping[str, Any], origin: str) -> int:
             f"The arrays in {printable(origin)} must have the same number of rows, but {counts}.\n"
             "Name those that belong together with columns=, if it is a file."
         )
-    return next(iter(lengths))
+    return int(next(iter(lengths)))
 
 
 def _row_bytes(array: Any) -> int:

@@ -193,7 +193,7 @@ def _column(entry: dict[str, Any], fields: dict[str, Field], values: Strings | N
     _need(entry["kind"] in get_args(ColumnKind), "a column is of no known kind")
     if index is not None:
         width = inside.options["width"] if inside.kind == "sparse" else (*inside.shape, 0)[0]
-        _need(_count(index) < width, "a column lies outside its field")
+        _need(width is not None and _count(index) < width, "a column lies outside its field")
     options = _typed(entry.get("options", {}), dict)
     return Column(_typed(entry["name"], str), entry["kind"], entry["field"], index, values, options)
 

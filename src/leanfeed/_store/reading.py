@@ -169,12 +169,12 @@ class Reader:
         if self._check:
             _check_blocks(array, opened, starts, stops)
         gap = 0 if array.folder.remote else min(_GAP_BYTES, self.gap_rows * per_row * unit)
-        kept = self._keeping(array) if keep else (None, None)
+        kept, have = self._keeping(array) if keep else (None, None)
         direct = None if keep else opened.direct
         try:
             with (direct or opened.file).holding(starts, stops) as descriptor:
                 runs = firsts, counts, slots, into.addresses, into.shift
-                scatter(descriptor, origin, unit, *runs, gap, *kept, direct=bool(direct))
+                scatter(descriptor, origin, unit, *runs, gap, kept, have, bool(direct))
         except EOFError:
             raise array.damaged("was cut short while it was being read") from None
 

@@ -41,7 +41,7 @@ class Roles:
         return tuple(
             _numeric(batch[names])
             if isinstance(names, str)
-            else {n: _numeric(batch[n]) for n in names}
+            else {n: _numeric(batch[n]) for n in _listed(names)}
             for names in takewhile(bool, chosen)
         )
 
