@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Bytecode is compiled afterwards, on all cores. A few packages ship files that don't compile.
+INSTALL := $(BIN)/pip install --quiet --no-compile
 SOURCES := pyproject.toml setup.py $(wildcard src/leanfeed/_kernels/*.pyx src/leanfeed/_kernels/*.h)
 
 .PHONY: demo test lint bench fuzz release-check
@@ -8,9 +10,9 @@ demo: .venv/demo.installed
 	$(BIN)/python examples/demo.py
 
 test: .venv/test.installed
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(TESTS)
+	$(BIN)/python -m pytest --numprocesses 3 --dist loadfile $(TESTS)
 
-lint: .venv/lint.installed
+lint: .venv/test.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -24,7 +26,7 @@ SECONDS ?= 300
 fuzz: .venv/test.installed
 	rm -rf build/sanitized
 	CFLAGS=-fsanitize=address LDFLAGS=-fsanitize=address \
-		$(BIN)/pip install --quiet --no-deps --no-cache-dir --target build/sanitized \
+		$(INSTALL) --no-deps --no-cache-dir --target build/sanitized \
 		--config-settings=--build-option="build --build-base build/sanitized/objects --force" .
 	LD_PRELOAD="$$(cc -print-file-name=libasan.so) $$(cc -print-file-name=libstdc++.so)" \
 		ASAN_OPTIONS=detect_leaks=0 PYTHONMALLOC=malloc PYTHONPATH=build/sanitized \
@@ -37,16 +39,17 @@ release-check:
 .venv/torch.installed:
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --upgrade pip
-	$(BIN)/pip install --quiet torch==2.13.0
+	$(INSTALL) torch==2.13.0
 	touch $@
 
 # The tests' S3 server needs the boto3 that matches s3fs's botocore, and pip would search for hours.
 .venv/test.installed: .venv/boto3.installed
 .venv/boto3.installed: .venv/torch.installed
-	$(BIN)/pip install --quiet datasets tokenizers "s3fs>=2025.9"
-	$(BIN)/pip install --quiet "boto3==$$($(BIN)/python -c 'import botocore; print(botocore.__version__)')"
+	$(INSTALL) datasets tokenizers "s3fs>=2025.9"
+	$(INSTALL) "boto3==$$($(BIN)/python -c 'import botocore; print(botocore.__version__)')"
 	touch $@
 
 .venv/%.installed: $(SOURCES) .venv/torch.installed
-	$(BIN)/pip install --quiet --editable ".[$*]"
+	$(INSTALL) --editable ".[$*]"
+	$(BIN)/python -m compileall -qq -j 0 .venv/lib src || true
 	touch $@

@@ -25,4 +25,7 @@ directives = {
     "cdivision": True,
     "initializedcheck": False,
 }
-setup(ext_modules=cythonize(kernels, compiler_directives=directives))
+setup(
+    ext_modules=cythonize(kernels, compiler_directives=directives),
+    options={"build_ext": {"parallel": True}},
+)

@@ -105,6 +105,20 @@ def test_append_refuses_rows_that_do_not_fit(tmp_path, text, message):
     assert Packed(old.path).content == old.content
 
 
+def test_a_dataset_keeps_its_own_categories_after_an_append(tmp_path):
+    (tmp_path / "1.csv").write_text("city,y\nRome,m\nOslo,z\nRome,m\n")
+    (tmp_path / "2.csv").write_text("city,y\nBern,a\n")
+    store = tmp_path / "store"
+    lf.pack(tmp_path / "1.csv", store, label="y", types={"city": "category"})
+    before, replaced = lf.open(store), lf.open(store)
+    lf.pack(tmp_path / "2.csv", store, append=True)
+    assert before.classes == ["m", "z"]
+    assert before.to_pandas()["city"].tolist() == ["Rome", "Oslo", "Rome"]
+    lf.pack(tmp_path / "2.csv", store, label="y", overwrite=True)
+    with pytest.raises(lf.StoreError, match="was replaced"):
+        list(replaced.classes)
+
+
 def test_append_arrays(tmp_path):
     for n in (1, 2):
         source = {"x": np.full((n, 2), n, np.int16), "y": [n / 2] * n, "t": ["a"] * n}

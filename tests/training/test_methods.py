@@ -128,7 +128,7 @@ def test_every_method_is_within_a_point_of_one_worker_on_income(real_data, tmp_p
             build,
             train,
             loss=zoo.torch_loss,
-            optimizer=lambda parameters: torch.optim.SGD(parameters, lr=0.2),
+            optimizer=lambda parameters: torch.optim.Adam(parameters, lr=0.01),
             schedule=lambda epoch: 1 - epoch / 4,
             epochs=4,
             batch_size=128,
@@ -138,5 +138,6 @@ def test_every_method_is_within_a_point_of_one_worker_on_income(real_data, tmp_p
 
     alone = accuracy("sync")
     shared = lf.launch(lambda rank, size: {name: accuracy(name) for name in METHODS}, workers=2)[0]
+    print(f"one worker: {alone:.1%};", *(f"{name} {found:.1%}" for name, found in shared.items()))
     assert alone > 0.84
     assert {name: found for name, found in shared.items() if abs(found - alone) > 0.01} == {}

@@ -10,6 +10,8 @@ from leanfeed._errors import InputError, quote, suggest
 from leanfeed._feeding import COMPANIONS, Context, Step, batch_form
 from leanfeed._schema import Array, Batch, Column, Field, Schema
 
+_THREAD_BYTES = 1 << 18  # a smaller batch is encoded in less time than it takes to change threads
+
 
 @runtime_checkable
 class Bindable(Protocol):
@@ -22,7 +24,7 @@ class Bindable(Protocol):
 class Map(Step):
     """`given` is the function that the user passed, and `function` that bound to a schema."""
 
-    threaded = True
+    thread_rows = 0.0
 
     def __init__(self, given: Callable[..., Batch], function: Callable[..., Batch], random: bool):
         self.given, self.function, self.random = given, function, random
@@ -50,6 +52,18 @@ class Map(Step):
         import pickle
 
         vars(self).update(pickle.loads(state))
+
+
+class BoundMap(Map):
+    """A map by a function of our own, whose results need no checking and have a known size."""
+
+    def __init__(self, given: Callable[..., Batch], bound: Callable[..., Batch], row_bytes: int):
+        super().__init__(given, bound, random=False)
+        self.row_bytes = 2 * row_bytes  # the result, and as much again to work in
+        self.thread_rows = _THREAD_BYTES / max(row_bytes, 1)
+
+    def __call__(self, batch: Batch, context: Context) -> Batch:
+        return self.function(batch)
 
 
 def _field_of(name: str, values: Any, rows: int) -> Any:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from leanfeed._data.positions import Indexed, Whole
-from leanfeed._data.steps import Bindable, Map, Pick, schema_of
+from leanfeed._data.steps import Bindable, BoundMap, Map, Pick, schema_of
 from leanfeed._feeding import Feed, Leaf, Options, Positions, Rows, Step, batch_form
 from leanfeed._memory import MB, cores
 from leanfeed._order import Ints
@@ -73,9 +73,7 @@ class View:
     def map(self, function: Callable[..., Batch], random: bool) -> "View":
         if isinstance(function, Bindable):
             bound, schema = function._bind(self.schema)
-            step = Map(function, bound, False)
-            step.row_bytes = 2 * _row_bytes(schema)  # the result, and as much again to work in
-            return self.then(step, schema)
+            return self.then(BoundMap(function, bound, _row_bytes(schema)), schema)
         step = Map(function, function, random)
         step.number = max(sum(getattr(s, "random", 0) for s in it.steps) for it in self.rows.leaves)
         return self.then(step, self)

@@ -30,7 +30,8 @@ class RowByRow(Step):
     span: int
 
     def __post_init__(self) -> None:
-        vars(self).update(threaded=self.step.threaded, row_bytes=self.step.row_bytes * self.span)
+        step, span = self.step, self.span
+        vars(self).update(thread_rows=step.thread_rows / span, row_bytes=step.row_bytes * span)
 
     def __call__(self, batch: Batch, context: Context) -> Batch:
         return self.step(batch, context._replace(rows=context.rows * self.span))

@@ -89,7 +89,8 @@ class Costs:
         self.forms = forms = [forms_for(group.fields, options) for group in groups]
         steps = [*rows.shared_steps, *(step for group in groups for step in group.steps)]
         every_form = [form for by_name in forms for form in by_name.values()]
-        self.threaded = any(s.threaded for s in steps) or any(f.threaded for f in every_form)
+        self.threaded = any(most >= step.thread_rows for step in steps)
+        self.threaded |= any(form.threaded for form in every_form)
 
         sizes = [g.span * f.item_bytes for g in groups for f in g.fields.values() if not f.ragged]
         self.fixed = sum(most * size + _LEASE_BYTES for size in sizes)

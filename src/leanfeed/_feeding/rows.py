@@ -1,5 +1,6 @@
 """All that a feed knows of a dataset: where its rows lie, and how to finish a batch of them."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -26,8 +27,8 @@ class Context(NamedTuple):
 class Step(ABC):
     """Something done to every batch after it is read."""
 
-    threaded = False
-    """Whether it takes long enough to be worth a thread."""
+    thread_rows = math.inf
+    """From how many rows a batch it takes long enough to be worth a thread."""
     row_bytes = 0
     """What it allocates for each row, as far as that is ours and known."""
 

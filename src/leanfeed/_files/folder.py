@@ -73,6 +73,10 @@ class Folder(ABC):
         without an error.
         """
 
+    def abandoned(self) -> bool:
+        """Whether the last writer died while it was editing, where that can be told."""
+        return False
+
     def read(self, name: str) -> bytes:
         with self.stream(name) as file:
             return file.read()

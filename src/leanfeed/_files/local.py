@@ -115,6 +115,14 @@ class LocalFolder(Folder):
             finally:
                 lock.unlink(missing_ok=True)
 
+    def abandoned(self) -> bool:
+        stale = False
+        for lock in filter(Path.exists, (self._beside("lock"), self.path / LOCK)):
+            with suppress(OSError), locked(lock, wait=False):
+                lock.unlink()
+                stale = True
+        return stale
+
     @contextmanager
     def _creating(self) -> Iterator[Folder]:
         unfinished = self._beside("unfinished")

@@ -24,7 +24,7 @@ from leanfeed._packing.rejects import Rejects, beside
 from leanfeed._packing.statistics import merged
 from leanfeed._progress import Activity, progress_bar
 from leanfeed._sources import Reading, Source, open_source
-from leanfeed._store import Draft, Manifest, Store, drafting, is_store, open_store
+from leanfeed._store import Draft, Manifest, Store, clear_leftovers, drafting, is_store, open_store
 
 
 @dataclass(frozen=True)
@@ -72,6 +72,7 @@ def fulfil(request: Request) -> Outcome:
         location = _location(request, source, options)
         # Looking needs no lock, so a store that can't be written to is reused too.
         if not request.overwrite and _holds(_sound_store(location), source, options):
+            clear_leftovers(location)
             return Outcome(location)
         with drafting(location) as draft:
             old = open_store(location) if draft.exists and not request.overwrite else None

@@ -1,6 +1,6 @@
 """The format on disk: a manifest, and parts that are plain `.npy` files."""
 
-from leanfeed._store.draft import Draft, drafting
+from leanfeed._store.draft import Draft, clear_leftovers, drafting
 from leanfeed._store.index import Index, IndexWriter
 from leanfeed._store.manifest import Manifest, Part, Piece, storable
 from leanfeed._store.reading import Reader, Target
@@ -18,6 +18,7 @@ __all__ = [
     "RowWriter",
     "Store",
     "Target",
+    "clear_leftovers",
     "drafting",
     "is_store",
     "open_store",

@@ -113,8 +113,13 @@ class StoredArray:
             chunk, pending = pending, pending[size:]
             yield np.frombuffer(chunk, self.dtype, math.prod(shape)).reshape(shape)
 
-    def load(self) -> Array:
-        return next(self.chunks(max(self.shape[0], 1)), np.empty((0, *self.shape[1:]), self.dtype))
+    def load(self, items: int | None = None) -> Array:
+        """The array, or its first `items` items."""
+        items = self.shape[0] if items is None else items
+        return next(self.chunks(items)) if items else np.empty((0, *self.shape[1:]), self.dtype)
+
+    def begins_with(self, other: "StoredArray") -> bool:
+        return other.shape[0] <= self.shape[0] and self.name_of_first(other.shape[0]) == other.name
 
     def name_of_first(self, items: int) -> str:
         """The name that a file of only the first `items` items has."""

@@ -74,6 +74,13 @@ def drafting(location: Location) -> Iterator[Draft]:
         ) from error
 
 
+def clear_leftovers(location: Location) -> None:
+    """Clear up after a writer that was killed once it had published."""
+    if folder_at(location).abandoned():
+        with drafting(location):
+            pass
+
+
 def _is_vacant(folder: Folder) -> bool:
     """Whether a folder is missing, empty, or holds only what a killed first pack left."""
     try:

@@ -67,8 +67,15 @@ class StoredStrings(Strings):
         return _stored_strings, (self.arrays[0].folder.location, len(self), self.piece)
 
     def _read(self) -> Ragged:
-        values, offsets = (array.load() for array in self.arrays)
-        return Ragged(values, offsets)
+        try:
+            return Ragged(*(array.load() for array in self.arrays))
+        except StoreError:
+            # An append replaces a list with a longer one, which begins with this one.
+            for later in load(self.arrays[0].folder).stored_strings():
+                pairs = list(zip(later.arrays, self.arrays, strict=True))
+                if all(new.begins_with(old) for new, old in pairs):
+                    return Ragged(*(new.load(old.shape[0]) for new, old in pairs))
+            raise
 
 
 def _stored_strings(location: str, count: int, piece: Piece) -> StoredStrings:
@@ -88,10 +95,13 @@ class Manifest:
         for part in self.parts:
             for name, piece in part.pieces.items():
                 yield from piece.arrays(folder, self.schema.fields[name], part.rows)
+        for strings in self.stored_strings():
+            yield from strings.arrays
+
+    def stored_strings(self) -> list[StoredStrings]:
         lists = [column.values for column in self.schema.columns]
-        for strings in lists + [field.words for field in self.schema.fields.values()]:
-            if isinstance(strings, StoredStrings):
-                yield from strings.arrays
+        lists += [field.words for field in self.schema.fields.values()]
+        return [strings for strings in lists if isinstance(strings, StoredStrings)]
 
 
 def dump(manifest: Manifest, store_strings: Callable[[Strings], Piece]) -> bytes:

@@ -40,7 +40,7 @@ class KerasLearner(Learner):
             raise no_label("The data", batch)
         self._roles = Roles.of(batch, recipe.inputs, recipe.label, recipe.weight)
         arguments = self._arguments(batch)
-        self.model._symbolic_build(data_batch=arguments)
+        self.model._symbolic_build(data_batch=arguments[:2])
         _inputs_seen[self.model] = map_leaves(lambda x: x[:0].copy(), arguments[0], np.ndarray)
         self.parameters = self.model.trainable_weights
         if not self.parameters:
