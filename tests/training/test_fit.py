@@ -187,11 +187,11 @@ def odd_cases(sentences, train):
         losses = nn.functional.cross_entropy(scores, batch["tags"].long(), reduction="none")
         return losses[batch["words_mask"]].sum(), batch["words_mask"].sum()
 
-    def tagger():
+    def tagger(metrics=None):
         model = keras.Sequential(
             [keras.layers.Embedding(9, 4, mask_zero=True), keras.layers.Dense(3, "softmax")]
         )
-        model.compile("sgd", "sparse_categorical_crossentropy", metrics=["acc"])
+        model.compile("sgd", "sparse_categorical_crossentropy", metrics=metrics)
         return model
 
     def weighted():
@@ -205,6 +205,7 @@ def odd_cases(sentences, train):
         return torch.optim.SGD(groups, lr=0.1)
 
     halving = keras.callbacks.LearningRateScheduler(lambda epoch, rate: rate / 2)
+    tagging = {"inputs": "words", "label": "tags"}
     cases = {
         "odd": (
             Odd,
@@ -216,7 +217,8 @@ def odd_cases(sentences, train):
             sentences,
             {"loss": token_loss, "optimizer": torch.optim.SGD},
         ),
-        "masked": (tagger, sentences, {"inputs": "words", "label": "tags"}),
+        "masked": (tagger, sentences, tagging),
+        "masked metric": (lambda: tagger(["acc"]), sentences, tagging | {"pad_to": [12]}),
         "weighted": (weighted, train[:41], {"callbacks": [halving]}),
     }
     found = {}
