@@ -1,9 +1,9 @@
 """From what was read to the batch that the caller gets."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
-from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,10 +18,11 @@ from leanfeed._order import Ints
 from leanfeed._schema import Array, Batch, Ragged
 
 
-class Unfinished(NamedTuple):
+@dataclass(slots=True)
+class Unfinished:
     """One step as it was read: a batch for each group, and what finishing it needs to know."""
 
-    raw: list[Batch]
+    raw: tuple[Batch, ...]
     step: int
     positions: Ints
     groups: Ints | None
@@ -36,6 +37,7 @@ class Finisher:
     ) -> None:
         self._rows, self._options, self._forms, self._epoch = rows, options, forms, epoch
         self._groups, _ = rows.grouping
+        self._rank = options.share.number
         fields = self._groups[0].fields
         self._fills = {name: fill_of(field, options.padding) for name, field in fields.items()}
         self.idle = not (
@@ -64,16 +66,17 @@ class Finisher:
         raws = zip(
             *(self.as_read(wave, number) for number in range(len(self._groups))), strict=True
         )
-        for index, raw in enumerate(raws):
-            some = slice(wave.bounds[index], wave.bounds[index + 1])
+        steps, groups, rows = wave.steps, wave.groups, wave.row_numbers
+        each = zip(raws, wave.numbers, pairwise(wave.bounds), steps.real, steps.packed, strict=True)
+        for raw, step, (start, stop), real, packed in each:
             yield Unfinished(
-                list(raw),
-                wave.numbers[index],
-                wave.steps.positions[some],
-                None if wave.groups is None else wave.groups[some],
-                None if wave.row_numbers is None else wave.row_numbers[some].copy(),
-                wave.steps.real[index],
-                wave.steps.packed[index],
+                raw,
+                step,
+                steps.positions[start:stop],
+                None if groups is None else groups[start:stop],
+                None if rows is None else rows[start:stop].copy(),
+                real,
+                packed,
             )
 
     def detached(self, it: Unfinished, made: int, room: int) -> tuple[Callable[[], Batch], int]:
@@ -83,16 +86,20 @@ class Finisher:
             for name, form in self._forms[number].items():
                 rows = raw[name]
                 raw[name] = Ragged(rows.flat.copy(), rows.offsets - rows.offsets[0])
-                exact = len(rows) and self._naming_rows(it, number, name, form.exact_cost, rows)
+                try:
+                    exact = form.exact_cost(rows) if len(rows) else None
+                except Unreadable as error:
+                    raise self._naming_the_row(error, it, number, name) from error
                 if exact and (made := made + exact[0]) > room:
                     raise Outgrown(Demand(0, made), self._position(it, number, exact[1]))
             held += sum((v.values if isinstance(v, Ragged) else v).nbytes for v in raw.values())
-        return partial(self.finish, it._replace(positions=it.positions.copy())), made + held
+        it.positions = it.positions.copy()
+        return partial(self.finish, it), made + held
 
     def finish(self, it: Unfinished) -> Batch:
         rows = len(it.positions if it.packed is None else it.packed)
         options = self._options
-        context = Context(rows, options.seed, self._epoch, it.step, options.share.number)
+        context = Context(rows, options.seed, self._epoch, it.step, self._rank)
         if it.groups is None:
             batch = self._made(it, 0, context)
         else:
@@ -117,12 +124,13 @@ class Finisher:
 
     def _made(self, it: Unfinished, number: int, context: Context) -> Batch:
         batch: Batch = {}
-        group, raw = self._groups[number], it.raw[number]
+        group, forms, raw = self._groups[number], self._forms[number], it.raw[number]
         for name in group.fields:
-            form = self._forms[number].get(name)
-            made = {name: raw[name]}
-            if form:
-                made = self._naming_rows(it, number, name, form.make, raw[name], it.packed)
+            form = forms.get(name)
+            try:
+                made = form.make(raw[name], it.packed) if form else {name: raw[name]}
+            except Unreadable as error:
+                raise self._naming_the_row(error, it, number, name) from error
             if it.packed is not None and not isinstance(form, Sequences):
                 made = {key: self._by_packed_row(v, it.packed, 0) for key, v in made.items()}
             batch |= made
@@ -130,18 +138,15 @@ class Finisher:
             batch = step(batch, context)
         return batch
 
-    def _naming_rows(
-        self, it: Unfinished, number: int, name: str, action: Callable[..., Any], *arguments: Any
-    ) -> Any:
-        try:
-            return action(*arguments)
-        except Unreadable as error:
-            place, reason = error.args
-            row = self._rows.name_of(self._position(it, number, place), self._epoch)
-            raise InputError(
-                f"{row}, field {quote(name)}: {reason}.\n"
-                "Mend that row in the source and pack again, or leave it out with a view."
-            ) from error
+    def _naming_the_row(
+        self, error: Unreadable, it: Unfinished, number: int, name: str
+    ) -> InputError:
+        place, reason = error.args
+        row = self._rows.name_of(self._position(it, number, place), self._epoch)
+        return InputError(
+            f"{row}, field {quote(name)}: {reason}.\n"
+            "Mend that row in the source and pack again, or leave it out with a view."
+        )
 
     def _position(self, it: Unfinished, number: int, place: int) -> int:
         positions = it.positions if it.groups is None else it.positions[it.groups == number]

@@ -73,7 +73,9 @@ class Sequences(Form):
 
     def make(self, rows: Ragged, packed: Ints | None) -> Batch:
         width = self.padding.pack_length
-        width = width or int(self.rounded(self._padder.widest(rows.offsets))) + self._spare
+        if width is None:
+            width = self._padder.widest(rows.offsets)
+            width = (width if self.padding.pad_to == 1 else int(self.rounded(width))) + self._spare
         arrays = self._padder.pad(rows.values, rows.offsets, width, packed)
         return dict(zip(self._names, arrays, strict=False))
 

@@ -2,13 +2,17 @@
 
 import numpy as np
 
+cimport cython
 cimport numpy as cnp
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t
 from libc.string cimport memcpy, memset
 
 cnp.import_array()
 
+cdef object _empty = np.empty, _BOOL = np.dtype(bool)
 
+
+@cython.final
 cdef class Padder:
     """Pads one field. Narrow integers widen to an int64 `fill`; other values have its type.
 
@@ -16,17 +20,28 @@ cdef class Padder:
     take at most `most` cells with its marks.
     """
 
-    cdef object dtype, item_shape
-    cdef bytes fill, start, end
+    cdef object dtype
+    cdef tuple item_shape
+    cdef list kept
+    cdef const char *fill
+    cdef const char *start
+    cdef const char *end
     cdef int64_t unit, marks, most
-    cdef bint blank
+    cdef bint blank, widens
 
     def __init__(self, cnp.ndarray fill, start, end, int64_t most):
         self.dtype, self.item_shape, self.unit = fill.dtype, np.shape(fill), fill.nbytes
-        self.fill, self.blank, self.most = fill.tobytes(), not any(fill.tobytes()), most
-        self.start = None if start is None else np.array(start, fill.dtype).tobytes()
-        self.end = None if end is None else np.array(end, fill.dtype).tobytes()
+        self.blank, self.most, self.kept = not any(fill.tobytes()), most, []
+        self.fill, self.start, self.end = self._keep(fill), self._keep(start), self._keep(end)
+        self.widens = self.dtype == np.int64 and not self.item_shape
         self.marks = (start is not None) + (end is not None)
+
+    cdef const char *_keep(self, item) except? NULL:
+        if item is None:
+            return NULL
+        cdef bytes data = np.array(item, self.dtype).tobytes()
+        self.kept.append(data)
+        return data
 
     def widest(self, cnp.ndarray offsets):
         """The most cells that one of the sequences takes."""
@@ -45,7 +60,8 @@ cdef class Padder:
         cdef const int64_t *in_row = NULL
         if packed is not None:
             in_row = _integers(packed)
-        made = [np.empty((rows, width, *self.item_shape), self.dtype), np.empty((rows, width), bool)]
+        cdef tuple shape = (rows, width)
+        made = [_empty(shape + self.item_shape, self.dtype), _empty(shape, _BOOL)]
         cdef char *out = cnp.PyArray_BYTES(made[0])
         cdef char *mask = cnp.PyArray_BYTES(made[1])
         cdef int32_t *segments = NULL
@@ -55,40 +71,41 @@ cdef class Padder:
             segments = <int32_t *>cnp.PyArray_DATA(made[2])
             positions = <int32_t *>cnp.PyArray_DATA(made[3])
         cdef int kind = self._kind_of(values)
-        cdef int64_t row, segment, i = 0, j, cell, length, cells
-        for row in range(rows):
-            cell = row * width
-            for segment in range(in_row[row] if in_row else 1):
-                if i >= count or not 0 <= at[i] <= at[i + 1] <= values.shape[0]:
-                    raise ValueError("a sequence lies outside its values")
-                cells = min(at[i + 1] - at[i] + self.marks, self.most)
-                if cells < self.marks or cell + cells > (row + 1) * width:
-                    raise ValueError("a sequence doesn't fit in its row")
-                self._put(out + cell * self.unit, values, kind, at[i], cells - self.marks)
-                for j in range(cells if in_row else 0):
-                    segments[cell + j], positions[cell + j] = segment + 1, j
-                cell, i = cell + cells, i + 1
-            length = cell - row * width
-            memset(mask + row * width, 1, length)
-            memset(mask + cell, 0, width - length)
-            self._fill(out + cell * self.unit, width - length)
+        cdef const char *source = cnp.PyArray_BYTES(values)
+        cdef int64_t row, segment, i = 0, j, cell, length, cells, items = values.shape[0]
+        with nogil:  # or the thread that plans the next wave would wait for a loop that only pads
+            memset(mask, 0, rows * width)
+            self._fill(out, rows * width)
+            for row in range(rows):
+                cell = row * width
+                for segment in range(in_row[row] if in_row else 1):
+                    if i >= count or not 0 <= at[i] <= at[i + 1] <= items:
+                        raise ValueError("a sequence lies outside its values")
+                    cells = min(at[i + 1] - at[i] + self.marks, self.most)
+                    if cells < self.marks or cell + cells > (row + 1) * width:
+                        raise ValueError("a sequence doesn't fit in its row")
+                    self._put(out + cell * self.unit, source, kind, at[i], cells - self.marks)
+                    for j in range(cells if in_row else 0):
+                        segments[cell + j], positions[cell + j] = segment + 1, j
+                    cell, i = cell + cells, i + 1
+                length = cell - row * width
+                memset(mask + row * width, 1, length)
         return made
 
     cdef int _kind_of(self, cnp.ndarray values) except -2:
         cdef int kind = cnp.PyArray_TYPE(values)
         if cnp.PyArray_IS_C_CONTIGUOUS(values):
-            if values.dtype == self.dtype and (<object>values).shape[1:] == self.item_shape:
-                return -1
-            if self.dtype == np.int64 and values.ndim == 1 and not self.item_shape:
+            if self.widens and values.ndim == 1:
                 if kind in (cnp.NPY_UINT8, cnp.NPY_UINT16, cnp.NPY_UINT32, cnp.NPY_INT32):
                     return kind
+            if values.dtype == self.dtype and (<object>values).shape[1:] == self.item_shape:
+                return -1
         raise ValueError("the values are not of the padded type")
 
-    cdef inline void _put(self, char *out, cnp.ndarray values, int kind, int64_t first, int64_t length) noexcept:
-        cdef const char *source = cnp.PyArray_BYTES(values)
+    cdef inline void _put(self, char *out, const char *source, int kind, int64_t first, int64_t length) noexcept nogil:
         cdef int64_t j
-        if self.start is not None:
-            memcpy(out, <char *>self.start, self.unit)
+        if self.start:
+            memcpy(out, self.start, self.unit)
             out += self.unit
         if kind == cnp.NPY_UINT8:
             for j in range(length):
@@ -104,15 +121,15 @@ cdef class Padder:
                 (<int64_t *>out)[j] = (<const int32_t *>source)[first + j]
         else:
             memcpy(out, source + first * self.unit, length * self.unit)
-        if self.end is not None:
-            memcpy(out + length * self.unit, <char *>self.end, self.unit)
+        if self.end:
+            memcpy(out + length * self.unit, self.end, self.unit)
 
-    cdef inline void _fill(self, char *out, int64_t cells) noexcept:
+    cdef inline void _fill(self, char *out, int64_t cells) noexcept nogil:
         cdef int64_t done = self.unit, size = cells * self.unit
         if self.blank or not size:
             memset(out, 0, size)
             return
-        memcpy(out, <char *>self.fill, self.unit)
+        memcpy(out, self.fill, self.unit)
         while done < size:  # each copy doubles what is filled
             memcpy(out + done, out, min(done, size - done))
             done *= 2
