@@ -21,6 +21,7 @@ class Loader:
     workloads: tuple = tuple(ROWS)
     caches: tuple = ("warm", "cold")
     may_cut: bool = True
+    makes_batches: bool = True
     dedicated: bool = True  # has a format or a sampler of its own, and isn't leanfeed
 
 
@@ -75,8 +76,19 @@ LOADERS = {
         "Reading straight through",
         how="the store's files in order, into one 4 MB buffer; makes no batches",
         settings=({"straight": True},),
+        makes_batches=False,
         **_OURS,
     ),
+    **{
+        f"scattered-{size}": Loader(
+            f"Reading at random, {size} KiB",
+            how="the store's files in pieces of that size, past the page cache, on 16 threads",
+            settings=({"scattered": size * 1024},),
+            makes_batches=False,
+            **_OURS,
+        )
+        for size in (48, 192)
+    },
     "ram": Loader(
         "NumPy in RAM",
         "numpy",
@@ -191,7 +203,7 @@ def cases(step, key):
     if step == "convert":
         count = LIBRARIES[loader.module].converts
     elif step == "quality":
-        count = key != "straight"
+        count = loader.makes_batches
     else:
         count = len(loader.settings) * (step in loader.caches)
     return [Case(step, key, name, number) for name in loader.workloads for number in range(count)]

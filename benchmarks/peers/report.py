@@ -8,7 +8,7 @@ from pathlib import Path
 from figures import DEDICATED, PEERS, best, fastest, number, single
 from lineup import LIBRARIES, LOADERS, ROWS
 
-FEEDS = [key for key in LOADERS if key != "straight"]
+FEEDS = [key for key, loader in LOADERS.items() if loader.makes_batches]
 # The cache, leanfeed's loader, its rivals, and the least ratio of speeds that is aimed for.
 GOALS = [
     ("warm", "leanfeed", ["ram"], {"wide": 1, "narrow": 3, "pairs": 3}),

@@ -1,3 +1,8 @@
+import mmap
+import os
+import random
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 from lineup import BATCH_SIZE, ROWS
 from workloads import SIDES, store
@@ -5,6 +10,7 @@ from workloads import SIDES, store
 from leanfeed import open as open_store
 
 files = store
+THREADS = 16
 
 
 def convert(workload, data, folder):
@@ -16,18 +22,35 @@ def convert(workload, data, folder):
     pack(data, folder / "store.lf")
 
 
-def batches(workload, seed, memory=None, shuffle=True, straight=False):
-    if straight:
-        return _straight_through(workload)
+def batches(workload, seed, memory=None, shuffle=True, straight=False, scattered=None):
+    if straight or scattered:
+        paths = sorted(path for path in store(workload).rglob("*") if path.is_file())
+        _straight_through(paths) if straight else _at_random(paths, scattered, seed)
+        return [{"source" if workload == "pairs" else "y": range(ROWS[workload])}]  # as one batch
     data = open_store(store(workload))
     return data.batches(BATCH_SIZE[workload], shuffle=shuffle, seed=seed, memory=memory)
 
 
-def _straight_through(workload):
-    """Read every byte of the store, then stand in for one batch of all its rows."""
+def _straight_through(paths):
     buffer = bytearray(4 << 20)
-    for path in sorted(filter(lambda path: path.is_file(), store(workload).rglob("*"))):
+    for path in paths:
         with path.open("rb", buffering=0) as file:
             while file.readinto(buffer):
                 pass
-    yield {"source" if workload == "pairs" else "y": range(ROWS[workload])}
+
+
+def _at_random(paths, size, seed):
+    """What the disk allows any shuffle that reads this much at a time."""
+
+    def read(some):
+        buffer = mmap.mmap(-1, size)  # aligned, as reads past the cache need
+        for descriptor, start in some:
+            os.preadv(descriptor, [buffer], start)
+
+    descriptors = [os.open(path, os.O_RDONLY | os.O_DIRECT) for path in paths]
+    pieces = [(it, start) for it in descriptors for start in range(0, os.fstat(it).st_size, size)]
+    random.Random(seed).shuffle(pieces)
+    with ThreadPoolExecutor(THREADS) as threads:
+        list(threads.map(read, (pieces[first::THREADS] for first in range(THREADS))))
+    for descriptor in descriptors:
+        os.close(descriptor)

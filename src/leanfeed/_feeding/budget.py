@@ -74,8 +74,8 @@ class Allowance:
     ahead: int
     """Bytes of batches that threads may finish before they are asked for."""
     keep: frozenset[str]
-    direct: bool
-    """Whether to read past the page cache."""
+    direct: frozenset[str]
+    """The fields to read past the page cache."""
     read_threads: int
 
 
@@ -148,8 +148,8 @@ class Costs:
         if self.threaded:
             wanted = 2 * self._options.threads * max(made + self.fixed + demand.read, MB)
             spare -= (ahead := min(wanted, spare // 3))
-        direct = spare > 32 * MB and self._outgrows_the_cache(least + spare)
-        threads = max(self._options.threads, _DIRECT_THREADS * direct)
+        direct = frozenset(self._beyond_the_cache(least + spare) if spare > 32 * MB else ())
+        threads = max(self._options.threads, _DIRECT_THREADS * bool(direct))
         spare -= (more_threads := (threads - self._options.threads) * _THREAD_BYTES)
         keep = self._keep(spare)
         spare -= keep.total()
@@ -185,13 +185,15 @@ class Costs:
             sizes.update({name: store.bytes_of(name) for name in names & {*store.schema.fields}})
         return sizes
 
-    def _outgrows_the_cache(self, budget: int) -> bool:
-        """Whether most reads would miss the page cache, which costs more to fill than to skip."""
-        stored_rows = sum(store.rows for store in self._rows.stores)
-        size = self._stored().total() * min(len(self._rows) / max(stored_rows, 1), 1)
+    def _beyond_the_cache(self, budget: int) -> set[str]:
+        """The fields whose reads would miss the page cache, which costs more to fill than to skip."""
+        sizes, stored_rows = self._stored(), sum(store.rows for store in self._rows.stores)
+        size = sizes.total() * min(len(self._rows) / max(stored_rows, 1), 1)
         if self._remote or not self._schedule.scattered or size < budget:
-            return False
-        return size > 2 * (memory_limit() - budget)
+            return set()
+        if size <= 2 * (memory_limit() - budget):
+            return set()
+        return sizes.keys() - _narrowest(sizes, sizes.total() // 8)  # the cache reads those ahead
 
     def _keep(self, spare: int) -> Counter[str]:
         """The fields to read once and keep: all if they fit, or else the narrow ones."""
@@ -202,11 +204,7 @@ class Costs:
         # A rank that kept much would read the other ranks' shares too.
         if ranks == 1 and sizes.total() <= spare - min(spare // 3, 48 * MB):
             return sizes
-        room, kept = min(spare // 8, sizes.total() // (16 * ranks)), Counter[str]()
-        for name, size in reversed(sizes.most_common()):
-            if kept.total() + size <= room:
-                kept[name] = size
-        return kept
+        return _narrowest(sizes, min(spare // 8, sizes.total() // (16 * ranks)))
 
     def _wave_steps(self, affordable: int, per_step: int, keep: Counter[str]) -> int:
         schedule = self._schedule
@@ -236,3 +234,12 @@ class Costs:
         if self._options.tokens:
             return "Use fewer tokens"
         return "Use a smaller batch_size" if self._schedule.most_rows > 1 else ""
+
+
+def _narrowest(sizes: Counter[str], room: int) -> Counter[str]:
+    """The smallest fields, as many as fit together."""
+    chosen = Counter[str]()
+    for name, size in reversed(sizes.most_common()):
+        if chosen.total() + size <= room:
+            chosen[name] = size
+    return chosen

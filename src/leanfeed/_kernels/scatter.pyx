@@ -40,6 +40,7 @@ cdef extern from * nogil:
 cdef enum:
     SCRATCH = 131072  # stays in a core's own cache between the read and the copies
     DIRECT = 2048  # runs this long are read straight into place
+    NARROW = 32768
     PARTS = 128
     SECTOR = 4096
     PAGE = 65536
@@ -103,8 +104,8 @@ cdef void _advise_rest(Job *job) noexcept nogil:
         while i < job.runs and _start(job, i) <= stop + 4096 and stop - start < SCRATCH:
             stop = max(stop, _start(job, i) + _size(job, i))
             i += 1
-        if stop > start:
-            start_reading(job.fd, start, stop - start)
+        if stop > start:  # a narrow field is read ahead, for the waves that follow
+            start_reading(job.fd, start, max(stop - start, min(16 * (stop - start), NARROW)))
 
 
 cdef int _read(Job *job, iovec *parts, int count, int64_t at) noexcept nogil:

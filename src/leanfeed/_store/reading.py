@@ -44,10 +44,11 @@ class Chain:
     arrays: list[StoredArray]
     starts: Ints
     keep: bool = False
+    direct: bool = False
 
     @classmethod
-    def of(cls, arrays: list[StoredArray], keep: bool = False) -> "Chain":
-        return cls(arrays, np.cumsum([0, *(array.shape[0] for array in arrays)]), keep)
+    def of(cls, arrays: list[StoredArray], keep: bool = False, direct: bool = False) -> "Chain":
+        return cls(arrays, np.cumsum([0, *(array.shape[0] for array in arrays)]), keep, direct)
 
     def crossing(self, firsts: Ints, longest: int) -> Iterator[tuple[int, slice]]:
         """Each file that runs from the ascending `firsts` may touch, and which runs those are."""
@@ -68,20 +69,22 @@ class Reader:
     """Reads on any thread, with a bounded number of open files.
 
     Fields named in `keep` are read once and stay in memory. With `check`, each block is held
-    against its checksum first. With `direct`, reads go past the page cache where they can. Rows
-    more than `gap_rows` apart never share a read.
+    against its checksum first. Those in `direct` are read past the page cache where that can be
+    done. Rows more than `gap_rows` apart never share a read.
     """
 
     def __init__(
-        self, *, keep: Collection[str] = (), check: bool = False, direct: bool = False
+        self, *, keep: Collection[str] = (), check: bool = False, direct: Collection[str] = ()
     ) -> None:
         self._check, self.gap_rows = check, _GAP_BYTES
 
         def chain(store: Store, name: str, which: int) -> Chain:
-            parts = range(len(store.manifest.parts))
-            return Chain.of([store.arrays(name, part)[which] for part in parts], name in keep)
+            arrays = [store.arrays(name, part)[which] for part in range(len(store.manifest.parts))]
+            # Offsets are narrow, so a read of them alone would be far below a disk's best size.
+            past_cache = name in direct and name not in keep and which == _VALUES
+            return Chain.of(arrays, name in keep, past_cache)
 
-        def opened(array: StoredArray) -> _Opened:
+        def opened(array: StoredArray, direct: bool) -> _Opened:
             checked = np.zeros(array.blocks if check else 0, bool)
             return _Opened(array.open(), checked, _past_the_cache(array) if direct else None)
 
@@ -104,7 +107,7 @@ class Reader:
             pairs = np.empty((some.stop - some.start, 2), np.int64)
             slots, array = np.arange(0, pairs.size, 2), offsets.arrays[part]
             at = int(store.starts[part])
-            self._scatter(array, offsets.keep, at, rows[some], 2, slots, Target.of(pairs), 1)
+            self._scatter(array, offsets, at, rows[some], 2, slots, Target.of(pairs), 1)
             piece = store.manifest.parts[part].pieces[name]
             np.subtract(pairs[:, 1], pairs[:, 0], out=lengths[some])
             np.add(pairs[:, 0], values.starts[part], out=firsts[some])
@@ -147,12 +150,12 @@ class Reader:
                 sizes = np.minimum(starts + rows, high) - np.maximum(starts, low)
                 places, starts = places + np.maximum(low - starts, 0), np.maximum(starts, low)
             array = chain.arrays[index]
-            self._scatter(array, chain.keep, low, starts, sizes, places, into, per_row)
+            self._scatter(array, chain, low, starts, sizes, places, into, per_row)
 
     def _scatter(
         self,
         array: StoredArray,
-        keep: bool,
+        chain: Chain,
         first_item: int,
         firsts: Ints,
         counts: Ints | int,
@@ -160,7 +163,7 @@ class Reader:
         into: Target,
         per_row: int,
     ) -> None:
-        opened, unit = self._open(array), array.item_bytes
+        opened, unit = self._open(array, chain.direct), array.item_bytes
         origin = HEADER_BYTES - first_item * unit
         starts = stops = firsts[:0]  # a local file needn't be told, and working them out takes time
         if self._check or array.folder.remote:
@@ -169,8 +172,8 @@ class Reader:
         if self._check:
             _check_blocks(array, opened, starts, stops)
         gap = 0 if array.folder.remote else min(_GAP_BYTES, self.gap_rows * per_row * unit)
-        kept, have = self._keeping(array) if keep else (None, None)
-        direct = None if keep else opened.direct
+        kept, have = self._keeping(array) if chain.keep else (None, None)
+        direct = opened.direct
         try:
             with (direct or opened.file).holding(starts, stops) as descriptor:
                 runs = firsts, counts, slots, into.addresses, into.shift
@@ -191,7 +194,7 @@ class Reader:
             array, (low, high) = chain.arrays[index], chain.starts[index : index + 2]
             firsts, ends = (np.clip(at[some], low, high) - low for at in (starts, stops))
             ranges = (HEADER_BYTES + at[ends > firsts] * array.item_bytes for at in (firsts, ends))
-            self._open(array).file.expect(*ranges)
+            self._open(array, chain.direct).file.expect(*ranges)
 
 
 def _past_the_cache(array: StoredArray) -> File | None:
