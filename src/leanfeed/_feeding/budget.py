@@ -186,7 +186,7 @@ class Costs:
         return sizes
 
     def _beyond_the_cache(self, budget: int) -> set[str]:
-        """The fields whose reads would miss the page cache, which costs more to fill than to skip."""
+        """Fields whose reads would miss the page cache, which costs more to fill than to skip."""
         sizes, stored_rows = self._stored(), sum(store.rows for store in self._rows.stores)
         size = sizes.total() * min(len(self._rows) / max(stored_rows, 1), 1)
         if self._remote or not self._schedule.scattered or size < budget:
