@@ -6,11 +6,13 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
 
+from leanfeed._memory import MB, resident, trim
 from leanfeed._packing.budget import in_flight
 from leanfeed._packing.packer import Converted, Packer
 from leanfeed._sources import Batch, Cells, Job, Room
 
 _TINY = 1 << 14  # bytes; handing such a batch to a thread would take longer than packing it
+_HOLES = 4 * MB  # glibc can't reuse the holes that Arrow's aligned buffers leave, until a trim
 
 
 def run(
@@ -24,6 +26,7 @@ def run(
     converters = ThreadPoolExecutor(threads, "leanfeed-convert")
     writer = ThreadPoolExecutor(1, "leanfeed-write")
     pending: deque[Future[None]] = deque()
+    trimmed = resident()
 
     def convert(job: Job) -> Converted:
         return packer.convert(job() if callable(job) else job)
@@ -49,6 +52,9 @@ def run(
                     pending.append(writer.submit(commit, [converters.submit(convert, job)]))
                     wait(in_flight(threads) - 1 if size >= _TINY else 0)
                 del job
+                if size >= _TINY and resident() > trimmed + _HOLES:
+                    trim()
+                    trimmed = resident()
                 advance()
         except Exception:
             wait(0)
@@ -73,10 +79,10 @@ def _bounded(jobs: Iterable[Job], room: Room) -> Iterator[tuple[Job, int]]:
 
 
 def _pieces(batch: Batch, room: Room) -> Iterator[tuple[Batch, int]]:
-    ends = batch.row_bytes().cumsum()
-    if not batch.rows or ends[-1] <= 2 * room.block:
-        yield batch, int(ends[-1]) if batch.rows else 0
+    if (size := batch.nbytes if batch.rows else 0) <= 2 * room.block:
+        yield batch, size
         return
+    ends = batch.row_bytes().cumsum()
     start = before = 0
     while start < batch.rows:
         stop = max(int(np.searchsorted(ends, before + 2 * room.block, "right")), start + 1)

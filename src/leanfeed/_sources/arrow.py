@@ -24,6 +24,7 @@ _GRID_FROM = 64  # columns of numbers; more than this are copied in one call
 _IN_GRID = frozenset(
     pa.type_for_alias(name).id for name in ("f4", "f8", "i1", "i2", "i4", "u1", "u2", "u4")
 )
+_BLOCKS = 1.9  # to a batch: typed values are copied half as often as text is
 _NULL_LISTS = "{} missing lists were packed as empty ones."
 _TICKS = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 is_a = pa.types
@@ -50,7 +51,7 @@ def naming_faults(name: str, kind: str) -> Iterator[None]:
 def batch_rows(room: Room, row_bytes: float, columns: int) -> int:
     """Rows to ask for. Each column of a batch has a fixed cost, so wide tables get more."""
     roomy = int(min(4 * columns, room.spare / 12 / max(row_bytes, 1), 2048))
-    return max(room.rows_of(row_bytes), roomy)
+    return max(room.rows_of(row_bytes / _BLOCKS), roomy)
 
 
 def batch_of(arrays: Any, origin: str, first: int = 0) -> Batch:

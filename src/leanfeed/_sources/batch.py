@@ -96,6 +96,20 @@ class Batch:
     def where(self, place: int) -> str:
         return f"{printable(self.origin)}, {'row' if self.lines is None else 'line'} {place:,}"
 
+    @property
+    def nbytes(self) -> int:
+        """The sum of `row_bytes`, which is quicker to find."""
+        size = 0
+        for values in (self.grid, *self.values.values()):
+            if isinstance(values, Cells):
+                size += int(values.lengths.sum()) + 8 * self.rows
+            elif isinstance(values, Lists):
+                size += int(values.offsets[-1] - values.offsets[0]) * values.values[:1].nbytes
+                size += 8 * self.rows
+            elif values is not None:
+                size += values.nbytes
+        return size
+
     def row_bytes(self) -> NDArray[np.int64]:
         """About what each row's values take once they are copied out."""
         sizes = np.zeros(self.rows, np.int64)

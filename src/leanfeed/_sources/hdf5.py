@@ -58,16 +58,16 @@ class _Strings:
 
 def _dataset(h5py: Any, root: Any, path: str, name: str, room: Room) -> Any:
     dataset = root[path]
-    if dataset.chunks and dataset.compression:
-        # A compressed chunk is decoded whole, so one band of them should stay in the cache.
+    cache = across = 0
+    if dataset.chunks:
+        # A chunk is read whole, or else value by value. So a band of them should stay in the cache.
         chunk = math.prod(dataset.chunks) * dataset.dtype.itemsize
-        across = math.prod(-(-n // c) for n, c in zip(dataset.shape, dataset.chunks, strict=True))
-        across //= max(-(-dataset.shape[0] // dataset.chunks[0]), 1)
-        cache = chunk * across if 3 * chunk * across < room.spare else 0
-        what = f"{name}: a chunk of {quote(path)}"
-        room.take(f"chunks of {path}", what, cache + 2 * chunk, "Write it in smaller chunks")
-    else:
-        cache, across = 0, 0
+        sizes = zip(dataset.shape[1:], dataset.chunks[1:], strict=True)
+        across = math.prod(-(-size // each) for size, each in sizes)
+        if dataset.compression or dataset.chunks[1:] != dataset.shape[1:]:
+            cache = chunk * across if 2 * chunk * across < room.spare else chunk
+            what, held = f"{name}: a chunk of {quote(path)}", cache + 2 * chunk
+            room.take(f"chunks of {path}", what, held, "Write it in smaller chunks")
     del dataset  # HDF5 keeps the cache that a dataset was first opened with
     access = h5py.h5p.create(h5py.h5p.DATASET_ACCESS)
     access.set_chunk_cache(100 * across + 1, cache, 1.0)

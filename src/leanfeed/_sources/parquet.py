@@ -171,7 +171,9 @@ def _page_header(raw: BinaryIO, offset: int) -> tuple[int, int, int]:
 
 def _column_sets(columns: list[_Column], room: Room, origin: str) -> list[list[_Column]]:
     """Runs of columns whose decoders fit in memory together."""
-    allowed = room.spare * 2 // 3
+    # The rest is for the categories to grow in. Going through the disk is slow, so it may be less.
+    together = sum(column.buffers for column in columns)
+    allowed = together if together <= room.spare * 4 // 5 else room.spare * 2 // 3
     sets: list[list[_Column]] = [[]]
     used = peak = 0
     for column in columns:
