@@ -50,6 +50,16 @@ def write_giant_row_group(path):
     pq.write_table(rows, path, row_group_size=len(rows), compression="none")
 
 
+def write_wide_row_group(path):
+    x = np.random.default_rng(0).random((800, 40_000), np.float32)
+    pq.write_table(pa.table(list(x), list(map(str, range(800)))), path, compression="none")
+
+
+def write_narrow_chunks(path):
+    with pytest.importorskip("h5py").File(path, "w") as file:
+        file.create_dataset("x", data=np.ones((600_000, 30), "f4"), chunks=(50_000, 1))
+
+
 def write_repeated_long_rows(path):
     texts = pa.DictionaryArray.from_arrays([0] * 3000 + [1] * 1000, ["x" * 200, "y " * 100_000])
     pq.write_table(pa.table({"y": [0] * 4000, "text": texts}), path, store_schema=False)
@@ -79,6 +89,8 @@ def write_tiny_files(path):
         (write_npy, 24e6),
         (write_json, 70e6),
         (write_giant_row_group, 100e6),
+        (write_wide_row_group, 100e6),
+        (write_narrow_chunks, 64e6),
         (write_repeated_long_rows, 100e6),
         (write_one_record_batch, 90e6),
         (write_tiny_files, 24e6),
@@ -88,6 +100,17 @@ def test_the_budget_holds(tmp_path, write, budget):
     write(tmp_path / "data")
     limit = "import resource; resource.setrlimit(resource.RLIMIT_NOFILE, (40, 40))"
     assert memory_added(PACK, tmp_path / "data", int(budget), setup=limit) <= budget
+
+
+def test_the_budget_holds_when_the_disk_is_slow(tmp_path):
+    pq.write_table(pa.concat_tables([table(100_000)] * 12), tmp_path / "data", 100_000)
+    slow = """
+        import time
+        from leanfeed._store import RowWriter
+        write = RowWriter.write
+        RowWriter.write = lambda *arguments: time.sleep(0.02) or write(*arguments)
+    """
+    assert memory_added(PACK, tmp_path / "data", 128_000_000, setup=slow) <= 128e6
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the high-water mark is read from /proc")

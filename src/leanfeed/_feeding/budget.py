@@ -16,14 +16,14 @@ from leanfeed._order import Schedule
 
 DEFAULT_BUDGET = 128 * MB
 
-_BASE_BYTES = 4 * MB  # code that is paged in, and the allocator's slack
+_BASE_BYTES = 3 * MB  # code that is paged in, and the allocator's slack
 _THREAD_BYTES = SCRATCH_BYTES + 150_000
 _DIRECT_THREADS = 16  # they mostly wait, and a disk needs that many requests to be kept busy
 _PART_BYTES = 600  # the Python objects that stand for one file
 _LEASE_BYTES = 200
-_PLANNING_BYTES = 56  # for each row of the wave being planned: positions, places and slots
+_PLANNING_BYTES = 44  # for each row of the wave being planned: positions, places and slots
 _PLANNED_BYTES = 16  # what a row holds of those until it has been read
-_BOUNDS_BYTES = 32  # and of either, for each of its ragged fields
+_BOUNDS_BYTES = 28  # and of either, for each of its ragged fields
 _SEQUENTIAL_WAVE_BYTES = 4 * MB
 _MOST_WAVE_BYTES = 512 * MB
 _MOST_WAVE_ROWS = 1 << 21
@@ -108,7 +108,7 @@ class Costs:
                 mean = leaf.store.items(name) / max(leaf.store.rows, 1)
                 longest, count = leaf.store.longest(name), most * leaf.span
                 items = math.ceil(usual * leaf.span * mean)
-                most_items = min(count * longest, 2 * math.ceil(count * mean) + longest)
+                most_items = min(count * longest, math.ceil(1.5 * count * mean) + longest)
                 read += items * form.field.item_bytes
                 made += int(form.cost(usual * leaf.span, items, math.ceil(mean)))
                 most_read += most_items * form.field.item_bytes
@@ -154,7 +154,7 @@ class Costs:
         keep = self._keep(spare)
         spare -= keep.total()
 
-        values = demand.read * 9 // 8
+        values = demand.read * 21 // 20
         per_step = self.fixed + values + self._planned
         room = spare + self.fixed + demand.read + self._planned + self._planning
         waves, steps = 2, self._wave_steps(room // (2 * per_step + self._planning), per_step, keep)

@@ -16,6 +16,7 @@ from leanfeed._feeding.options import Options
 from leanfeed._feeding.rows import Rows
 from leanfeed._feeding.threads import Threads
 from leanfeed._feeding.waves import Outgrown, Wave, WaveReader
+from leanfeed._memory import MB, trim
 from leanfeed._order import Schedule
 from leanfeed._progress import Activity
 from leanfeed._schema import Batch
@@ -116,6 +117,8 @@ class _Stream:
     def close(self) -> None:
         for part in (self._ahead, self._planner, self._waves):
             part.close()
+        if self._allowance.plan.parts["order"] > MB:
+            trim()  # the next pass's planner may get another of glibc's arenas
 
     def in_place(self) -> Iterator[Batch]:
         """Finish each batch on the caller's thread, which is quickest if there is little to do."""

@@ -1,7 +1,15 @@
 """Sizes, budgets, and measuring what a process and its machine have."""
 
 from leanfeed._memory.sizes import MB, Size, format_size, parse_size, too_small
-from leanfeed._memory.system import cores, free_memory, memory_limit, peak_resident, resident, trim
+from leanfeed._memory.system import (
+    cores,
+    free_memory,
+    memory_limit,
+    peak_resident,
+    resident,
+    trim,
+    wait_for_turns,
+)
 
 __all__ = [
     "MB",
@@ -15,4 +23,5 @@ __all__ = [
     "resident",
     "too_small",
     "trim",
+    "wait_for_turns",
 ]

@@ -13,7 +13,11 @@ _CGROUPS = Path("/sys/fs/cgroup")
 def resident() -> int:
     """This process's resident bytes, as `top` shows them."""
     if sys.platform == "linux":
-        return _status("VmRSS")
+        statm = os.open("/proc/self/statm", os.O_RDONLY)  # in few calls, since each frees the GIL
+        try:
+            return int(os.read(statm, 256).split()[1]) * os.sysconf("SC_PAGE_SIZE")
+        finally:
+            os.close(statm)
     import psutil
 
     return int(psutil.Process().memory_info().rss)
@@ -59,6 +63,13 @@ def cores() -> int:
         if quota.isdigit() and period.isdigit():
             count = min(count, math.ceil(int(quota) / int(period)))
     return max(count, 1)
+
+
+def wait_for_turns() -> None:
+    """Have this thread, when it wakes, not push another one off its core."""
+    if sys.platform == "linux":
+        with contextlib.suppress(OSError):
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
 
 def trim() -> None:

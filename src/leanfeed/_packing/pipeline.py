@@ -6,13 +6,28 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
 
-from leanfeed._memory import MB, resident, trim
+from leanfeed._memory import MB, resident, trim, wait_for_turns
 from leanfeed._packing.budget import in_flight
 from leanfeed._packing.packer import Converted, Packer
 from leanfeed._sources import Batch, Cells, Job, Room
 
 _TINY = 1 << 14  # bytes; handing such a batch to a thread would take longer than packing it
-_HOLES = 4 * MB  # glibc can't reuse the holes that Arrow's aligned buffers leave, until a trim
+_HOLES = 4 * MB
+
+
+class _Heap:
+    """glibc can't reuse the holes that Arrow's aligned buffers leave, so they are given back."""
+
+    def __init__(self) -> None:
+        self._trimmed, self._unchecked = resident(), 0
+
+    def passed(self, size: int) -> None:
+        self._unchecked += size
+        if self._unchecked > _HOLES:
+            self._unchecked = 0
+            if resident() > self._trimmed + _HOLES:
+                trim()
+                self._trimmed = resident()
 
 
 def run(
@@ -23,10 +38,11 @@ def run(
     advance: Callable[[], object] = lambda: None,
 ) -> None:
     """Pack every job. Of several errors, the one that comes first in the source is raised."""
-    converters = ThreadPoolExecutor(threads, "leanfeed-convert")
-    writer = ThreadPoolExecutor(1, "leanfeed-write")
+    # Reading or decompressing can't be shared out, so these must not hold it up.
+    converters = ThreadPoolExecutor(threads, "leanfeed-convert", wait_for_turns)
+    writer = ThreadPoolExecutor(1, "leanfeed-write", wait_for_turns)
     pending: deque[Future[None]] = deque()
-    trimmed = resident()
+    heap = _Heap()
 
     def convert(job: Job) -> Converted:
         return packer.convert(job() if callable(job) else job)
@@ -52,9 +68,7 @@ def run(
                     pending.append(writer.submit(commit, [converters.submit(convert, job)]))
                     wait(in_flight(threads) - 1 if size >= _TINY else 0)
                 del job
-                if size >= _TINY and resident() > trimmed + _HOLES:
-                    trim()
-                    trimmed = resident()
+                heap.passed(size)
                 advance()
         except Exception:
             wait(0)

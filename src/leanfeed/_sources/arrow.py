@@ -48,9 +48,12 @@ def naming_faults(name: str, kind: str) -> Iterator[None]:
         ) from None
 
 
-def batch_rows(room: Room, row_bytes: float, columns: int) -> int:
-    """Rows to ask for. Each column of a batch has a fixed cost, so wide tables get more."""
-    roomy = int(min(4 * columns, room.spare / 12 / max(row_bytes, 1), 2048))
+def batch_rows(room: Room, row_bytes: float, columns: int, idle: int = 0) -> int:
+    """Rows to ask for. Each column of a batch has a fixed cost, so wide tables get more.
+
+    `idle` bytes are set aside, but for something that is done before the batches are made.
+    """
+    roomy = int(min(4 * columns, (room.spare / 12 + idle / 3) / max(row_bytes, 1), 2048))
     return max(room.rows_of(row_bytes / _BLOCKS), roomy)
 
 

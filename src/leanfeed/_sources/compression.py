@@ -20,7 +20,7 @@ class Codec(NamedTuple):
 def _gzip(raw: BinaryIO) -> Any:
     from isal import isal_zlib
 
-    return isal_zlib._GzipReader(raw, 1 << 18)  # the public file class copies all that it reads
+    return isal_zlib._GzipReader(raw, 1 << 20)  # the public file class copies all that it reads
 
 
 def _bzip2(raw: BinaryIO) -> Any:
@@ -62,7 +62,7 @@ def _zstd_window(head: bytes) -> int:
 _BZIP2 = tuple(b"BZh%d%b" % (level, s) for level in range(1, 10) for s in (b"1AY&SY", b"\x17rE8P"))
 _ZSTD = (b"\x28\xb5\x2f\xfd", b"\x50\x2a\x4d\x18")
 CODECS = (
-    Codec("gzip", (b"\x1f\x8b",), (".gz", ".gzip"), _gzip, lambda _: MB),
+    Codec("gzip", (b"\x1f\x8b",), (".gz", ".gzip"), _gzip, lambda _: 2 * MB),
     Codec("zstd", _ZSTD, (".zst", ".zstd"), _arrow_codec("zstd"), _zstd_window, ("pyarrow",)),
     Codec("lz4", (b'\x04"M\x18',), (".lz4",), _arrow_codec("lz4"), lambda _: 9 * MB, ("pyarrow",)),
     Codec("bzip2", _BZIP2, (".bz2",), _bzip2, lambda _: 4 * MB),
@@ -87,7 +87,7 @@ class Decompressed(io.RawIOBase):
     def readinto(self, buffer: Any) -> int:
         try:
             # Some decoders make a copy of all that is asked for.
-            size = self._stream.readinto(memoryview(buffer).cast("B")[: 1 << 20])
+            size = self._stream.readinto(memoryview(buffer).cast("B")[: 1 << 21])
         except (MemoryError, InputError):
             raise
         except Exception as error:

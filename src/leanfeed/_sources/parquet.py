@@ -96,6 +96,9 @@ def _row_group(
         reader = _open(native, metadata=reader.metadata, read_dictionary=list(long_strings))
     row_bytes = sum(column.decoded for column in columns) / rows
     size = batch_rows(room, row_bytes, len(columns))
+    sets = _column_sets(columns, room, origin)
+    if len(sets) > 1:  # all decoding comes first
+        size = max(size, batch_rows(room, row_bytes, len(columns), room.taken["pages"]))
     # A sample needs only the first batches, however many columns go through the disk.
     most = rows if wanted is not None else SAMPLE_ROWS
 
@@ -107,7 +110,6 @@ def _row_group(
             if number * size >= most:
                 return
 
-    sets = _column_sets(columns, room, origin)
     pieces = read(columns) if len(sets) == 1 else side_by_side([partial(read, s) for s in sets])
     for arrays in pieces:
         batch = batch_of(arrays, origin)

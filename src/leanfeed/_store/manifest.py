@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from dataclasses import field as dataclass_field
 from typing import Any, TypeVar, get_args
@@ -73,8 +74,9 @@ class StoredStrings(Strings):
             # An append replaces a list with a longer one, which begins with this one.
             for later in load(self.arrays[0].folder).stored_strings():
                 pairs = list(zip(later.arrays, self.arrays, strict=True))
-                if all(new.begins_with(old) for new, old in pairs):
-                    return Ragged(*(new.load(old.shape[0]) for new, old in pairs))
+                with suppress(FileNotFoundError):
+                    if len(later) > len(self) and all(new.begins_with(old) for new, old in pairs):
+                        return Ragged(*(new.load(old.shape[0]) for new, old in pairs))
             raise
 
 

@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from typing import Self
 
@@ -54,7 +55,8 @@ class RowWriter:
 
     def __init__(self, folder: Folder, fields: Mapping[str, Field]) -> None:
         self._folder, self._fields = folder, fields
-        self._parts: list[Part] = []
+        self._parts: list[Future[Part]] = []
+        self._syncer = ThreadPoolExecutor(1, "leanfeed-sync")  # rows go on while a part is put
         self._open: dict[str, PieceWriter] = {}
         self._rows = self._bytes = 0
 
@@ -62,6 +64,7 @@ class RowWriter:
         return self
 
     def __exit__(self, *error: object) -> None:
+        self._syncer.shutdown()
         for piece in self._open.values():
             piece.discard()
 
@@ -84,7 +87,7 @@ class RowWriter:
     def finish(self) -> list[Part]:
         if self._rows:
             self._end_part()
-        return self._parts
+        return [part.result() for part in self._parts]
 
     def _filling(self, room: int, rows: Mapping[str, Array | Ragged]) -> tuple[int, int]:
         """The fewest of `rows` that fill `room`, or all of them, and their bytes."""
@@ -103,9 +106,19 @@ class RowWriter:
         return count, size(count)
 
     def _end_part(self) -> None:
-        pieces = {name: piece.finish() for name, piece in self._open.items()}
-        self._parts.append(Part(self._rows, pieces))
+        if self._parts:
+            self._parts[-1].result()
+        self._parts.append(self._syncer.submit(_finished, self._rows, self._open))
         self._open, self._rows, self._bytes = {}, 0, 0
+
+
+def _finished(rows: int, writers: Mapping[str, PieceWriter]) -> Part:
+    try:
+        return Part(rows, {name: writer.finish() for name, writer in writers.items()})
+    except BaseException:
+        for writer in writers.values():
+            writer.discard()
+        raise
 
 
 def rewrite(
