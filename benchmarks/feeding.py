@@ -170,9 +170,10 @@ def start():
 
 
 def scaling():
-    for path in (store("narrow"), tenfold()):
-        feed = lf.open(path).batches(256, shuffle=True, memory="128MB")
-        wall = statistics.median(seconds(lambda f=feed: f)[0] for _ in range(3))
+    paths = store("narrow"), tenfold()
+    feeds = [lf.open(path).batches(256, shuffle=True, memory="128MB") for path in paths]
+    walls = np.median([[seconds(feed.__iter__)[0] for feed in feeds] for _ in range(ROUNDS)], 0)
+    for path, wall in zip(paths, walls, strict=True):
         peak, _ = added(path, 256, "128MB")
         print(f"{len(lf.open(path)):,} rows: {wall:.2f} s an epoch, adding {peak:.1f} MB")
 

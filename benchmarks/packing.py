@@ -9,13 +9,17 @@ imports aren't timed. `--scale 0.1` makes and uses files a tenth of the size.
 """
 
 import argparse
+import bz2
+import io
 import json
+import lzma
 import os
 import shutil
 import subprocess
 import sys
 import time
 import warnings
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -102,6 +106,17 @@ def make(name, path, scale):
         with pa.CompressedOutputStream(str(path), "zstd") as file:
             for number, table in enumerate(mixed_tables(scale)):
                 pa.csv.write_csv(table, file, pa.csv.WriteOptions(include_header=number == 0))
+    elif name.endswith((".bz2", ".xz", ".zip")):  # one table again and again, as these are slow
+        text, copies = io.BytesIO(), int(MIXED_ROWS * scale) // 100_000
+        pa.csv.write_csv(next(mixed_tables(scale)), text, pa.csv.WriteOptions(include_header=False))
+        if name.endswith(".zip"):
+            archive = zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED, compresslevel=1)
+            with archive, archive.open("mixed.csv", "w", force_zip64=True) as file:
+                file.writelines([text.getvalue()] * copies)
+        else:
+            path.write_bytes(
+                (bz2 if name.endswith("2") else lzma).compress(text.getvalue()) * copies
+            )
     elif name == "narrow.parquet":  # one giant row group
         table = pa.concat_tables(narrow_tables())
         pa.parquet.write_table(table, path, row_group_size=len(table), use_dictionary=False)
@@ -126,6 +141,10 @@ def make(name, path, scale):
         block = "".join(f"{n % 2} {line}\n" for n, line in enumerate(lines)).encode()
         with open(path, "wb") as file:
             file.writelines([block] * int(95 * scale))
+    elif name == "tiny-files":
+        path.mkdir()
+        for n in range(int(70_000 * scale)):
+            (path / f"{n}.csv").write_text(f"label,n,word\n{n % 2},{n},w{n % 9}\n")
 
 
 WORKLOADS = {
@@ -135,12 +154,16 @@ WORKLOADS = {
     "narrow.parquet": "label",
     "wide.parquet": "label",
     "mixed.csv.zst": "label",
+    "mixed.csv.bz2": 0,
+    "mixed.csv.xz": 0,
+    "mixed.csv.zip": 0,
     "mixed.jsonl": "label",
     "sparse.svm": 0,
     "narrow.arrow": "label",
     "narrow.npy": 0,
     "narrow.npz": 0,
     "narrow.h5": 0,
+    "tiny-files": "label",
 }
 
 
@@ -242,16 +265,18 @@ def measure_here(tool, path, memory):
 
 
 def measure(tool, path, memory):
-    with open(path, "rb") as file:
-        while file.read(1 << 24):
-            pass
+    files = list(path.iterdir()) if path.is_dir() else [path]
+    for each in files:
+        with open(each, "rb") as file:
+            while file.read(1 << 24):
+                pass
     shutil.rmtree(OUTPUT, ignore_errors=True)
     OUTPUT.mkdir()
     command = [sys.executable, __file__, "child", tool, path, "--memory", memory]
     rows, seconds, cpu, added = json.loads(subprocess.check_output(command))
     shutil.rmtree(OUTPUT)
     print(
-        f"{path.name:15} {path.stat().st_size / 1e6:6.0f} MB  {tool:9} {rows:11,} rows "
+        f"{path.name:15} {sum(map(os.path.getsize, files)) / 1e6:6.0f} MB  {tool:9} {rows:11,} rows "
         f"{seconds:6.2f} s  {cpu:6.2f} CPU s  adds {added / 1e6:5.0f} MB",
         flush=True,
     )

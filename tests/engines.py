@@ -52,3 +52,21 @@ def cluster(request):
     """Each value of `cluster=` in turn."""
     fixture = {"spark": "spark", "dask": "dask_client"}.get(request.param)
     return fixture and request.getfixturevalue(fixture)
+
+
+def frame_on(engine, tables):
+    """A DataFrame with one partition for each table, and the options that it needs."""
+    if hasattr(engine, "sparkContext"):
+        from pyspark.sql.pandas.types import from_arrow_schema
+
+        def rows(numbers):
+            for batch in numbers:
+                yield from tables[batch[0][0].as_py()].to_batches()
+
+        numbers = engine.range(len(tables), numPartitions=len(tables))
+        return numbers.mapInArrow(rows, from_arrow_schema(tables[0].schema)), {}
+    import dask.dataframe
+    import pyarrow as pa
+
+    frame = dask.dataframe.from_map(pa.Table.to_pandas, tables, meta=tables[0].to_pandas())
+    return frame, {"cluster": engine}

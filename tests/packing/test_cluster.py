@@ -6,6 +6,7 @@ import warnings
 import numpy as np
 import pyarrow as pa
 import pytest
+from engines import frame_on
 from support import run_python, system_program
 
 import leanfeed as lf
@@ -43,23 +44,6 @@ def engine(request):
     return request.getfixturevalue({"spark": "spark", "dask": "dask_client"}[request.param])
 
 
-def frame_on(engine, tables=TABLES):
-    """A DataFrame with one partition for each table, and the options that it needs."""
-    if hasattr(engine, "sparkContext"):
-        from pyspark.sql.pandas.types import from_arrow_schema
-
-        def rows(numbers):
-            for batch in numbers:
-                yield from tables[batch[0][0].as_py()].to_batches()
-
-        numbers = engine.range(len(tables), numPartitions=len(tables))
-        return numbers.mapInArrow(rows, from_arrow_schema(tables[0].schema)), {}
-    import dask.dataframe
-
-    frame = dask.dataframe.from_map(pa.Table.to_pandas, tables, meta=tables[0].to_pandas())
-    return frame, {"cluster": engine}
-
-
 def assert_same(found, expected):
     assert found.fields == expected.fields
     assert found.classes == expected.classes
@@ -83,7 +67,7 @@ def assert_tidy(path):
     ],
 )
 def test_a_dataframe_packs_as_its_rows_would(engine, tmp_path, options):
-    frame, where = frame_on(engine)
+    frame, where = frame_on(engine, TABLES)
     found = lf.pack(frame, tmp_path / "spread", **where, **options)
     expected = lf.pack(WHOLE, tmp_path / "alone", **options)
     assert_same(found, expected)
@@ -110,7 +94,7 @@ def test_a_dataframe_without_rows_gives_an_empty_store(engine, tmp_path):
 
 
 def test_a_missing_label_is_refused_before_any_work(engine, tmp_path):
-    frame, where = frame_on(engine)
+    frame, where = frame_on(engine, TABLES)
     with pytest.raises(lf.InputError, match='Did you mean "kind"'):
         lf.pack(frame, tmp_path / "store", label="kinds", **where)
 
@@ -176,7 +160,7 @@ def test_tokens_need_a_vocabulary_that_is_known(dask_client, tmp_path):
 
 
 def test_counts_in_reports_are_of_all_partitions(dask_client, tmp_path):
-    frame, where = frame_on(dask_client)
+    frame, where = frame_on(dask_client, TABLES)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         lf.pack(frame, tmp_path / "store", label="age", unlabeled="drop", exclude="id", **where)
@@ -214,7 +198,7 @@ def test_a_retried_spark_task_counts_once(tmp_path):
 
 
 def test_a_failing_task_publishes_nothing(dask_client, tmp_path):
-    frame, where = frame_on(dask_client)
+    frame, where = frame_on(dask_client, TABLES)
 
     def failing(table):
         return 1 / 0 if len(table) == SIZES[-1] else table
@@ -228,7 +212,7 @@ def test_a_failing_task_publishes_nothing(dask_client, tmp_path):
 
 
 def test_workers_that_cant_see_the_store_say_so(dask_client, tmp_path):
-    frame, where = frame_on(dask_client)
+    frame, where = frame_on(dask_client, TABLES)
     with pytest.raises(lf.StoreError, match="can't see where the store is written"):
         lf.pack(frame, f"memory:/{tmp_path}", **where)  # which only this process has
     with pytest.raises(lf.InputError, match="only this process can read"):

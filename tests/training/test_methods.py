@@ -1,7 +1,11 @@
 """Every method, inside one launch of two workers: `fit` joins the group that it finds."""
 
+import itertools
+
 import numpy as np
+import pyarrow as pa
 import pytest
+from engines import frame_on
 from training import zoo
 
 import leanfeed as lf
@@ -70,6 +74,23 @@ def test_every_row_comes_once_in_an_epoch_before_any_in_the_next(runs, method):
     seen = np.loadtxt(folder / method, int).reshape(3, zoo.ROWS)
     assert (np.sort(seen) == np.arange(zoo.ROWS)).all()
     assert [record["rows"] for record in found[method][1]] == [zoo.ROWS] * 3
+
+
+@pytest.mark.parametrize(
+    ("engine", "partitions", "workers"),
+    [("spark", [0, 3, 120, 0, 1, 40], 2), ("dask_client", [90], 3)],
+    ids=["more partitions than workers, some empty", "fewer"],
+)
+def test_partitions_do_not_show_in_an_epoch(engine, partitions, workers, request, tmp_path):
+    cluster, ends = request.getfixturevalue(engine), np.cumsum([0, *partitions])
+    tables = [pa.table({"n": np.arange(*some)}) for some in itertools.pairwise(ends)]
+    frame, options = frame_on(cluster, tables)
+    data = lf.pack(frame, tmp_path / "store", **options)
+    result = count_rows(data, tmp_path / "log", epochs=2, workers=workers, cluster=cluster)
+    seen = np.loadtxt(tmp_path / "log", int).reshape(2, ends[-1])
+    assert (np.sort(seen) == np.arange(ends[-1])).all()
+    assert (data.read()["x"].ravel() == np.arange(ends[-1])).all()
+    assert counts(result.model).min() > 0
 
 
 def test_no_update_is_lost(runs):

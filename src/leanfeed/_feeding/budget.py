@@ -27,7 +27,7 @@ _BOUNDS_BYTES = 28  # and of either, for each of its ragged fields
 _SEQUENTIAL_WAVE_BYTES = 4 * MB
 _MOST_WAVE_BYTES = 512 * MB
 _MOST_WAVE_ROWS = 1 << 21
-_FIRST_WAVE_ROWS = 1 << 14
+_FIRST_WAVE_ROWS = 1 << 11  # so that the first batch is quick even from a cold disk
 
 
 class Demand(NamedTuple):

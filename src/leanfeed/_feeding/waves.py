@@ -116,7 +116,8 @@ class WaveReader:
         wave: Wave | int = count
         while isinstance(wave, int):
             wave = self._start(self._left[:wave])
-        self._left, self._next_steps = self._left[len(wave.numbers) :], self._allowance.wave_steps
+        self._left = self._left[len(wave.numbers) :]
+        self._next_steps = min(8 * self._next_steps, self._allowance.wave_steps)
         return wave
 
     def _start(self, numbers: range) -> Wave | int:

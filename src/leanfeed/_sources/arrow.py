@@ -53,7 +53,7 @@ def batch_rows(room: Room, row_bytes: float, columns: int, idle: int = 0) -> int
 
     `idle` bytes are set aside, but for something that is done before the batches are made.
     """
-    roomy = int(min(4 * columns, (room.spare / 12 + idle / 3) / max(row_bytes, 1), 2048))
+    roomy = int(min(4 * columns, (room.spare / 12 + idle / 2) / max(row_bytes, 1), 2048))
     return max(room.rows_of(row_bytes / _BLOCKS), roomy)
 
 
