@@ -15,7 +15,7 @@ from workloads import FOLDER, arrays, from_memory, store
 
 import leanfeed as lf
 
-ROUNDS = 5
+ROUNDS = 15
 EPOCHS = """
 import sys, leanfeed as lf
 def status(key):

@@ -266,6 +266,7 @@ def measure_here(tool, path, memory):
 
 def measure(tool, path, memory):
     files = list(path.iterdir()) if path.is_dir() else [path]
+    size = sum(map(os.path.getsize, files))
     for each in files:
         with open(each, "rb") as file:
             while file.read(1 << 24):
@@ -276,7 +277,7 @@ def measure(tool, path, memory):
     rows, seconds, cpu, added = json.loads(subprocess.check_output(command))
     shutil.rmtree(OUTPUT)
     print(
-        f"{path.name:15} {sum(map(os.path.getsize, files)) / 1e6:6.0f} MB  {tool:9} {rows:11,} rows "
+        f"{path.name:15} {size / 1e6:6.0f} MB  {tool:9} {rows:11,} rows "
         f"{seconds:6.2f} s  {cpu:6.2f} CPU s  adds {added / 1e6:5.0f} MB",
         flush=True,
     )

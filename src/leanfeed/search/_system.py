@@ -5,6 +5,7 @@ import ctypes
 import mmap
 import os
 import signal
+import struct
 import sys
 import tempfile
 import time
@@ -16,6 +17,7 @@ from leanfeed._memory import peak_resident, resident
 _LINUX = sys.platform == "linux"
 _MADV_POPULATE_READ, _MADV_POPULATE_WRITE = 22, 23
 _PR_SET_PDEATHSIG, _PR_SET_THP_DISABLE = 1, 41
+_SCHED_SETATTR, _TURN_NANOSECONDS = {"x86_64": 314, "aarch64": 274}, 100_000_000
 _PAGE_OF_A_FILE = np.uint64(1 << 61)
 
 
@@ -65,6 +67,16 @@ def refuse_huge_pages() -> None:
     """Make this process gain memory by small pages, which is several times slower."""
     if _LINUX:
         ctypes.CDLL(None).prctl(_PR_SET_THP_DISABLE, *map(ctypes.c_ulong, (1, 0, 0, 0)))
+
+
+def take_long_turns() -> None:
+    """Where workers outnumber cores, each switch empties the caches. Linux heeds this from 6.12."""
+    if _LINUX and (call := _SCHED_SETATTR.get(os.uname().machine)):
+        nice, policy = os.getpriority(os.PRIO_PROCESS, 0), os.sched_getscheduler(0)
+        attributes = struct.pack("IIQiIQQQ", 48, policy, 0, nice, 0, _TURN_NANOSECONDS, 0, 0)
+        ctypes.CDLL(None).syscall(
+            ctypes.c_long(call), ctypes.c_long(0), attributes, ctypes.c_long(0)
+        )
 
 
 def reset_peak() -> None:

@@ -186,6 +186,7 @@ def _interrupts_held() -> Iterator[None]:
 def _become_worker(server: _Server, parent: int) -> NoReturn:
     try:
         gc.freeze()  # a collection would write to, and so copy, every page of inherited objects
+        _system.take_long_turns()
         signal.set_wakeup_fd(-1)
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides what Ctrl-C means
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
