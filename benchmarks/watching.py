@@ -119,7 +119,7 @@ def mean(shares):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=28, help="for each loop")
+    parser.add_argument("--seconds", type=float, default=110, help="for each loop")
     seconds = parser.parse_args().seconds
     print("| loop | step | slowed by | kept from running | watcher's core | watcher's memory |")
     print("| --- | --- | --- | --- | --- | --- |")
