@@ -10,7 +10,7 @@ demo: .venv/demo.installed
 	$(BIN)/python examples/demo.py
 
 test: .venv/test.installed
-	$(BIN)/python -m pytest --numprocesses 3 --dist loadfile $(TESTS)
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(TESTS)
 
 lint: .venv/test.installed
 	$(BIN)/ruff check .
