@@ -17,7 +17,7 @@ import leanfeed as lf
 
 def test_a_finding_arrives_while_the_block_runs_and_all_is_put_back(tmp_path, capsys):
     arrived = threading.Event()
-    before = dict(os.environ), list(gc.callbacks), psutil.Process().children()
+    before, earlier = (dict(os.environ), list(gc.callbacks)), set(psutil.Process().children())
     options = {"json": tmp_path / "f.json", "stall": 1, "name": "worker 3"}
     with lf.watch(tmp_path / "r.html", on_finding=lambda _: arrived.set(), **options) as watching:
         for step in range(3):
@@ -29,7 +29,8 @@ def test_a_finding_arrives_while_the_block_runs_and_all_is_put_back(tmp_path, ca
     assert "arrived.wait(100)" in (tmp_path / "r.html").read_text()
     # Here `sys.stderr` has been replaced, as it is in a notebook.
     assert "leanfeed watch (worker 3): stall:" in capsys.readouterr().err
-    assert (dict(os.environ), gc.callbacks, psutil.Process().children()) == before
+    assert (dict(os.environ), gc.callbacks) == before
+    assert set(psutil.Process().children()) <= earlier  # other tests' may have ended since
     assert not tracemalloc.is_tracing()
 
 
