@@ -120,6 +120,8 @@ def attempt(target, seed, folder):
     except lf.Error:
         return False
     except Exception as error:
+        if isinstance(error, ModuleNotFoundError) and "leanfeed[" in str(error):
+            return False  # a field became an image, and Pillow isn't there
         error.add_note(f"in {target.__name__}, with seed {seed}")
         raise
 
