@@ -46,7 +46,7 @@ def test_memory_seen_from_outside():
 
 @pytest.mark.parametrize(("memory", "expected"), [("175MB", 2), ("1GB", 4), (None, 4)])
 def test_as_many_fits_run_at_once_as_memory_allows(log, memory, expected):
-    probe = Probe(megabytes=50, seconds=0.25, log=log)
+    probe = Probe(megabytes=50, seconds=1.5, log=log)  # long enough to overlap on a busy machine
     search = GridSearchCV(probe, {"quality": range(3)}, cv=2, n_jobs=4, memory=memory, refit=False)
     search.fit(*toy())
     assert len(notes(log)) == 6
