@@ -9,12 +9,8 @@ SOURCES := pyproject.toml setup.py $(wildcard src/leanfeed/_kernels/*.pyx src/le
 demo: .venv/demo.installed
 	$(BIN)/python examples/demo.py
 
-# A search's readings depend on what its process did before (see docs/search.md), so the tests of
-# those readings get a fresh one.
-FRESH := tests/search/test_budget.py
 test: .venv/test.installed
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(or $(TESTS),--ignore $(FRESH))
-	$(if $(TESTS),,$(BIN)/python -m pytest $(FRESH))
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(TESTS)
 
 lint: .venv/test.installed
 	$(BIN)/ruff check .

@@ -4,7 +4,17 @@ import os
 
 import numpy as np
 import pytest
-from search.probes import MB, Probe, added_by_stages, linux_only, most_at_once, note, notes, toy
+from search.probes import (
+    MB,
+    Probe,
+    added_by_stages,
+    linux_only,
+    most_at_once,
+    note,
+    notes,
+    start_script,
+    toy,
+)
 from sklearn.model_selection import TimeSeriesSplit
 from threadpoolctl import threadpool_info
 
@@ -52,6 +62,23 @@ def test_as_many_fits_run_at_once_as_memory_allows(log, memory, expected):
     assert len(notes(log)) == 6
     assert most_at_once(notes(log)) == expected  # more than one fold's three, where there is room
     assert (abs(search.cv_results_["peak_memory"] - 60 * MB) < 15 * MB).all()
+
+
+def test_free_heap_left_by_the_callers_threads_hides_no_memory():
+    code = """
+        import threading
+        def churn():
+            bytearray(30_000_000)  # from now on, the allocator keeps freed memory
+            [bytearray(1_000_000) for _ in range(40)]
+        for _ in range(2):  # once for each heap
+            (thread := threading.Thread(target=churn)).start()
+            thread.join()
+        search = GridSearchCV(Probe(megabytes=50), {"quality": range(3)}, cv=2, n_jobs=6)
+        print(*search.fit(*toy()).cv_results_["peak_memory"])
+    """
+    with start_script(code, env=os.environ | {"MALLOC_ARENA_MAX": "2"}) as process:
+        peaks = list(map(int, process.stdout.read().split()))
+    assert peaks == pytest.approx([62 * MB] * 3, abs=8 * MB)
 
 
 def test_a_candidate_that_outgrows_its_share_is_retried_alone(log):

@@ -12,7 +12,7 @@ from typing import Any
 
 import sklearn
 
-from leanfeed._errors import InputError, StoreError, quote
+from leanfeed._errors import InputError, StoreError, quote, too_new
 from leanfeed.search._digest import digest
 
 _VERSION = 1
@@ -36,10 +36,8 @@ class Checkpoint:
                 except (ValueError, KeyError, TypeError):  # torn: that fit is simply run again
                     continue
                 if version != _VERSION:
-                    raise StoreError(
-                        f"The checkpoint {quote(self._path, 300)} has format version {version!r}, "
-                        f"and this leanfeed reads {_VERSION}. Upgrade it, or use another folder."
-                    )
+                    what = f"The checkpoint {quote(self._path, 300)}"
+                    raise StoreError(too_new(what, version, _VERSION))
                 saved[entry["key"]] = entry["value"]
         return saved
 

@@ -189,5 +189,5 @@ def resources_of(search: Any, *used: object) -> Resources:
     memory = None if search.memory is None else parse_size(search.memory)
     can_fork = can_fork_here(*used, sklearn.get_config())
     if memory is not None:
-        trim()  # a worker that reused inherited free pages would copy them unseen
+        trim()  # free pages that the search reused would not count as added
     return Resources(memory, jobs, cluster, can_fork, resident(), batches=not search.checkpoint)

@@ -12,7 +12,7 @@ import time
 
 import numpy as np
 
-from leanfeed._memory import peak_resident, resident
+from leanfeed._memory import peak_resident, resident, trim
 
 _LINUX = sys.platform == "linux"
 _MADV_POPULATE_READ, _MADV_POPULATE_WRITE = 22, 23
@@ -61,6 +61,21 @@ def unshared_bytes() -> int:
         with contextlib.suppress(OSError, IndexError):
             return _kilobytes(_read("/proc/self/smaps_rollup"), b"Private_Dirty:")
     return 0
+
+
+def drop_spare_heap() -> None:
+    """Give back the free pages that this thread's allocations would be served from.
+
+    `trim` leaves the end of a thread's own heap, which is up to 64 MB. Blocks of halving sizes
+    cover that end whatever its length, and their pages can be dropped while they are ours.
+    """
+    trim()
+    if _LINUX:
+        blocks = [np.empty(1 << bits, np.uint8) for bits in range(25, 17, -1)]
+        for block in blocks:
+            start = block.ctypes.data + -block.ctypes.data % mmap.PAGESIZE
+            span = ctypes.c_void_p(start), ctypes.c_size_t(len(block) - mmap.PAGESIZE)
+            ctypes.CDLL(None).madvise(*span, mmap.MADV_DONTNEED)
 
 
 def refuse_huge_pages() -> None:

@@ -25,7 +25,7 @@ from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
 from leanfeed._errors import WorkerError
-from leanfeed._memory import MB, trim
+from leanfeed._memory import MB
 from leanfeed.search import _system
 from leanfeed.search._shared import Shared, close_inherited, dumps, read
 
@@ -58,7 +58,8 @@ class Worker:
         _parents_ends.add(self.socket)
         self.overhead = OVERHEAD
         parent = os.getpid()
-        self._inherited = _system.private_bytes(parent)
+        self._inherited = memoryview(mmap.mmap(-1, 8)).cast("q")  # the worker corrects it
+        self._inherited[0] = _system.private_bytes(parent)
         _flush_output()
         with theirs, _interrupts_held(), warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*fork")  # `_forking` has checked that it is safe
@@ -68,7 +69,7 @@ class Worker:
 
     def held(self) -> int:
         """The bytes that this worker adds to the machine now, apart from shared files."""
-        return max(_system.private_bytes(self.pid) - self._inherited, 0) + self.overhead
+        return max(_system.private_bytes(self.pid) - self._inherited[0], 0) + self.overhead
 
     def send(self, tasks: list[Any], source: Shared | None, output: Shared | None) -> None:
         with contextlib.suppress(ConnectionError):  # `receive` will tell of its death
@@ -103,7 +104,9 @@ class Worker:
 class _Server:
     """The worker's own side."""
 
-    def __init__(self, channel: socket.socket, run: Run, prepare: Prepare, inherited: int) -> None:
+    def __init__(
+        self, channel: socket.socket, run: Run, prepare: Prepare, inherited: memoryview
+    ) -> None:
         self._channel, self._run, self._prepare = channel, run, prepare
         self._inherited = inherited
         self._overhead = OVERHEAD
@@ -112,6 +115,9 @@ class _Server:
 
     def serve(self) -> NoReturn:
         try:
+            # Writing to an inherited free page copies it, and resident memory wouldn't show that.
+            _system.drop_spare_heap()
+            self._inherited[0] = _system.private_bytes(os.getpid())
             with self._prepare():
                 while True:
                     self._answer(*_receive(self._channel))
@@ -146,7 +152,7 @@ class _Server:
                 outcome.value = self._run(task, given, output)
             except (Exception, KeyboardInterrupt) as error:
                 outcome.error = _sendable(error)
-        outcome.peak = max(_system.private_peak() - self._inherited, 0) + self._overhead
+        outcome.peak = max(_system.private_peak() - self._inherited[0], 0) + self._overhead
         outcome.warnings = [(str(w.message), w.category, w.filename, w.lineno) for w in caught]
         outcome.seconds = time.perf_counter() - started
         return outcome
@@ -165,10 +171,10 @@ class _Server:
         _flush_output()
         if peak > self._overhead + 16 * MB:
             gc.collect()
-            trim()
+            _system.drop_spare_heap()
         if time.process_time() > self._measure_at:  # a slow reading, so ever more rarely
             self._measure_at = 2 * time.process_time()
-            grown = _system.private_bytes(os.getpid()) - self._inherited
+            grown = _system.private_bytes(os.getpid()) - self._inherited[0]
             self._mapped = None  # its pages would count as this worker's, if no other has them
             self._overhead = max(_system.unshared_bytes() - max(grown, 0), OVERHEAD)
 
