@@ -96,6 +96,14 @@ def suggest(name: object, choices: Iterable[str]) -> str:
     return f"Choose from {', '.join(shown)}{f' and {more:,} more' if more else ''}."
 
 
+def too_new(what: str, version: object, known: int) -> str:
+    """The refusal of something that a later release wrote."""
+    return (
+        f"{what} has format version {printable(version)}, but this leanfeed reads up to version "
+        f"{known}.\nUpgrade leanfeed to use it."
+    )
+
+
 def whole_number(name: str, value: object, least: int = 0) -> int:
     """Check that the option `name` is an integer of at least `least`, and return it."""
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:

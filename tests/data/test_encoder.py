@@ -101,6 +101,12 @@ def test_odd_columns_give_finite_numbers():
         assert np.isfinite(encoded(data, method)).all(axis=None)
 
 
+def test_numbers_whose_squares_overflow_are_refused():
+    data = lf.pack(pd.DataFrame({"huge": [1e300, -1e300, 0]}), dtype="float64")
+    with pytest.raises(lf.InputError, match='"huge" has numbers too large'):
+        lf.Encoder().fit(data)
+
+
 def test_bins_are_scikit_learns(data, frame):
     reference = preprocessing.KBinsDiscretizer(
         7, encode="ordinal", quantile_method="averaged_inverted_cdf"

@@ -9,7 +9,7 @@ from leanfeed._errors import InputError, quote
 from leanfeed._files import Folder
 from leanfeed._packing.output import Output, Statistics
 from leanfeed._packing.plan import Plan, Target
-from leanfeed._packing.statistics import Moments
+from leanfeed._packing.statistics import ColumnFigures
 from leanfeed._packing.values import Rows, as_integers, as_numbers, narrowed, without_markers
 from leanfeed._schema import Array, Column, Field
 from leanfeed._sources import Cells, Room
@@ -36,7 +36,7 @@ class Matrix(Output):
         super().__init__(targets, plan, room)
         dtype = np.dtype(plan.dtype if self.target.role == "x" else np.float32)
         self.field = Field(dtype, (len(targets),))
-        self._moments = Moments([target.name for target in targets], dtype)
+        self._figures = ColumnFigures([target.name for target in targets], dtype)
         self._arranged: tuple[Any, list[_Group], list[int]] = (None, [], [])
 
     def convert(self, rows: Rows) -> Array:
@@ -54,17 +54,17 @@ class Matrix(Output):
         return np.ascontiguousarray(matrix)
 
     def commit(self, values: Array) -> Array:
-        self._moments.add(values)
+        self._figures.add(values)
         return values
 
     def columns(self) -> Iterator[Column]:
         return (self.describe(target, "number", n) for n, target in enumerate(self.targets))
 
     def statistics(self) -> Statistics:
-        return self._moments.statistics()
+        return self._figures.statistics()
 
     def reports(self) -> Iterator[str]:
-        return self._moments.reports()
+        return self._figures.reports()
 
     def _arrange(self, positions: Mapping[str, int]) -> tuple[list[_Group], list[int]]:
         known, groups, singles = self._arranged
@@ -109,7 +109,7 @@ class Floats(Output):
     def __init__(self, targets: list[Target], plan: Plan, room: Room) -> None:
         super().__init__(targets, plan, room)
         self.field = Field(self.target.finding.dtype or np.dtype(np.float32))
-        self._moments = Moments([self.target.name], self.field.dtype)
+        self._figures = ColumnFigures([self.target.name], self.field.dtype)
         self._missing = self._negative = 0
 
     def convert(self, rows: Rows) -> Array:
@@ -118,7 +118,7 @@ class Floats(Output):
         return values
 
     def commit(self, values: Array) -> Array:
-        self._moments.add(values)
+        self._figures.add(values)
         if self.target.role == "weight":
             gaps = values != values
             self._missing += int(gaps.sum())
@@ -130,10 +130,10 @@ class Floats(Output):
         return [self.describe(self.target, "number")]
 
     def statistics(self) -> Statistics:
-        return self._moments.statistics()
+        return self._figures.statistics()
 
     def reports(self) -> Iterator[str]:
-        yield from self._moments.reports()
+        yield from self._figures.reports()
         if self._missing:
             yield f"{self._missing:,} rows have no weight, and were given the weight 1."
         if self._negative:
@@ -146,7 +146,7 @@ class Integers(Output):
     def __init__(self, targets: list[Target], plan: Plan, room: Room) -> None:
         super().__init__(targets, plan, room)
         self.field = Field(self.target.finding.dtype or np.dtype(np.int64))
-        self._moments = Moments([self.target.name], self.field.dtype)
+        self._figures = ColumnFigures([self.target.name], self.field.dtype)
         self._has_gaps = "missing" in self.target.settings
         self._has_least = bool(self.target.settings.get("least"))
 
@@ -165,7 +165,7 @@ class Integers(Output):
 
     def commit(self, values: Array) -> Array:
         numbers, gaps = values["value"], values["gap"]
-        self._moments.add(np.where(gaps, np.nan, numbers))
+        self._figures.add(np.where(gaps, np.nan, numbers))
         if self.field.dtype != np.int64:
             return numbers
         self._has_gaps |= bool(gaps.any())
@@ -184,7 +184,7 @@ class Integers(Output):
         ]
 
     def statistics(self) -> Statistics:
-        return self._moments.statistics()
+        return self._figures.statistics()
 
 
 class WholeOrNot(Output):
@@ -198,7 +198,7 @@ class WholeOrNot(Output):
         super().__init__(targets, plan, room)
         self.field = Field(np.dtype(np.int64))
         self._floats = np.dtype(np.float32 if self.target.role == "y" else np.float64)
-        self._moments = Moments([self.target.name], np.dtype(np.float64))
+        self._figures = ColumnFigures([self.target.name], np.dtype(np.float64))
         self._whole_rows, self._is_whole = 0, True
         self._changed: float | None = None
 
@@ -217,7 +217,7 @@ class WholeOrNot(Output):
 
     def commit(self, values: Array) -> Array:
         whole, floats = values["whole"], np.ascontiguousarray(values["float"])
-        self._moments.add(floats)
+        self._figures.add(floats)
         self._is_whole = self._is_whole and bool((whole == floats).all())
         self._whole_rows += len(values) * self._is_whole
         return whole if self._is_whole else floats.view(np.int64)
@@ -244,10 +244,10 @@ class WholeOrNot(Output):
         return [self.describe(self.target, "integer" if self._is_whole else "number")]
 
     def statistics(self) -> Statistics:
-        return self._moments.statistics()
+        return self._figures.statistics()
 
     def reports(self) -> Iterator[str]:
-        yield from self._moments.reports()
+        yield from self._figures.reports()
         if self._changed is not None:
             yield changed_report({self.target.name: self._changed}, self._floats.name)
 

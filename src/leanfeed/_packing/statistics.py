@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from leanfeed._data.tallies import Moments
 from leanfeed._errors import quote
-from leanfeed._kernels.statistics import add_rows
 from leanfeed._packing.output import Statistics
 from leanfeed._schema import Array
 
@@ -16,49 +16,27 @@ _MARKER = re.compile(r"-9+8?|9{2,}[89]|-[1-9]00+|-32768|-2147483648")
 _MOST_NAMED = 8
 
 
-class Moments:
-    """Rows are added one by one, in order, so the figures can't depend on batch sizes."""
+class ColumnFigures:
+    """The statistics of some columns of numbers, and what is odd about their values."""
 
     def __init__(self, names: Sequence[str], dtype: np.dtype[Any]) -> None:
-        self._names, self._rows = names, 0
-        self._dtype = np.dtype(np.float32 if dtype in (np.float32, np.float16) else np.float64)
-        self._sums = np.zeros((4, len(names)))
-        self._extremes = np.full((4, len(names)), np.inf, self._dtype)
-        self._extremes[2:] = -np.inf
-        self._unseen = np.arange(len(names))
+        self._names, self._moments = names, Moments(len(names))
+        self._dtype = np.float32 if dtype in (np.float32, np.float16) else np.float64
 
     def add(self, rows: Array) -> None:
-        values = np.ascontiguousarray(rows, self._dtype).reshape(len(rows), len(self._names))
-        if len(self._unseen) and len(values):
-            # Measured from a column's first value, the squares lose nothing to a large mean.
-            finite = np.isfinite(values[:, self._unseen])
-            found = finite.any(axis=0)
-            slots = self._unseen[found]
-            self._sums[0, slots] = values[finite.argmax(axis=0)[found], slots]
-            self._unseen = self._unseen[~found]
-        add_rows(values, self._sums, self._extremes)
-        self._rows += len(values)
+        self._moments.add(np.asarray(rows, self._dtype).reshape(len(rows), len(self._names)))
 
     def statistics(self) -> Statistics:
-        columns = zip(self._names, self._sums.T.tolist(), self._extremes.T.tolist(), strict=True)
-        found: Statistics = {}
-        for name, (origin, count, total, squares), (low, _, high, _) in columns:
-            found[name] = {"count": int(count), "missing": self._rows - int(count)}
-            if count and math.isfinite(low) and math.isfinite(high) and math.isfinite(squares):
-                deviation = math.sqrt(max(squares / count - (total / count) ** 2, 0))
-                found[name] |= {"min": low, "max": high, "mean": origin + total / count}
-                found[name]["std"] = deviation
-        return found
+        return {name: _finite(self._moments.of(n)) for n, name in enumerate(self._names)}
 
     def reports(self) -> Iterator[str]:
         suspects: dict[int, list[str]] = {}
         infinite = []
-        for name, count, extremes in zip(
-            self._names, self._sums[1], self._extremes.T.tolist(), strict=True
-        ):
-            if count and (math.isinf(extremes[0]) or math.isinf(extremes[2])):
+        for column, name in enumerate(self._names):
+            low, next_low, high, next_high = self._moments.extremes(column)
+            if low == -math.inf or high == math.inf:
                 infinite.append(name)
-            elif count and (marker := _likely_marker(*extremes)) is not None:
+            elif low <= high and (marker := _likely_marker(low, next_low, high, next_high)):
                 suspects.setdefault(marker, []).append(name)
         if infinite:
             yield f"There are infinite values in {listed(infinite)}."
@@ -68,6 +46,13 @@ class Moments:
                 f"The value {marker} lies far from all others in {listed(names)}, and was packed "
                 f"as a number. If it marks a missing value, pass missing={entry}."
             )
+
+
+def _finite(found: dict[str, float]) -> dict[str, float]:
+    """Just the counts, if another figure is one that JSON can't hold."""
+    if all(map(math.isfinite, found.values())):
+        return found
+    return {key: found[key] for key in ("count", "missing")}
 
 
 def _likely_marker(low: float, next_low: float, high: float, next_high: float) -> int | None:

@@ -11,7 +11,7 @@ from typing import Any, TypeVar, get_args
 import numpy as np
 from xxhash import xxh3_128_hexdigest
 
-from leanfeed._errors import StoreError, quote
+from leanfeed._errors import StoreError, quote, too_new
 from leanfeed._files import Folder, folder_at
 from leanfeed._schema import Column, Field, Ragged, Schema, Strings
 from leanfeed._schema.fields import ColumnKind, FieldKind
@@ -152,10 +152,7 @@ def load(folder: Folder) -> Manifest:
         content = json.loads(text)
         _need(content["format"] == FORMAT, "it is not a store's manifest")
         if _typed(content["version"], int) > VERSION:
-            raise StoreError(
-                f"{folder.location} has format version {content['version']}, but this leanfeed "
-                f"reads up to version {VERSION}.\nUpgrade leanfeed to open it."
-            )
+            raise StoreError(too_new(folder.location, content["version"], VERSION))
         _need(sealed(text.rpartition(_CHECKSUM)[0]) == text, "its checksum doesn't match")
         return _parse(content, folder)
     except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:

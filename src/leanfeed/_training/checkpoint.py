@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from leanfeed._errors import InputError, StoreError, printable
+from leanfeed._errors import InputError, StoreError, printable, too_new
 from leanfeed._files import Folder, Location, folder_at
 
 _NAME = "checkpoint.npz"
@@ -58,10 +58,7 @@ class Checkpoint:
         if document["format"] != _FORMAT:
             raise ValueError("it is not leanfeed's")
         if document["version"] != _VERSION:
-            raise StoreError(
-                f"The checkpoint in {self} has format version {printable(document['version'])}, "
-                f"and this leanfeed reads version {_VERSION}. Upgrade leanfeed to resume from it."
-            )
+            raise StoreError(too_new(f"The checkpoint in {self}", document["version"], _VERSION))
         return dict(_decode(document["state"], arrays))
 
     @contextmanager

@@ -13,7 +13,7 @@ from leanfeed._data.columns import all_columns, as_floats, dense, undecoded
 from leanfeed._data.describing.description import ColumnSummary, Description
 from leanfeed._data.describing.summary import type_of
 from leanfeed._data.positions import Sliced
-from leanfeed._data.tallies import Moments
+from leanfeed._data.tallies import FiniteMoments
 from leanfeed._data.view import View
 from leanfeed._feeding import batch_form
 from leanfeed._memory import MB
@@ -36,7 +36,7 @@ class _Numbers:
         self._dtype, shape = batch_form(self._field)
         self._of_lengths = None in shape or self._dtype.kind in "OUS"
         self._is_whole = self._of_lengths or self._dtype.kind in "biu"
-        self._moments = Moments(len(columns))
+        self._moments = FiniteMoments(len(columns))
         self._ends: list[Any] = []  # of an id or a time, which a float would round
         self._histograms = np.zeros((len(columns), _BINS + 1), np.int64)
         self.figures: list[dict[str, Any]] = []

@@ -13,7 +13,7 @@ from leanfeed._data.columns import cell_shape
 from leanfeed._data.encoder.choosing import Choice, Chooser, Settings
 from leanfeed._data.encoder.places import Block
 from leanfeed._data.encoder.rules import EVIDENCE, HASHED, OTHER, SCALED, Label, Learned, Rule
-from leanfeed._data.tallies import Moments, Sketch
+from leanfeed._data.tallies import FiniteMoments, Sketch
 from leanfeed._data.view import View
 from leanfeed._errors import InputError, quote, warn
 from leanfeed._feeding import batch_form
@@ -125,7 +125,7 @@ class _Learner:
 class _Scales(_Learner):
     def __init__(self, block: Block, choices: Sequence[Choice], settings: Settings) -> None:
         super().__init__(block, choices, settings)
-        self._moments = Moments(len(choices))
+        self._moments = FiniteMoments(len(choices))
 
     def add(self, batch: Batch, sides: Sides) -> None:
         self._moments.add(self.floats(batch))

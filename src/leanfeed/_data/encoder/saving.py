@@ -14,7 +14,7 @@ from leanfeed._data.encoder.places import Block, Layout, Place
 from leanfeed._data.encoder.rules import Label, Learned, Origin, Rule
 from leanfeed._data.encoder.times import PART_NAMES
 from leanfeed._data.replacing import replacing
-from leanfeed._errors import InputError, printable, quote
+from leanfeed._errors import InputError, printable, quote, too_new
 from leanfeed._files import Location, is_url, local_path, open_url
 
 FORMAT = "leanfeed encoder"
@@ -56,10 +56,7 @@ def load(path: Location) -> tuple[Settings, Learned, Layout]:
             f"{shown} is not a saved encoder, or is damaged: {quote(error)}.\n"
             "Restore it from a copy, or fit and save the encoder again."
         ) from None
-    raise InputError(
-        f"{shown} has format version {content['version']}, but this leanfeed reads up to version "
-        f"{VERSION}.\nUpgrade leanfeed to load it."
-    )
+    raise InputError(too_new(shown, content["version"], VERSION))
 
 
 def _parsed(content: dict[str, Any]) -> tuple[Settings, Learned, Layout]:

@@ -9,7 +9,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from leanfeed._data.encoder import Encoder
-from leanfeed._errors import InputError, StoreError, printable
+from leanfeed._errors import InputError, StoreError, printable, too_new
 from leanfeed._files import Folder, folder_at
 from leanfeed._schema import Schema
 from leanfeed._store import Manifest, Store, drafting, open_store
@@ -94,10 +94,7 @@ def _design(found: dict[str, Any], location: str) -> Design:
     if found["format"] != _FORMAT:
         raise ValueError("it is not leanfeed's")
     if found["version"] != _VERSION:
-        raise StoreError(
-            f"{printable(location)} has format version {printable(found['version'])}, and this "
-            f"leanfeed reads version {_VERSION}.\nUpgrade leanfeed to use it."
-        )
+        raise StoreError(too_new(printable(location), found["version"], _VERSION))
     goal = (Classes if found["goal"]["task"] == Classes.task else Number)(**found["goal"])
     code = found["code"] and Code(**found["code"])
     return Design(goal, found["numbers"], found["categories"], code)
