@@ -1,6 +1,9 @@
+import sys
+
 import numpy as np
 import pytest
 from stores import numbered, steps
+from support import added_by_stages
 
 import leanfeed as lf
 
@@ -92,3 +95,33 @@ def test_workers_share_one_budget(tmp_path):
     assert len(list(loader(feed, 1))) == 10
     with pytest.raises(lf.BudgetError, match="among 4 workers"):
         list(loader(feed, 4))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="memory is read from /proc")
+def test_millions_of_strings_take_one_budget_with_any_number_of_workers(tmp_path):
+    rows = 2_000_000
+    lf.pack({"text": [f"{row:0100}" for row in range(rows)]}, tmp_path / "store")
+    code = """
+        import sys, torch, leanfeed as lf
+        data = lf.open(sys.argv[1])
+        for workers in (0, 2, 8):
+            for some in (data[:20_000], data):  # the first shows what the processes themselves take
+                feed = some.batches(1024, shuffle=True, memory="100MB").torch()
+                stage()
+                loader = torch.utils.data.DataLoader(feed, batch_size=None, num_workers=workers)
+                assert sum(len(batch["text"]) for batch in loader) == len(some)
+    """
+    added = np.reshape(added_by_stages(code, tmp_path / "store"), (3, 2))
+    assert (added[:, 1] - added[:, 0] < 100e6).all(), added
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it names Linux's shared memory")
+def test_too_little_shared_memory_is_an_error_with_both_sizes(tmp_path):
+    def allow_a_megabyte(worker):
+        import resource
+
+        resource.setrlimit(resource.RLIMIT_FSIZE, (10**6, 10**6))
+
+    feed = lf.pack({"x": np.zeros((2000, 1000), "f4")}, tmp_path / "s").batches(500, shuffle=True)
+    with pytest.raises(lf.BudgetError, match=r"need 10 MB of shared .* /dev/shm has .* is free"):
+        list(loader(feed, 2, worker_init_fn=allow_a_megabyte, timeout=60))

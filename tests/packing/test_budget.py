@@ -1,6 +1,7 @@
 """The budget holds, and the store doesn't depend on it."""
 
 import json
+import os
 import sys
 
 import numpy as np
@@ -78,8 +79,11 @@ def write_npy(path):
 
 def write_tiny_files(path):
     path.mkdir()
-    for n in range(1500):
-        (path / f"{n}.csv").write_text(f"y,k\n{n},a\n")
+    for n in range(70_000):  # more than a process may map
+        if n < 10:
+            (path / f"{n}.csv").write_text(f"y\n{n}\n")
+        else:
+            os.link(f"{path}/{n % 10}.csv", f"{path}/{n}.csv")
 
 
 @pytest.mark.parametrize(
@@ -93,7 +97,7 @@ def write_tiny_files(path):
         (write_narrow_chunks, 64e6),
         (write_repeated_long_rows, 100e6),
         (write_one_record_batch, 90e6),
-        (write_tiny_files, 24e6),
+        (write_tiny_files, 40e6),
     ],
 )
 def test_the_budget_holds(tmp_path, write, budget):

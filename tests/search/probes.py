@@ -3,22 +3,27 @@
 import json
 import os
 import signal
-import subprocess
 import sys
 import textwrap
 import time
 from pathlib import Path
 
 import numpy as np
-import psutil
 import pytest
 from sklearn import model_selection
 from sklearn.base import BaseEstimator, ClassifierMixin, TransformerMixin
+from support import start_python
 
 from leanfeed import search
 
 MB = 1_000_000
 TESTS = str(Path(__file__).parents[1])
+IMPORTS = f"""
+import sys; sys.path.append({TESTS!r})
+import numpy as np, leanfeed as lf
+from leanfeed.search import *
+from search.probes import Probe, Step, toy
+"""
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="memory is read from /proc")
 
 
@@ -114,15 +119,7 @@ def compare(model, grid, *data, kind="GridSearchCV", params=None, ours=None, **o
 
 
 def start_script(code, *arguments, **options):
-    preamble = (
-        f"import sys; sys.path.append({TESTS!r})\n"
-        "import numpy as np, leanfeed as lf\n"
-        "from leanfeed.search import *\n"
-        "from search.probes import Probe, Step, toy\n"
-    )
-    command = [sys.executable, "-c", preamble + textwrap.dedent(code), *map(str, arguments)]
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    return subprocess.Popen(command, **pipes, **options)
+    return start_python(IMPORTS + textwrap.dedent(code), *arguments, **options)
 
 
 def wait_until(condition, seconds=60):
@@ -130,40 +127,3 @@ def wait_until(condition, seconds=60):
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.01)
-
-
-def added_by_stages(code, *arguments):
-    """Watch a script from outside. At each `stage()` it starts a new reading of its process tree.
-
-    Returns the most that each stage added, with shared pages counted once.
-    """
-    import select
-
-    setup = "def stage():\n    print(flush=True)\n    input()\n"
-    peaks = []
-    with start_script(setup + textwrap.dedent(code), *arguments) as process:
-        root = psutil.Process(process.pid)
-        while process.stdout.readline():
-            peak = before = _proportional(root)
-            print(file=process.stdin, flush=True)
-            while not select.select([process.stdout], [], [], 0.01)[0]:
-                peak = max(peak, _proportional(root))
-            peaks.append(peak - before)
-    assert process.returncode == 0
-    return peaks
-
-
-def _proportional(root):
-    """Pss without library files, whose share depends on what other processes have them loaded."""
-    while True:
-        family, total = [root, *root.children(recursive=True)], 0
-        try:
-            for process in family:
-                text = Path(f"/proc/{process.pid}/smaps_rollup").read_text()
-                total += sum(int(text.split(key)[1].split()[0]) for key in ("_Anon:", "_Shmem:"))
-        except (OSError, IndexError):
-            if root.status() == psutil.STATUS_ZOMBIE or len(family) == 1:
-                return 0
-            continue
-        if family == [root, *root.children(recursive=True)]:  # else shares moved as they were read
-            return total * 1024

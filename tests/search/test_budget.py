@@ -5,9 +5,9 @@ import os
 import numpy as np
 import pytest
 from search.probes import (
+    IMPORTS,
     MB,
     Probe,
-    added_by_stages,
     linux_only,
     most_at_once,
     note,
@@ -16,6 +16,7 @@ from search.probes import (
     toy,
 )
 from sklearn.model_selection import TimeSeriesSplit
+from support import added_by_stages
 from threadpoolctl import threadpool_info
 
 import leanfeed as lf
@@ -26,7 +27,8 @@ pytestmark = linux_only
 
 
 def test_memory_seen_from_outside():
-    trees, unbounded, fits, hog, steps = added_by_stages("""
+    trees, unbounded, fits, hog, steps = added_by_stages(
+        """
         from sklearn.pipeline import make_pipeline
         from sklearn.tree import DecisionTreeClassifier
         X, y = np.random.default_rng(0).random((20_000, 1000)), np.arange(20_000) % 2
@@ -46,7 +48,9 @@ def test_memory_seen_from_outside():
         grid = {"step__shift": range(6), "probe__quality": [0, 1]}
         search = GridSearchCV(make_pipeline(Step(), Probe()), grid, cv=2, n_jobs=4, memory="190MB")
         search.fit(X[:5000], y[:5000])
-    """)
+    """,
+        setup=IMPORTS,
+    )
     assert 80 * MB < trees < 150 * MB  # X is 160 MB, and a fold of it as float32 is 80
     assert unbounded < 2 * 80 * MB + 8 * 15 * MB
     assert 70 * MB < fits < 150 * MB

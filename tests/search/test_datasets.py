@@ -3,10 +3,11 @@
 import numpy as np
 import pytest
 from scipy import stats
-from search.probes import MB, Probe, added_by_stages, assert_same_results, linux_only, notes, toy
+from search.probes import IMPORTS, MB, Probe, assert_same_results, linux_only, notes, toy
 from sklearn import model_selection
 from sklearn.linear_model import LogisticRegression, SGDClassifier
 from sklearn.tree import DecisionTreeClassifier
+from support import added_by_stages
 
 import leanfeed as lf
 from leanfeed.search import GridSearchCV, HyperbandSearchCV
@@ -93,4 +94,4 @@ def test_a_store_ten_times_the_budget(tmp_path):
         stage()
         search.set_params(memory="60MB", chunk_size=500).fit(data)
     """
-    assert added_by_stages(code, tmp_path)[0] < 60 * MB
+    assert added_by_stages(code, tmp_path, setup=IMPORTS)[0] < 60 * MB

@@ -1,21 +1,25 @@
 """A feed as PyTorch takes it, with or without a `DataLoader`'s worker processes."""
 
+import os
+import shutil
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
-from leanfeed._errors import InputError, require
+from leanfeed._errors import BudgetError, InputError, require
 from leanfeed._feeding import state as states
 from leanfeed._feeding.cursor import Cursor
 from leanfeed._feeding.feed import Feed
 from leanfeed._feeding.state import Place
+from leanfeed._memory import format_size
 from leanfeed._progress import Activity
 from leanfeed._schema import Batch
 
 torch = require("torch", "torch")
 
 _MOST_WORKERS = 256
+_SHARED_FOLDER = "/dev/shm"
 
 
 class SharedCursor(Cursor):
@@ -99,13 +103,34 @@ class TorchFeed(torch.utils.data.IterableDataset):  # type: ignore[name-defined,
     ) -> Iterator[Batch]:
         if workers > _MOST_WORKERS:
             raise InputError(f"A feed serves at most {_MOST_WORKERS} workers, not {workers}.")
-        yield from map(to_tensors, self.feed._one_of(workers)._batches(place, activity, workers))
+        for batch in self.feed._one_of(workers)._batches(place, activity, workers):
+            yield _in_shared_memory(to_tensors(batch), workers)
         self._cursor.mark(worker, workers, epoch=place.epoch + 1, busy=False)
 
 
 def to_tensors(batch: Batch) -> Batch:
     """Numbers become tensors on the same memory, times int64, and text a list."""
     return {name: _tensor(values) for name, values in batch.items()}
+
+
+def _in_shared_memory(batch: Batch, workers: int) -> Batch:
+    """The loader would do this on a thread whose failure leaves the caller hanging."""
+    tensors = [it for it in batch.values() if torch.is_tensor(it) and it.layout == torch.strided]
+    try:
+        for tensor in tensors:
+            tensor.share_memory_()
+    except RuntimeError as error:
+        if not os.path.isdir(_SHARED_FOLDER):
+            raise
+        needed = (2 * workers + 1) * sum(tensor.nbytes for tensor in tensors)
+        total, _, free = map(format_size, shutil.disk_usage(_SHARED_FOLDER))
+        raise BudgetError(
+            f"The DataLoader's workers need {format_size(needed)} of shared memory to pass batches "
+            f"on. {_SHARED_FOLDER} has {total}, of which {free} is free: {error}.\n"
+            "Use num_workers=0, since a feed has threads of its own, or enlarge shared memory "
+            "(Docker's --shm-size)."
+        ) from None
+    return batch
 
 
 def _tensor(values: Any) -> Any:
