@@ -137,6 +137,18 @@ def test_tables_from_python(tmp_path, reference, kind):
     assert pack(source, tmp_path / "store", label="label").content == reference
 
 
+@pytest.mark.parametrize(("nanoseconds", "reported"), [(1000, False), (1001, True)])
+def test_nanoseconds_of_int96_times_are_not_cut_in_silence(tmp_path, nanoseconds, reported):
+    columns = {
+        "far": pa.array([datetime(9999, 12, 31), None]),
+        "{fine}": pa.array([None, nanoseconds], pa.timestamp("ns")),
+    }
+    pq.write_table(pa.table(columns), tmp_path / "data", use_deprecated_int96_timestamps=True)
+    packed = pack(tmp_path / "data", tmp_path / "store")
+    assert packed["far"] == [datetime(9999, 12, 31), None]
+    assert ('"{fine}" has INT96' in packed.reports, "far" in packed.reports) == (reported, False)
+
+
 def test_arrow_types(tmp_path):
     columns = {
         "cents": pa.array([Decimal("-1.25"), None], pa.decimal128(30, 2)),

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, BinaryIO
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -27,6 +28,7 @@ from leanfeed._sources.tensors import Tensors
 _BUFFER = 1 << 14
 _PARSED_FOOTER = 14  # bytes for each byte of footer
 _LONG_VALUE = 256  # bytes; longer strings stay in their dictionary, since they may repeat
+_CUT = "Column {} has INT96 times with nanoseconds, which are cut to whole microseconds."
 _WIDTHS = {"BOOLEAN": 1, "INT32": 4, "FLOAT": 4, "INT64": 8, "DOUBLE": 8, "INT96": 8}
 
 
@@ -65,13 +67,14 @@ class Parquet(Reader):
                 native.close()
 
 
-def _open(source: Any, **options: Any) -> Any:
+def _open(source: Any, unit: str = "us", **options: Any) -> Any:
+    """INT96 times come in `unit`. Nanoseconds would overflow after the year 2262."""
     reader = pq.ParquetReader(memory_pool=pool())
     reader.open(
         source,
         pre_buffer=False,
         buffer_size=_BUFFER,
-        coerce_int96_timestamp_unit="us",  # nanoseconds would overflow after the year 2262
+        coerce_int96_timestamp_unit=unit,
         page_checksum_verification=True,
         **options,
     )
@@ -92,6 +95,8 @@ def _row_group(
     columns, long_strings = _survey(reader, raw, group, room)
     if not rows or not columns:
         return
+    packed = [column for column in columns if column.name in (wanted or ())]
+    notes = {_CUT.format(quote(name)): 1 for name in _finer_times(reader, native, group, packed)}
     if long_strings:
         reader = _open(native, metadata=reader.metadata, read_dictionary=list(long_strings))
     row_bytes = sum(column.decoded for column in columns) / rows
@@ -113,10 +118,30 @@ def _row_group(
     pieces = read(columns) if len(sets) == 1 else side_by_side([partial(read, s) for s in sets])
     for arrays in pieces:
         batch = batch_of(arrays, origin)
+        batch.notes.update(notes)
         for name in long_strings.values():
             if isinstance(cells := batch.values.get(name), Cells) and cells.holds == "category":
                 batch.values[name] = replace(cells, holds="text")
         yield batch
+
+
+def _finer_times(reader: Any, native: Any, group: int, columns: list[_Column]) -> Iterator[str]:
+    """The INT96 columns whose first rows have nanoseconds."""
+    chunks = reader.metadata.row_group(group)
+    for column in columns:
+        leaf = column.leaves[0]
+        if chunks.column(leaf).physical_type == "INT96" and len(reader.column_paths[leaf]) == 1:
+            coarse, fine = (
+                _first_times(_open(native, unit, metadata=reader.metadata), group, leaf)
+                for unit in ("us", "ns")
+            )
+            if (coarse * 1000 != fine).any():  # where they overflow, both do so alike
+                yield column.name
+
+
+def _first_times(reader: Any, group: int, leaf: int) -> Any:
+    times = next(reader.iter_batches(1024, [group], [leaf], use_threads=False)).column(0)
+    return np.array([time or 0 for time in times.view(pa.int64()).to_pylist()], np.int64)
 
 
 def _survey(
