@@ -3,9 +3,8 @@ import os
 import random
 from concurrent.futures import ThreadPoolExecutor
 
-import numpy as np
 from lineup import BATCH_SIZE, ROWS
-from workloads import SIDES, store
+from workloads import store
 
 from leanfeed import open as open_store
 
@@ -16,10 +15,9 @@ THREADS = 16
 def convert(workload, data, folder):
     """Timed only: the feed reads the store that all benchmarks share, which is packed alike."""
     from leanfeed import pack
+    from loaders.arrow import to_table
 
-    if workload == "pairs":
-        data = {side: np.split(data[side], data[f"{side}_offsets"][1:-1]) for side in SIDES}
-    pack(data, folder / "store.lf")
+    pack(to_table(data) if workload == "pairs" else data, folder / "store.lf")
 
 
 def batches(workload, seed, memory=None, shuffle=True, straight=False, scattered=None):

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
+from operator import attrgetter
 from pathlib import PurePath
 from typing import Any
 from uuid import UUID
@@ -133,10 +134,11 @@ def _arrays(name: str, values: Sequence[Any], stack: bool) -> Values:
         arrays = [np.asarray(() if value is None else value) for value in values]
     except (ValueError, TypeError):
         return None
-    filled = [array for array in arrays if array.size or array.ndim != 1]
-    if any(array.dtype.kind not in "biuf" for array in filled):
+    shapes = set(map(attrgetter("shape"), arrays))
+    filled = [array for array in arrays if array.shape != (0,)] if (0,) in shapes else arrays
+    shapes.discard((0,))
+    if any(dtype.kind not in "biuf" for dtype in set(map(attrgetter("dtype"), filled))):
         return None
-    shapes = {array.shape for array in filled}
     if shapes == {()} and len(filled) == len(arrays):  # such as tensors of one number
         return np.array(arrays)
     if stack and len(shapes) == 1 and len(filled) == len(arrays):
@@ -157,8 +159,10 @@ def _arrays(name: str, values: Sequence[Any], stack: bool) -> Values:
 
 def size_of(value: Any) -> int:
     """About the bytes that a value takes while it is packed."""
-    if isinstance(value, str | bytes):
+    if type(value) is np.ndarray:
+        return 48 + value.nbytes
+    if isinstance(value, (str, bytes)):
         return 64 + 2 * len(value)
-    if isinstance(value, list | tuple):
+    if isinstance(value, (list, tuple)):
         return 64 + len(value) * (size_of(value[0]) if value and value[0] is not value else 0)
     return 48 + int(getattr(value, "nbytes", 0))
