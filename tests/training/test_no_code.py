@@ -14,6 +14,7 @@ import leanfeed as lf
 pytest.importorskip("torch")
 pytest.importorskip("matplotlib")
 
+from leanfeed._cli.export import export
 from leanfeed._cli.predict import predict
 from leanfeed._cli.train import train
 
@@ -103,6 +104,18 @@ def test_a_store_trains_the_users_own_regression(tmp_path):
     found = pq.read_table(tmp_path / "scores.parquet")["prediction"].to_numpy()
     np.testing.assert_allclose(found, [it["price"] for it in table], rtol=0.03)
     assert json.loads((tmp_path / "model/metrics.json").read_text())["validation"]["r2"] > 0.99
+
+
+def test_a_model_its_scores_and_an_export_can_lie_on_s3(bucket, tmp_path):
+    table = houses(tmp_path / "old.csv", 600, seed=0, columns=("town", "size", "sold"))
+    train([str(tmp_path / "old.csv")], "sold", f"{bucket}/model", epochs=8)
+    predict(f"{bucket}/model", [str(tmp_path / "old.csv")], f"{bucket}/scores.csv")
+    lf.pack(f"{bucket}/scores.csv", tmp_path / "scores")
+    export(str(tmp_path / "scores"), f"{bucket}/scores.parquet")
+    with pytest.raises(lf.InputError, match="exists already"):
+        export(str(tmp_path / "scores"), f"{bucket}/scores.parquet")
+    found = lf.pack(f"{bucket}/scores.parquet").to_pandas()["prediction"]
+    assert np.mean(found == [it["sold"] for it in table]) > 0.85
 
 
 def test_a_keras_model_learns_whole_numbers_in_a_file_without_a_header(tmp_path):

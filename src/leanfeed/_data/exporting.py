@@ -12,11 +12,10 @@ import numpy as np
 import pyarrow as pa
 
 from leanfeed._data.columns import all_columns, cell_shape, dense, undecoded
-from leanfeed._data.replacing import replacing
 from leanfeed._data.view import View
 from leanfeed._errors import InputError, printable, quote, require, suggest
 from leanfeed._feeding import batch_form
-from leanfeed._files import Location
+from leanfeed._files import Location, exists, replacing
 from leanfeed._memory import MB
 from leanfeed._progress import Activity, progress_bar
 from leanfeed._schema import Array, Batch, Column, Ragged, Schema
@@ -176,7 +175,7 @@ def export(view: View, path: Location, format: str | None, overwrite: bool) -> N
         )
     if format not in _WRITERS:
         raise InputError(f"{quote(format)} is no format to export. {suggest(format, _WRITERS)}")
-    if os.path.lexists(path) and not overwrite:
+    if not overwrite and exists(path):
         raise InputError(f"{printable(path)} exists already. Pass --overwrite to replace it.")
     activity = Activity("scan", f"Writing {os.path.basename(path)}", len(view))
     with closing(arrow_reader(view)) as reader, replacing(path) as file, progress_bar(activity):

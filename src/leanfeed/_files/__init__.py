@@ -2,8 +2,11 @@
 
 import os
 import re
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from typing import BinaryIO
 
+from leanfeed._errors import InputError, StoreError, printable
 from leanfeed._files.folder import File, Folder, Location
 from leanfeed._files.local import LocalFolder, cache_folder, locked
 from leanfeed._files.scratch import scratch_folder
@@ -18,12 +21,14 @@ __all__ = [
     "LocalFolder",
     "Location",
     "cache_folder",
+    "exists",
     "folder_at",
     "is_url",
     "list_url",
     "local_path",
     "locked",
     "open_url",
+    "replacing",
     "scratch_folder",
 ]
 
@@ -49,6 +54,34 @@ def folder_at(location: Location) -> Folder:
     from leanfeed._files.remote import RemoteFolder
 
     return RemoteFolder(os.fspath(location))
+
+
+def exists(location: Location) -> bool:
+    folder, name = _place_of(location)
+    return name in folder.names()
+
+
+@contextmanager
+def replacing(location: Location) -> Iterator[BinaryIO]:
+    """A file that takes the place of the one at a path or URL, if the block ends well."""
+    folder, name = _place_of(location)
+    local = os.path.join(folder.location, name)
+    if not name or (not folder.remote and os.path.exists(local) and not os.path.isfile(local)):
+        raise InputError(f"Can't write {printable(location)}: name an ordinary file.")
+    with ExitStack() as stack:
+        try:
+            file = stack.enter_context(folder.writing(name))
+        except OSError as error:
+            raise StoreError(f"Can't write {printable(location)}: {printable(error)}.") from error
+        yield file
+
+
+def _place_of(location: Location) -> tuple[Folder, str]:
+    path = os.fspath(location)
+    if not is_url(path):
+        path = os.path.realpath(os.path.expanduser(local_path(path)))
+    parent, _, name = path.rpartition("/")
+    return folder_at(parent or "/"), name
 
 
 def list_url(url: str) -> list[Listed]:

@@ -7,8 +7,8 @@ from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
-from leanfeed._errors import InputError, StoreError, printable, quote
-from leanfeed._files import Location, folder_at
+from leanfeed._errors import InputError, printable, quote
+from leanfeed._files import Location, replacing
 
 SOLE_OUTPUT = "prediction"
 
@@ -55,15 +55,10 @@ def joined(parts: list[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
 @contextmanager
 def writing(path: Location) -> Iterator[Callable[[Piece], None]]:
     """A function that appends a piece. The file appears if the block ends without an error."""
-    parent, slash, name = os.fspath(path).rpartition("/")
-    open_writer = _WRITERS.get(os.path.splitext(name)[1].lower())
+    open_writer = _WRITERS.get(os.path.splitext(path)[1].lower())
     if open_writer is None:
         raise InputError(f"{printable(path)}: predictions go in a .parquet or a .csv file.")
-    with ExitStack() as stack:
-        try:
-            file = stack.enter_context(folder_at(parent or slash or ".").writing(name))
-        except OSError as error:
-            raise StoreError(f"Can't write {printable(path)}: {printable(error)}.") from error
+    with replacing(path) as file, ExitStack() as stack:
         writer = schema = None
 
         def write(piece: Piece) -> None:

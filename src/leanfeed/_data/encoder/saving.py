@@ -13,9 +13,8 @@ from leanfeed._data.encoder.choosing import Settings
 from leanfeed._data.encoder.places import Block, Layout, Place
 from leanfeed._data.encoder.rules import Label, Learned, Origin, Rule
 from leanfeed._data.encoder.times import PART_NAMES
-from leanfeed._data.replacing import replacing
 from leanfeed._errors import InputError, printable, quote, too_new
-from leanfeed._files import Location, is_url, local_path, open_url
+from leanfeed._files import Location, is_url, local_path, open_url, replacing
 
 FORMAT = "leanfeed encoder"
 VERSION = 1
