@@ -11,7 +11,6 @@ from leanfeed._memory import MB
 class Codec(NamedTuple):
     name: str
     magic: tuple[bytes, ...]
-    suffixes: tuple[str, ...]
     open: Callable[[BinaryIO], Any]
     memory: Callable[[bytes], int]  # what the decoder takes, given the file's first bytes
     libraries: tuple[str, ...] = ()
@@ -62,11 +61,11 @@ def _zstd_window(head: bytes) -> int:
 _BZIP2 = tuple(b"BZh%d%b" % (level, s) for level in range(1, 10) for s in (b"1AY&SY", b"\x17rE8P"))
 _ZSTD = (b"\x28\xb5\x2f\xfd", b"\x50\x2a\x4d\x18")
 CODECS = (
-    Codec("gzip", (b"\x1f\x8b",), (".gz", ".gzip"), _gzip, lambda _: 2 * MB),
-    Codec("zstd", _ZSTD, (".zst", ".zstd"), _arrow_codec("zstd"), _zstd_window, ("pyarrow",)),
-    Codec("lz4", (b'\x04"M\x18',), (".lz4",), _arrow_codec("lz4"), lambda _: 9 * MB, ("pyarrow",)),
-    Codec("bzip2", _BZIP2, (".bz2",), _bzip2, lambda _: 4 * MB),
-    Codec("xz", (b"\xfd7zXZ\x00",), (".xz",), _xz, _xz_window),
+    Codec("gzip", (b"\x1f\x8b",), _gzip, lambda _: 2 * MB),
+    Codec("zstd", _ZSTD, _arrow_codec("zstd"), _zstd_window, ("pyarrow",)),
+    Codec("lz4", (b'\x04"M\x18',), _arrow_codec("lz4"), lambda _: 9 * MB, ("pyarrow",)),
+    Codec("bzip2", _BZIP2, _bzip2, lambda _: 4 * MB),
+    Codec("xz", (b"\xfd7zXZ\x00",), _xz, _xz_window),
 )
 
 
