@@ -25,6 +25,7 @@ _IN_GRID = frozenset(
     pa.type_for_alias(name).id for name in ("f4", "f8", "i1", "i2", "i4", "u1", "u2", "u4")
 )
 _BLOCKS = 1.9  # to a batch: typed values are copied half as often as text is
+_SPOOL_BUFFER = 1 << 18
 _NULL_LISTS = "{} missing lists were packed as empty ones."
 _TICKS = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 is_a = pa.types
@@ -103,23 +104,28 @@ def side_by_side(
     Each group is read to its end, onto disk, before the next starts. So only one group's
     decoders are ever in memory.
     """
-    with scratch_file() as spool:
+    with (
+        scratch_file() as spool,
+        pa.BufferedOutputStream(pa.PythonFile(spool, "w"), _SPOOL_BUFFER, pool()) as sink,
+    ):
         spans = []
         for group in groups:
-            start, writer = spool.tell(), None
+            start, writer = sink.tell(), None
             for arrays in group():
-                writer = writer or pa.ipc.new_stream(spool, arrays.schema)
+                writer = writer or pa.ipc.new_stream(sink, arrays.schema)
                 writer.write_batch(arrays)
             if writer is None:
                 return
             writer.close()
-            spans.append((start, spool.tell() - start))
+            spans.append((start, sink.tell() - start))
+        sink.flush()
         source = pa.PythonFile(spool, "r")
         readers = [pa.ipc.open_stream(source.get_stream(*span)) for span in spans]
-        schema = pa.schema([field for reader in readers for field in reader.schema])
+        names = [name for reader in readers for name in reader.schema.names]
         for pieces in zip(*readers, strict=True):
-            arrays = [column for piece in pieces for column in piece.columns]
-            yield pa.RecordBatch.from_arrays(arrays, schema=schema)
+            # By way of structs, no Python object is made for each column.
+            structs = pa.table([piece.to_struct_array() for piece in pieces], [""] * len(pieces))
+            yield from structs.flatten(pool()).rename_columns(names).to_batches()
 
 
 def _leaves(name: str, array: Any, depth: int = 0) -> Iterator[tuple[str, Any]]:
