@@ -158,7 +158,7 @@ def tree_memory(root):
     return total + max(sum(files.values()) - mapped, 0)
 
 
-def measure(case, tool, jobs, memory):
+def measure(case, tool, jobs, memory, watched):
     command = [sys.executable, __file__, "--contend", json.dumps([case, tool, jobs, memory])]
     env = os.environ | ({"PYTHONPATH": str(PEERS)} if tool.startswith("dask-ml") else {})
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
@@ -167,7 +167,7 @@ def measure(case, tool, jobs, memory):
         root = psutil.Process(process.pid)
         peak = before = tree_memory(root)
         print(file=process.stdin, flush=True)
-        while not select.select([process.stdout], [], [], 0.1)[0]:
+        while watched and not select.select([process.stdout], [], [], 0.1)[0]:
             peak = max(peak, tree_memory(root))
         return json.loads(process.stdout.readline()) | {"added": peak - before}
 
@@ -176,6 +176,8 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("cases", nargs="*", help=f"any of: {', '.join(CASES)}")
     parser.add_argument("--only", default="", help="run only the tools whose name starts so")
+    parser.add_argument("--rounds", type=int, default=1, help="runs in turn, for medians")
+    parser.add_argument("--unwatched", action="store_true", help="read no memory, which takes CPU")
     parser.add_argument("--prepare", action="store_true", help="only make the data, and install")
     parser.add_argument("--contend", help=argparse.SUPPRESS)
     options = parser.parse_args()
@@ -188,13 +190,15 @@ def main():
         if options.prepare:
             continue
         print(f"\n{case:24}jobs      budget  seconds  x first  MB added  best score")
-        first = None
-        for tool, jobs, memory in contenders:
-            result = measure(case, tool, jobs, memory)
-            first = first or result["seconds"]
+        watched = not options.unwatched
+        rounds = [[measure(case, *c, watched) for c in contenders] for _ in range(options.rounds)]
+        seconds = np.array([[result["seconds"] for result in results] for results in rounds])
+        ratios = np.median(seconds / seconds[:, :1], axis=0)
+        for number, (tool, jobs, memory) in enumerate(contenders):
+            result = max((results[number] for results in rounds), key=lambda it: it["added"])
             print(
-                f"{tool:24}{jobs:4}{memory or '-':>12}{result['seconds']:9.2f}"
-                f"{result['seconds'] / first:9.2f}{result['added'] / 1e6:10.0f}"
+                f"{tool:24}{jobs:4}{memory or '-':>12}{np.median(seconds[:, number]):9.2f}"
+                f"{ratios[number]:9.2f}{result['added'] / 1e6:10.0f}"
                 f"{result['score']:12.6f}",
                 flush=True,
             )

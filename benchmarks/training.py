@@ -7,6 +7,7 @@ import os
 import statistics
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,7 @@ import leanfeed as lf
 FOLDER = Path(os.environ.get("LEANFEED_BENCH_DIR", ".bench"))
 ROWS, COLUMNS, BATCH = 130_000, 1500, 256
 EPOCHS = 4  # the first warms up, and the median of the rest counts
+ROUNDS = 3  # in turn, since a shared machine changes pace
 
 os.environ.update(KERAS_BACKEND="tensorflow", TF_CPP_MIN_LOG_LEVEL="3")
 
@@ -53,6 +55,7 @@ def keras_network():
 def torch_in_ram(rank, world_size, data):
     import torch
 
+    np.empty(30_000_000, np.uint8)  # now glibc reuses freed pages, as it does in fit's workers
     tensors = {name: torch.from_numpy(values) for name, values in data.read().items()}
     model = torch_network()
     optimizer = torch.optim.Adam(model.parameters())
@@ -91,22 +94,28 @@ def fit(build, data, **options):
 def against_ram(name, build, in_ram, budget, **options):
     data = wide()
     options |= {"batch_size": BATCH, "worker_memory": budget}
-    seconds, peak = fit(build, data, **options)
-    plain = statistics.median(lf.launch(in_ram, args=[data])[0][1:])
+    rounds = [
+        (*fit(build, data, **options), statistics.median(lf.launch(in_ram, args=[data])[0][1:]))
+        for _ in range(ROUNDS)
+    ]
+    seconds, peaks, plain = np.transpose(rounds)
     _, peak_of_two = fit(build, data, workers=2, **options)
     print(
-        f"{name}: {seconds:.2f} s an epoch, {seconds / plain:.2f}x the {plain:.2f} s in RAM. "
-        f"Peak of {budget}: {peak / 1e6:.0f} MB alone, {peak_of_two / 1e6:.0f} MB as one of two."
+        f"{name}: {np.median(seconds):.2f} s an epoch, {spread(seconds / plain)} the time in RAM. "
+        f"Peak of {budget}: {max(peaks) / 1e6:.0f} MB alone, {peak_of_two / 1e6:.0f} MB in two."
     )
+
+
+def spread(ratios):
+    return f"{np.median(ratios):.2f}x ({min(ratios):.2f} to {max(ratios):.2f})"
 
 
 def scaling():
     options = {"loss": torch_loss, "batch_size": 4096, "worker_threads": 1}
-    one, two = (
-        fit(lambda: torch_network(1024, 1024), wide()[: 6 * 4096], workers=workers, **options)[0]
-        for workers in (1, 2)
-    )
-    print(f"One-thread workers: one {one:.2f} s an epoch, two {two:.2f} s, {one / two:.2f}x.")
+    build, data = partial(torch_network, 1024, 1024), wide()[: 6 * 4096]
+    rounds = [[fit(build, data, workers=n, **options)[0] for n in (1, 2)] for _ in range(ROUNDS)]
+    one, two = np.transpose(rounds)
+    print(f"Two one-thread workers are {spread(one / two)} as fast as one.")
 
 
 PARTS = {

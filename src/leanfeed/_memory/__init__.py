@@ -7,6 +7,7 @@ from leanfeed._memory.system import (
     memory_limit,
     peak_resident,
     resident,
+    reuse_freed_pages,
     trim,
     wait_for_turns,
 )
@@ -21,6 +22,7 @@ __all__ = [
     "parse_size",
     "peak_resident",
     "resident",
+    "reuse_freed_pages",
     "too_small",
     "trim",
     "wait_for_turns",

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 _CGROUPS = Path("/sys/fs/cgroup")
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def resident() -> int:
@@ -78,6 +79,18 @@ def trim() -> None:
 
     with contextlib.suppress(AttributeError):
         ctypes.CDLL(None).malloc_trim(0)
+
+
+def reuse_freed_pages() -> None:
+    """Have glibc keep what a step frees for the next, as it does once it has seen a large array.
+
+    It holds for the whole process, so it is for workers only.
+    """
+    import ctypes
+
+    with contextlib.suppress(AttributeError):
+        ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 64 << 20)
 
 
 def cgroup_folders(controller: str, pid: int | None = None) -> Iterator[Path]:

@@ -7,7 +7,7 @@ from typing import Any
 
 from leanfeed._clusters import Worker
 from leanfeed._errors import require
-from leanfeed._memory import MB, peak_resident, too_small
+from leanfeed._memory import MB, peak_resident, reuse_freed_pages, too_small
 from leanfeed._progress import Activity
 from leanfeed._training.feeds import Pass, training_feed, validation_options
 from leanfeed._training.group import Group, form_group
@@ -21,6 +21,7 @@ _FIRST_STEP = 80 * MB  # what a framework loads and compiles on top of its impor
 
 
 def train_as_worker(job: Job, timeout: float | None, worker: Worker) -> Any:
+    reuse_freed_pages()
     group = form_group(worker, timeout) if worker.world_size > 1 else Group()
     return train(job, group, worker)
 
