@@ -32,6 +32,10 @@ def dask_client(own_cache):
     distributed = pytest.importorskip("distributed")
     before = dict(os.environ)
     with (
+        # It idles through most tests, and by default wakes a hundred times a second.
+        pytest.importorskip("dask").config.set(
+            {"distributed.worker.profile.enabled": False, "distributed.admin.tick.interval": "1s"}
+        ),
         distributed.LocalCluster(
             n_workers=3,
             threads_per_worker=1,

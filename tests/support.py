@@ -69,7 +69,7 @@ def added_by_stages(code, *arguments, setup=""):
             print(file=process.stdin, flush=True)
             while not select.select([process.stdout], [], [], 0.01)[0]:
                 peak = max(peak, _proportional(root))
-            peaks.append(peak - before)
+            peaks.append(max(peak, _proportional(root)) - before)
     assert process.returncode == 0
     return peaks
 

@@ -108,10 +108,14 @@ def test_millions_of_strings_take_one_budget_with_any_number_of_workers(tmp_path
             for some in (data[:20_000], data):  # the first shows what the processes themselves take
                 feed = some.batches(1024, shuffle=True, memory="100MB").torch()
                 stage()
-                loader = torch.utils.data.DataLoader(feed, batch_size=None, num_workers=workers)
+                loader = torch.utils.data.DataLoader(
+                    feed, batch_size=None, num_workers=workers, persistent_workers=workers > 0
+                )
                 assert sum(len(batch["text"]) for batch in loader) == len(some)
+                stage()  # the workers are still there, so no reading can miss them
+                del loader
     """
-    added = np.reshape(added_by_stages(code, tmp_path / "store"), (3, 2))
+    added = np.reshape(added_by_stages(code, tmp_path / "store")[::2], (3, 2))
     assert (added[:, 1] - added[:, 0] < 100e6).all(), added
 
 

@@ -6,6 +6,7 @@ import itertools
 import os
 import shutil
 import signal
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -164,10 +165,18 @@ def failing_at(point, fail, patch):
         patch.setattr(owner, name, wrap(getattr(owner, name)))
 
 
-@pytest.mark.filterwarnings("ignore:.*fork")
-def test_fills_killed_at_seeded_points_leave_nothing_false(in_memory, monkeypatch):
-    monkeypatch.setenv("LEANFEED_CACHE_SIZE", "600kB")
-    file = uploaded(in_memory, MB).open("parts/file")
+def test_fills_killed_at_seeded_points_leave_nothing_false(tmp_path):
+    # A fresh process forks far faster than this one, which has every framework loaded.
+    settings = {"LEANFEED_CACHE": str(tmp_path), "LEANFEED_CACHE_SIZE": "600kB"}
+    settings["PYTHONPATH"] = os.pathsep.join(sys.path)
+    run_python("from files.test_cache import kill_fills; kill_fills()", env=settings)
+
+
+def kill_fills():
+    monkeypatch = pytest.MonkeyPatch()
+    monkeypatch.setattr(os, "fsync", lambda descriptor: None)
+    file = uploaded("memory://killed", MB).open("parts/file")
+    np.unique([0])  # it imports a module on first use, which every child would do again
     for seed, point in enumerate(np.random.default_rng(0).integers(0, 30, 200)):
         if not (child := os.fork()):
             try:

@@ -14,7 +14,7 @@ from typing import Any
 from leanfeed._clusters.channel import Channel, unwrap
 from leanfeed._clusters.failures import Failure, Pulse
 from leanfeed._errors import StoreError
-from leanfeed._memory import peak_resident
+from leanfeed._memory import few_collections, peak_resident
 from leanfeed._progress import activities
 
 PULSE_SECONDS = 0.25
@@ -77,6 +77,7 @@ def main(descriptor: int) -> None:
         threading.Event().wait()
 
 
+@few_collections()
 def _receive_function(line: Channel) -> Callable[[Worker], object]:
     while True:
         parcel = line.receive_parcel()

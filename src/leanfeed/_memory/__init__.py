@@ -3,6 +3,7 @@
 from leanfeed._memory.sizes import MB, Size, format_size, parse_size, too_small
 from leanfeed._memory.system import (
     cores,
+    few_collections,
     free_memory,
     memory_limit,
     peak_resident,
@@ -16,6 +17,7 @@ __all__ = [
     "MB",
     "Size",
     "cores",
+    "few_collections",
     "format_size",
     "free_memory",
     "memory_limit",

@@ -1,6 +1,7 @@
 """What the operating system says about memory and cores. Linux's own ways stand only here."""
 
 import contextlib
+import gc
 import math
 import os
 import sys
@@ -91,6 +92,17 @@ def reuse_freed_pages() -> None:
     with contextlib.suppress(AttributeError):
         ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 32 << 20)
         ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 64 << 20)
+
+
+@contextlib.contextmanager
+def few_collections() -> Iterator[None]:
+    """Collect garbage rarely, since that takes a fifth of the time of a framework's import."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(100_000)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
 
 
 def cgroup_folders(controller: str, pid: int | None = None) -> Iterator[Path]:

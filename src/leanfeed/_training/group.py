@@ -12,6 +12,7 @@ import numpy as np
 
 from leanfeed._clusters import Worker
 from leanfeed._errors import InputError, require
+from leanfeed._memory import few_collections
 
 T = TypeVar("T")
 
@@ -79,6 +80,7 @@ class Group:
         return int(_distributed().recv(_tensor(array), rank, group=self.on_cpu))
 
 
+@few_collections()
 def form_group(worker: Worker, timeout: float | None) -> Group:
     """Start the default process group among the workers of a run."""
     distributed, place = _distributed(), worker.place

@@ -7,7 +7,7 @@ from typing import Any
 
 from leanfeed._clusters import Worker
 from leanfeed._errors import require
-from leanfeed._memory import MB, peak_resident, reuse_freed_pages, too_small
+from leanfeed._memory import MB, few_collections, peak_resident, reuse_freed_pages, too_small
 from leanfeed._progress import Activity
 from leanfeed._training.feeds import Pass, training_feed, validation_options
 from leanfeed._training.group import Group, form_group
@@ -44,6 +44,7 @@ def _watching(job: Job, group: Group, link: Link) -> contextlib.AbstractContextM
 
 
 class _Training:
+    @few_collections()
     def __init__(self, job: Job, group: Group, link: Link, activity: Activity) -> None:
         self._job, self._group, self._link, self._activity = job, group, link, activity
         self._position = Position()
