@@ -51,5 +51,5 @@ release-check:
 
 .venv/%.installed: $(SOURCES) .venv/torch.installed
 	$(INSTALL) --editable ".[$*]"
-	$(BIN)/python -m compileall -qq -j 0 .venv/lib src || true
+	$(BIN)/python -m compileall -qq -j 0 -x /tests/ .venv/lib src || true
 	touch $@

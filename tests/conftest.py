@@ -13,6 +13,9 @@ os.environ.update(
     GLOO_SOCKET_IFNAME="lo",
     AWS_EC2_METADATA_DISABLED="true",
     TF_CPP_MIN_LOG_LEVEL="3",
+    # Tests run more processes than there are cores, so idle threads must sleep and not spin.
+    OMP_WAIT_POLICY="PASSIVE",
+    OPENBLAS_THREAD_TIMEOUT="4",
 )
 os.environ.setdefault("KERAS_BACKEND", "torch")
 

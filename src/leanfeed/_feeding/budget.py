@@ -147,7 +147,9 @@ class Costs:
         ahead = 0
         if self.threaded:
             wanted = 2 * self._options.threads * max(made + self.fixed + demand.read, MB)
-            spare -= (ahead := min(wanted, spare // 3))
+            ahead = min(wanted, spare // 3)
+        # Each thread's allocator keeps what that thread held at its own peak.
+        spare -= (making_ahead := ahead * 3 // 2)
         direct = frozenset(self._beyond_the_cache(least + spare) if spare > 32 * MB else ())
         threads = max(self._options.threads, _DIRECT_THREADS * bool(direct))
         spare -= (more_threads := (threads - self._options.threads) * _THREAD_BYTES)
@@ -168,7 +170,7 @@ class Costs:
         parts = {
             "read-ahead": in_flight * self.fixed + min(waves, schedule.steps) * values,
             "kept": keep.total(),
-            "batches": (schedule.steps > in_flight) * self.fixed + 2 * made + ahead,
+            "batches": (schedule.steps > in_flight) * self.fixed + 2 * made + making_ahead,
             "order": in_flight * self._planned + steps * self._planning,
             "overhead": self.overhead + more_threads,
         }
