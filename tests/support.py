@@ -1,14 +1,11 @@
 """Helpers that tests of several packages share."""
 
 import os
-import select
 import shutil
 import subprocess
 import sys
 import textwrap
-from pathlib import Path
 
-import psutil
 import pytest
 
 
@@ -53,41 +50,6 @@ def memory_added(code, *arguments, setup=""):
         "print(status('VmHWM:') - before)",
     ]
     return int(run_python("\n".join(script), *arguments).split()[-1])
-
-
-def added_by_stages(code, *arguments, setup=""):
-    """Watch a script from outside. At each `stage()` it starts a new reading of its process tree.
-
-    Returns the most that each stage added, with shared pages counted once.
-    """
-    setup += "\ndef stage():\n    print(flush=True)\n    input()\n"
-    peaks = []
-    with start_python(setup + textwrap.dedent(code), *arguments) as process:
-        root = psutil.Process(process.pid)
-        while process.stdout.readline():
-            peak = before = _proportional(root)
-            print(file=process.stdin, flush=True)
-            while not select.select([process.stdout], [], [], 0.01)[0]:
-                peak = max(peak, _proportional(root))
-            peaks.append(max(peak, _proportional(root)) - before)
-    assert process.returncode == 0
-    return peaks
-
-
-def _proportional(root):
-    """Pss without library files, whose share depends on what other processes have them loaded."""
-    while True:
-        family, total = [root, *root.children(recursive=True)], 0
-        try:
-            for process in family:
-                text = Path(f"/proc/{process.pid}/smaps_rollup").read_text()
-                total += sum(int(text.split(key)[1].split()[0]) for key in ("_Anon:", "_Shmem:"))
-        except (OSError, IndexError):
-            if root.status() == psutil.STATUS_ZOMBIE or len(family) == 1:
-                return 0
-            continue
-        if family == [root, *root.children(recursive=True)]:  # else shares moved as they were read
-            return total * 1024
 
 
 def system_program(name):

@@ -3,7 +3,7 @@ import sys
 import numpy as np
 import pytest
 from stores import numbered, steps
-from support import added_by_stages
+from tree_memory import added_by_stages
 
 import leanfeed as lf
 

@@ -16,8 +16,8 @@ from search.probes import (
     toy,
 )
 from sklearn.model_selection import TimeSeriesSplit
-from support import added_by_stages
 from threadpoolctl import threadpool_info
+from tree_memory import added_by_stages
 
 import leanfeed as lf
 from leanfeed._memory import cores

@@ -7,7 +7,7 @@ from search.probes import IMPORTS, MB, Probe, assert_same_results, linux_only, n
 from sklearn import model_selection
 from sklearn.linear_model import LogisticRegression, SGDClassifier
 from sklearn.tree import DecisionTreeClassifier
-from support import added_by_stages
+from tree_memory import added_by_stages
 
 import leanfeed as lf
 from leanfeed.search import GridSearchCV, HyperbandSearchCV
