@@ -202,16 +202,16 @@ def test_flags_are_for_the_columns_with_gaps_or_those_named(data, frame):
 def test_parts_of_times_are_pandas(data, frame):
     found, when = encoded(data, "keep", times="parts"), frame["when"].dt
     for part in ("year", "month", "day", "weekday", "hour", "minute"):
-        expected = getattr(when, part)
+        expected = getattr(when, part.replace("weekday", "day_of_week"))
         close(found[f"when.{part}"], expected.fillna(expected.mean()))
     days = encoded(data, columns={"when": "parts", "when.weekday": "onehot", "when.m*": "drop"})
-    np.testing.assert_array_equal(days["when.weekday=6"], when.weekday == 6)
+    np.testing.assert_array_equal(days["when.weekday=6"], when.day_of_week == 6)
     assert "when.month" not in days and "when.day" in days
 
     waves, known = encoded(data, times="cyclic"), frame["when"].notna()
     day = (frame["when"] - when.normalize()) / pd.Timedelta("1D")
-    year = (when.dayofyear - 1 + day) / (365 + when.is_leap_year)
-    for name, phase in {"day": day, "week": (when.weekday + day) / 7, "year": year}.items():
+    year = (when.day_of_year - 1 + day) / (365 + when.is_leap_year)
+    for name, phase in {"day": day, "week": (when.day_of_week + day) / 7, "year": year}.items():
         close(waves[f"when.{name}_sin"][known], np.sin(2 * np.pi * phase)[known])
 
 
