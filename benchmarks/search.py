@@ -196,10 +196,10 @@ def main():
         ratios = np.median(seconds / seconds[:, :1], axis=0)
         for number, (tool, jobs, memory) in enumerate(contenders):
             result = max((results[number] for results in rounds), key=lambda it: it["added"])
+            added = f"{result['added'] / 1e6:.0f}" if watched else "-"
             print(
                 f"{tool:24}{jobs:4}{memory or '-':>12}{np.median(seconds[:, number]):9.2f}"
-                f"{ratios[number]:9.2f}{result['added'] / 1e6:10.0f}"
-                f"{result['score']:12.6f}",
+                f"{ratios[number]:9.2f}{added:>10}{result['score']:12.6f}",
                 flush=True,
             )
 
