@@ -86,7 +86,7 @@ WORK = {work.__name__: work for work in (plain_python, pack, three_epochs)}
 
 
 def measure_here(name, folder):
-    from leanfeed._memory import peak_resident, resident
+    from leanfeed._system import peak_resident, resident
 
     before, start = resident(), time.perf_counter()
     WORK[name](folder)

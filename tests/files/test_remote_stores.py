@@ -114,7 +114,7 @@ def test_fit_reads_and_resumes_on_s3(bucket):
 
 
 def test_a_worker_that_cant_see_the_store_says_so_at_the_start(tmp_path):
-    from leanfeed._clusters import run
+    from leanfeed._workers import run
 
     data = lf.pack(rows(4), f"memory:/{tmp_path}")  # which only this process has
     with pytest.raises(lf.StoreError, match="can't see the data"):

@@ -123,7 +123,7 @@ def test_the_commands_own_process_counts(tmp_path):
     code = """
         import atexit
         from leanfeed._cli import main
-        from leanfeed._memory import peak_resident
+        from leanfeed._system import peak_resident
         atexit.register(lambda: print(peak_resident()))
         main()
     """

@@ -17,7 +17,7 @@ from support import memory_added, run_command, run_python
 
 import leanfeed as lf
 from leanfeed._kernels.words import split
-from leanfeed._sources import Cells
+from leanfeed._schema.cells import Cells
 
 pytestmark = pytest.mark.filterwarnings("ignore::leanfeed.DataWarning")
 

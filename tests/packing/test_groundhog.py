@@ -8,8 +8,8 @@ import pytest
 from packed import pack
 
 import leanfeed as lf
-from leanfeed._sources import Room
-from leanfeed._sources.groundhog import read_sentences
+from leanfeed._sources.binary.groundhog import read_sentences
+from leanfeed._system import Room
 
 h5py = pytest.importorskip("h5py")
 

@@ -20,7 +20,7 @@ from threadpoolctl import threadpool_info
 from tree_memory import added_by_stages
 
 import leanfeed as lf
-from leanfeed._memory import cores
+from leanfeed._system import cores
 from leanfeed.search import GridSearchCV
 
 pytestmark = linux_only

@@ -14,8 +14,8 @@ from leanfeed._kernels.codebook import Codebook, hash_cells
 from leanfeed._kernels.numbers import parse_floats, parse_integers
 from leanfeed._kernels.records import split_records
 from leanfeed._kernels.statistics import add_rows
-from leanfeed._sources.cells import Cells
-from leanfeed._sources.spelling import Spelling, nanoseconds, read_floats
+from leanfeed._schema.cells import Cells
+from leanfeed._schema.spelling import Spelling, nanoseconds, read_floats
 
 DIGITS = st.text("0123456789", max_size=22)
 NUMBERS = st.one_of(

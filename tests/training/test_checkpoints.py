@@ -14,7 +14,7 @@ from support import run_python
 from training import zoo
 
 import leanfeed as lf
-from leanfeed._training.checkpoint import Checkpoint
+from leanfeed._training.fitting.checkpoint import Checkpoint
 
 torch = pytest.importorskip("torch")
 
@@ -178,7 +178,7 @@ def number_in(folder):
 def test_a_write_killed_at_any_point_leaves_a_whole_state(tmp_path):
     script = """
         import os, random, signal, sys, numpy as np
-        from leanfeed._training.checkpoint import Checkpoint
+        from leanfeed._training.fitting.checkpoint import Checkpoint
 
         def state(number):
             arrays = [np.full(20_000, number), np.zeros((0, 2))]

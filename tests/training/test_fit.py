@@ -68,13 +68,13 @@ def test_early_stopping_keeps_the_best_model(here, train, valid):
     ],
 )
 def test_bad_options_are_refused_before_any_worker_starts(train, change, message, monkeypatch):
-    monkeypatch.setattr("leanfeed._clusters.driver.take_seats", None)
+    monkeypatch.setattr("leanfeed._workers.driver.take_seats", None)
     with pytest.raises(lf.InputError, match=message):
         lf.fit(**{"build": zoo.torch_model, "train": train, "epochs": 1} | zoo.TORCH | change)
 
 
 def test_a_missing_label_no_rows_and_too_few_slots_are_refused(train, spark, monkeypatch):
-    monkeypatch.setattr("leanfeed._clusters.driver.take_seats", None)
+    monkeypatch.setattr("leanfeed._workers.driver.take_seats", None)
     for build, options in [(zoo.torch_model, zoo.TORCH), (zoo.keras_model, {"batch_size": 20})]:
         with pytest.raises(lf.InputError, match="Pack it with label="):
             lf.fit(build, train.select("x"), epochs=1, **options)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from leanfeed._training.rules import RULES
+from leanfeed._training.distributed.rules import RULES
 
 
 @pytest.mark.parametrize(

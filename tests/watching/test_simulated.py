@@ -10,10 +10,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from leanfeed._system.processes import Reading
 from leanfeed._watching.job import Process
 from leanfeed._watching.options import Options
 from leanfeed._watching.series import Series
-from leanfeed._watching.system import Reading
 from leanfeed._watching.watcher import Watcher
 
 MB = 1_000_000

@@ -64,10 +64,10 @@ def pack(
 ) -> None:
     """Stream files into a store. Options that name a column or a value may be repeated."""
     given: dict[str, Any] = dict(locals())
-    from leanfeed._memory import format_size, resident
     from leanfeed._packing.api import request_of
     from leanfeed._packing.publishing import fulfil
     from leanfeed._store import open_store
+    from leanfeed._system import format_size, resident
 
     given["types"] = types and dict(pairs("types", types, None))
     for option in ("hash", "max_categories", "min_count"):

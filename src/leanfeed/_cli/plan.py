@@ -51,7 +51,7 @@ def plan(
 
 
 def _table(found: "Estimate") -> Iterator[tuple[str, str]]:
-    from leanfeed._memory import format_size
+    from leanfeed._system import format_size
 
     rows = f"{found.rows:,}" if found.rows_are_exact else f"about {float(f'{found.rows:.3g}'):,.0f}"
     yield "Rows", rows
@@ -76,7 +76,7 @@ def _budgets(budgets: "Budgets") -> str:
 
 
 def _verdict(found: "Estimate", job: "Fit") -> str:
-    from leanfeed._memory import format_size
+    from leanfeed._system import format_size
 
     what = f"{format_size(job.memory)} with {job.workers:,} worker{'s' * (job.workers > 1)}"
     if not job.fits:

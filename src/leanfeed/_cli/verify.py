@@ -10,9 +10,9 @@ from leanfeed._errors import StoreError, printable
 
 def verify(store: Annotated[str, Argument(help="The store's folder or URL.")]) -> None:
     """Hold every byte of a store against its checksum, and name each damaged part."""
-    from leanfeed._memory import format_size
     from leanfeed._progress import Activity, progress_bar
     from leanfeed._store import open_store
+    from leanfeed._system import format_size
 
     opened = open_store(store, check_sizes=False)
     files = {array.name: array.nbytes for array in opened.manifest.arrays(opened.folder)}

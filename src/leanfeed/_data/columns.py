@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from leanfeed._data.view import View
-from leanfeed._feeding import Rows, batch_form
+from leanfeed._feeding import ReadingList, batch_form
 from leanfeed._schema import Array, Column, Field, Schema
 from leanfeed._schema.fields import ColumnKind
 from leanfeed._store import Store
+from leanfeed._views.view import View
 
 _MOST_DENSE = 4096  # columns of a sparse field that are still shown side by side
 _KINDS: dict[str, ColumnKind] = {"f": "number", "M": "time", "O": "text", "U": "text", "S": "bytes"}
@@ -75,7 +75,7 @@ def undecoded(view: View) -> View:
     ):
         return view
     leaves = tuple(replace(leaf, store=reopened(leaf.store)) for leaf in view.rows.leaves)
-    return replace(view, rows=Rows(view.rows.positions, leaves), known=raw(view.schema))
+    return replace(view, rows=ReadingList(view.rows.positions, leaves), known=raw(view.schema))
 
 
 def dense(values: Any) -> Array:

@@ -8,13 +8,13 @@ from numbers import Real
 import numpy as np
 
 from leanfeed._data.dataset import Dataset
-from leanfeed._data.positions import Cycled, Interleaved, Joined
-from leanfeed._data.steps import Recode
-from leanfeed._data.view import View
 from leanfeed._errors import InputError, quote, whole_number
-from leanfeed._feeding import Rows, batch_form
+from leanfeed._feeding import ReadingList, batch_form
 from leanfeed._order import Dealer, derive
 from leanfeed._schema import Array, Column, Schema, Strings
+from leanfeed._views.positions import Cycled, Interleaved, Joined
+from leanfeed._views.steps import Recode
+from leanfeed._views.view import View
 
 
 def concat(datasets: Iterable[Dataset]) -> Dataset:
@@ -75,7 +75,9 @@ def _joined(views: Sequence[View], described_by: Sequence[View] | None = None) -
         leaves += (view.then(recode, other) if recode else view).rows.leaves
     pieces = [view.rows for view in views]
     positions = Joined([it.positions for it in pieces], [len(it.leaves) for it in pieces])
-    return View(Rows(positions, tuple(leaves)), schema, any(view.overlapping for view in views))
+    return View(
+        ReadingList(positions, tuple(leaves)), schema, any(view.overlapping for view in views)
+    )
 
 
 def _check_alike(first: Schema, other: Schema, number: int) -> None:

@@ -5,24 +5,24 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
-from leanfeed._data import filtering, splitting, windows
-from leanfeed._data.positions import Sliced
-from leanfeed._data.steps import place_of
-from leanfeed._data.view import View, default_threads
 from leanfeed._errors import InputError, quote, whole_number
 from leanfeed._feeding import (
     Feed,
+    FeedOptions,
     Merger,
-    Options,
     Padding,
     batch_form,
     fill_of,
     warn_of_unnamed_ranks,
 )
 from leanfeed._files import Location
-from leanfeed._memory import Size, parse_size
 from leanfeed._schema import Batch
 from leanfeed._store import Store, open_store
+from leanfeed._system import Size, parse_size
+from leanfeed._views import filtering, splitting, windows
+from leanfeed._views.positions import Sliced
+from leanfeed._views.steps import place_of
+from leanfeed._views.view import View, default_threads
 
 if TYPE_CHECKING:
     from leanfeed._data.describing import Description
@@ -259,7 +259,7 @@ class Dataset:
             add_end: Likewise after it.
             time_major: Give sequences as (width, rows).
         """
-        options = Options(
+        options = FeedOptions(
             batch_size,
             shuffle,
             seed,

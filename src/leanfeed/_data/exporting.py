@@ -12,13 +12,13 @@ import numpy as np
 import pyarrow as pa
 
 from leanfeed._data.columns import all_columns, cell_shape, dense, undecoded
-from leanfeed._data.view import View
 from leanfeed._errors import InputError, printable, quote, require, suggest
 from leanfeed._feeding import batch_form
 from leanfeed._files import Location, exists, replacing
-from leanfeed._memory import MB
 from leanfeed._progress import Activity, progress_bar
 from leanfeed._schema import Array, Batch, Column, Ragged, Schema
+from leanfeed._system import MB
+from leanfeed._views.view import View
 
 _BATCH_BYTES = 4 * MB
 _MOST_BATCH_ROWS = 1 << 16

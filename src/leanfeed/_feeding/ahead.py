@@ -7,8 +7,8 @@ from concurrent.futures import Future
 from functools import partial
 from typing import NamedTuple
 
-from leanfeed._feeding.threads import Threads
 from leanfeed._schema import Batch
+from leanfeed._system.threads import Threads
 
 Job = Callable[[], Batch]
 

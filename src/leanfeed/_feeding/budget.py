@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from leanfeed._feeding.forms import forms_for
-from leanfeed._feeding.options import Options
-from leanfeed._feeding.rows import Rows
+from leanfeed._feeding.options import FeedOptions
+from leanfeed._feeding.rows import ReadingList
 from leanfeed._files import REMOTE_BYTES
 from leanfeed._kernels.scatter import SCRATCH_BYTES
-from leanfeed._memory import MB, format_size, memory_limit, too_small
 from leanfeed._order import Schedule
+from leanfeed._system import MB, format_size, memory_limit, too_small
 
 DEFAULT_BUDGET = 128 * MB
 
@@ -41,7 +41,7 @@ class Demand(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Plan:
+class FeedPlan:
     """What a feed will add to the process's memory, in bytes.
 
     `peak` is the sum of `parts`, and `least` the smallest budget that would do. `reads` is how
@@ -63,7 +63,7 @@ class Plan:
 class Allowance:
     """A wave is some steps that are read together. `waves` of them exist at once."""
 
-    plan: Plan
+    plan: FeedPlan
     waves: int
     wave_steps: int
     first_wave_steps: int
@@ -82,7 +82,7 @@ class Allowance:
 class Costs:
     """What a feed's steps take, as far as the stores' manifests tell."""
 
-    def __init__(self, rows: Rows, options: Options, schedule: Schedule) -> None:
+    def __init__(self, rows: ReadingList, options: FeedOptions, schedule: Schedule) -> None:
         self._rows, self._options, self._schedule = rows, options, schedule
         groups, numbers = rows.grouping
         most, usual = schedule.most_rows, schedule.usual_rows
@@ -174,7 +174,7 @@ class Costs:
             "order": in_flight * self._planned + steps * self._planning,
             "overhead": self.overhead + more_threads,
         }
-        plan = Plan(sum(parts.values()), parts, least, self._reads(steps, keep))
+        plan = FeedPlan(sum(parts.values()), parts, least, self._reads(steps, keep))
         first = min(steps, max(schedule.window, _FIRST_WAVE_ROWS // max(schedule.usual_rows, 1), 1))
         return Allowance(
             plan, waves, steps, first, values, made, ahead, frozenset(keep), direct, threads

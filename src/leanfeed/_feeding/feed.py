@@ -9,22 +9,22 @@ from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from leanfeed._adapters.roles import Names
 from leanfeed._errors import BudgetError, InputError, warn, whole_number
 from leanfeed._feeding import state as states
-from leanfeed._feeding.adapters.roles import Names
-from leanfeed._feeding.budget import DEFAULT_BUDGET, Plan
+from leanfeed._feeding.budget import DEFAULT_BUDGET, FeedPlan
 from leanfeed._feeding.cursor import Cursor
 from leanfeed._feeding.forms import batch_form
-from leanfeed._feeding.options import Options
-from leanfeed._feeding.rows import Rows
+from leanfeed._feeding.options import FeedOptions
+from leanfeed._feeding.rows import ReadingList
 from leanfeed._feeding.state import Place
 from leanfeed._feeding.stream import Streamer
 from leanfeed._feeding.widths import Widths
-from leanfeed._memory import too_small
 from leanfeed._order import EvenSchedule, GroupedSchedule, Schedule, derive, order_for
 from leanfeed._progress import Activity
 from leanfeed._schema import Batch
 from leanfeed._store import Store
+from leanfeed._system import too_small
 
 _first_orders: WeakKeyDictionary[Store, str] = WeakKeyDictionary()
 
@@ -38,7 +38,7 @@ class Feed:
 
     __module__ = "leanfeed"
 
-    def __init__(self, rows: Rows, options: Options, epoch: int = 0) -> None:
+    def __init__(self, rows: ReadingList, options: FeedOptions, epoch: int = 0) -> None:
         self._rows, self._options = rows, options
         self._streamer = Streamer(rows, options)
         start = Place.start(rows, whole_number("epoch", epoch))
@@ -119,7 +119,7 @@ class Feed:
         self._cursor.move(place)
         self._pass, self._running = None, False
 
-    def plan(self) -> Plan:
+    def plan(self) -> FeedPlan:
         """The memory that a pass will add (`peak`, `parts`), and how often it reads each byte."""
         return self._streamer.allowance(self._schedule(self._current)).plan
 
@@ -128,7 +128,7 @@ class Feed:
 
         Loop over it, or give it to `DataLoader(..., batch_size=None)` with any number of workers.
         """
-        from leanfeed._feeding.adapters.torch import TorchFeed
+        from leanfeed._adapters.torch import TorchFeed
 
         return TorchFeed(self)
 
@@ -138,7 +138,7 @@ class Feed:
         The model gets one array for a name, and a dict for a list of names. `label=None` leaves
         the label out, and so do data without `y`.
         """
-        from leanfeed._feeding.adapters.keras import KerasFeed
+        from leanfeed._adapters.keras import KerasFeed
 
         return KerasFeed(self, inputs, label, weight)
 
@@ -146,7 +146,7 @@ class Feed:
         self, inputs: Names = None, label: Names = "y", weight: str | None = "weight"
     ) -> Any:
         """A finite `tf.data.Dataset` of known cardinality. The arguments are those of `keras`."""
-        from leanfeed._feeding.adapters.tensorflow import dataset_of
+        from leanfeed._adapters.tensorflow import dataset_of
 
         return dataset_of(self, inputs, label, weight)
 

@@ -11,8 +11,8 @@ from leanfeed._errors import InputError, quote
 from leanfeed._feeding.budget import Demand
 from leanfeed._feeding.forms import COMPANIONS, Form, Sequences, Unreadable, fill_of
 from leanfeed._feeding.merging import Merger
-from leanfeed._feeding.options import Options
-from leanfeed._feeding.rows import Context, Rows
+from leanfeed._feeding.options import FeedOptions
+from leanfeed._feeding.rows import Context, ReadingList
 from leanfeed._feeding.waves import Outgrown, Wave
 from leanfeed._order import Ints
 from leanfeed._schema import Array, Batch, Ragged
@@ -33,7 +33,7 @@ class Unfinished:
 
 class Finisher:
     def __init__(
-        self, rows: Rows, options: Options, forms: list[dict[str, Form]], epoch: int
+        self, rows: ReadingList, options: FeedOptions, forms: list[dict[str, Form]], epoch: int
     ) -> None:
         self._rows, self._options, self._forms, self._epoch = rows, options, forms, epoch
         self._groups, _ = rows.grouping

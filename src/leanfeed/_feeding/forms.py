@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from leanfeed._errors import InputError, require
-from leanfeed._feeding.options import Options, Padding
+from leanfeed._feeding.options import FeedOptions, Padding
 from leanfeed._kernels.padding import Padder
-from leanfeed._memory import MB
 from leanfeed._order import Ints
 from leanfeed._schema import Array, Batch, Field, Ragged
+from leanfeed._system import MB
 
 COMPANIONS = ("", "_mask", "_segments", "_positions")
 """The endings of the names that one padded field takes in a batch."""
@@ -28,7 +28,7 @@ class Form(ABC):
     import_bytes = 0
     threaded = False
 
-    def __init__(self, name: str, field: Field, options: Options) -> None:
+    def __init__(self, name: str, field: Field, options: FeedOptions) -> None:
         self.name, self.field, self.options = name, field, options
 
     @abstractmethod
@@ -47,7 +47,7 @@ class Form(ABC):
 class Sequences(Form):
     """Padded to one width, beside a mask."""
 
-    def __init__(self, name: str, field: Field, options: Options) -> None:
+    def __init__(self, name: str, field: Field, options: FeedOptions) -> None:
         super().__init__(name, field, options)
         self.padding = options.padding
         self.dtype = batch_form(field)[0]
@@ -121,7 +121,7 @@ class Objects(Form):
 class Sparse(Form):
     """A dense matrix, or SciPy's CSR array on request."""
 
-    def __init__(self, name: str, field: Field, options: Options) -> None:
+    def __init__(self, name: str, field: Field, options: FeedOptions) -> None:
         super().__init__(name, field, options)
         self._scipy = require("scipy.sparse", "sparse") if options.sparse else None
         self.import_bytes = 24 * MB * options.sparse
@@ -149,7 +149,7 @@ class Images(Form):
     import_bytes = 12 * MB
     threaded = True
 
-    def __init__(self, name: str, field: Field, options: Options) -> None:
+    def __init__(self, name: str, field: Field, options: FeedOptions) -> None:
         super().__init__(name, field, options)
         self._pillow = require("PIL.Image", "images")
         self._mode, self._size = field.options.get("mode", "RGB"), field.options.get("size")
@@ -209,7 +209,7 @@ _FORMS: dict[str, type[Form]] = {
 }
 
 
-def forms_for(fields: Any, options: Options) -> dict[str, Form]:
+def forms_for(fields: Any, options: FeedOptions) -> dict[str, Form]:
     """The form of each ragged field."""
     return {n: _FORMS[f.kind](n, f, options) for n, f in fields.items() if f.ragged}
 

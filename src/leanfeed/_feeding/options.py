@@ -45,7 +45,7 @@ class Padding:
 
 
 @dataclass
-class Options:
+class FeedOptions:
     batch_size: int | None
     shuffle: Shuffle
     seed: int = 0

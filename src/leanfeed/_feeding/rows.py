@@ -84,7 +84,7 @@ class Group:
 
 
 @dataclass(frozen=True)
-class Rows:
+class ReadingList:
     positions: Positions
     leaves: tuple[Leaf, ...]
 

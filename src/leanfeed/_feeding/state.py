@@ -7,8 +7,8 @@ from xxhash import xxh3_128_hexdigest
 
 from leanfeed import _order
 from leanfeed._errors import InputError, warn, whole_number
-from leanfeed._feeding.options import Options
-from leanfeed._feeding.rows import Rows
+from leanfeed._feeding.options import FeedOptions
+from leanfeed._feeding.rows import ReadingList
 
 VERSION = 1
 
@@ -22,15 +22,15 @@ class Place(NamedTuple):
     row_bytes: int
 
     @classmethod
-    def start(cls, rows: Rows, epoch: int) -> "Place":
+    def start(cls, rows: ReadingList, epoch: int) -> "Place":
         return cls(epoch, 0, len(rows), rows.row_bytes)
 
 
-def identity(rows: Rows, count: int) -> str:
+def identity(rows: ReadingList, count: int) -> str:
     return xxh3_128_hexdigest(f"{rows.positions.identity(count)} {rows.leaves[0].span}".encode())
 
 
-def dump(place: Place, rows: Rows, options: Options) -> dict[str, Any]:
+def dump(place: Place, rows: ReadingList, options: FeedOptions) -> dict[str, Any]:
     return {
         "version": VERSION,
         "order": _order.VERSION,
@@ -41,7 +41,7 @@ def dump(place: Place, rows: Rows, options: Options) -> dict[str, Any]:
     }
 
 
-def load(state: Mapping[str, Any], rows: Rows, options: Options) -> Place:
+def load(state: Mapping[str, Any], rows: ReadingList, options: FeedOptions) -> Place:
     try:
         if state["version"] > VERSION or state["order"] > _order.VERSION:
             raise InputError(
@@ -76,5 +76,5 @@ def load(state: Mapping[str, Any], rows: Rows, options: Options) -> Place:
     return place._replace(row_bytes=max(place.row_bytes, 1))
 
 
-def _stored(rows: Rows) -> int:
+def _stored(rows: ReadingList) -> int:
     return sum(store.rows for store in rows.stores)

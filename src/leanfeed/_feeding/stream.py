@@ -12,15 +12,15 @@ from typing import Any, TypeVar
 from leanfeed._feeding.ahead import Ahead, Job
 from leanfeed._feeding.budget import Allowance, Costs, Demand
 from leanfeed._feeding.finishing import Finisher
-from leanfeed._feeding.options import Options
-from leanfeed._feeding.rows import Rows
-from leanfeed._feeding.threads import Threads
+from leanfeed._feeding.options import FeedOptions
+from leanfeed._feeding.rows import ReadingList
 from leanfeed._feeding.waves import Outgrown, Wave, WaveReader
-from leanfeed._memory import MB, trim
 from leanfeed._order import Schedule
 from leanfeed._progress import Activity
 from leanfeed._schema import Batch
 from leanfeed._store import Reader
+from leanfeed._system import MB, trim
+from leanfeed._system.threads import Threads
 
 T = TypeVar("T")
 
@@ -28,7 +28,7 @@ T = TypeVar("T")
 class Streamer:
     """Streams any steps of a dataset. Between streams it holds only the fields that it keeps."""
 
-    def __init__(self, rows: Rows, options: Options) -> None:
+    def __init__(self, rows: ReadingList, options: FeedOptions) -> None:
         self._rows, self._options = rows, options
         self._reader: tuple[object, Reader] | None = None
 

@@ -9,13 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from leanfeed._feeding.budget import Allowance, Costs, Demand
-from leanfeed._feeding.options import Options
-from leanfeed._feeding.rows import Group, Rows, Run
-from leanfeed._feeding.threads import Threads
+from leanfeed._feeding.options import FeedOptions
+from leanfeed._feeding.rows import Group, ReadingList, Run
 from leanfeed._kernels.pool import Lease, Pool
 from leanfeed._order import Ints, Schedule, Steps, in_order
 from leanfeed._schema import Ragged
 from leanfeed._store import Reader, Store, Target
+from leanfeed._system.threads import Threads
 
 _BYTE = np.dtype(np.uint8)
 _TASK_ROWS = 2048
@@ -74,8 +74,8 @@ class WaveReader:
 
     def __init__(
         self,
-        rows: Rows,
-        options: Options,
+        rows: ReadingList,
+        options: FeedOptions,
         schedule: Schedule,
         costs: Costs,
         allowance: Allowance,

@@ -6,8 +6,8 @@ import numpy as np
 
 from leanfeed._errors import InputError
 from leanfeed._feeding.forms import Sequences, forms_for
-from leanfeed._feeding.options import Options
-from leanfeed._feeding.rows import Rows
+from leanfeed._feeding.options import FeedOptions
+from leanfeed._feeding.rows import ReadingList
 from leanfeed._order import Ints
 from leanfeed._store import Reader
 
@@ -17,7 +17,7 @@ _SCAN_ROWS = 32_768
 class Widths:
     """How many cells each row takes in each of its sequence fields."""
 
-    def __init__(self, rows: Rows, options: Options) -> None:
+    def __init__(self, rows: ReadingList, options: FeedOptions) -> None:
         self._rows, self._options, self._reader = rows, options, Reader()
         groups, numbers = rows.grouping
         sequences = [

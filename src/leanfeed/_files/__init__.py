@@ -11,7 +11,7 @@ from leanfeed._files.folder import File, Folder, Location
 from leanfeed._files.local import LocalFolder, cache_folder, locked
 from leanfeed._files.scratch import scratch_folder
 from leanfeed._files.volume import Listed, Volume
-from leanfeed._memory import MB
+from leanfeed._system import MB
 
 __all__ = [
     "REMOTE_BYTES",

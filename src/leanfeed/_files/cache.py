@@ -23,7 +23,7 @@ from numpy.typing import NDArray
 
 from leanfeed._files.folder import Offsets
 from leanfeed._files.local import cache_folder, locked
-from leanfeed._memory import parse_size
+from leanfeed._system import parse_size
 
 LIMIT_VARIABLE = "LEANFEED_CACHE_SIZE"
 

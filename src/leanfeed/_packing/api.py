@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from leanfeed._errors import warn
 from leanfeed._files import Location
-from leanfeed._memory import Size
-from leanfeed._packing.options import Key, Options, checked_reading
+from leanfeed._packing.options import Key, PackOptions, checked_reading
 from leanfeed._packing.publishing import Request, fulfil
+from leanfeed._system import Size
 
 if TYPE_CHECKING:
     from leanfeed._data import Dataset
@@ -146,5 +146,7 @@ def pack(
 
 def request_of(source: Any, path: Location | None, **given: Any) -> Request:
     """Sort `pack`'s arguments into what shapes the store, what reads files, and the rest."""
-    options = Options.checked(**{n: given.pop(n, None) for n in Options.__dataclass_fields__})
+    options = PackOptions.checked(
+        **{n: given.pop(n, None) for n in PackOptions.__dataclass_fields__}
+    )
     return Request(source, path, options, checked_reading(options, given), **given)

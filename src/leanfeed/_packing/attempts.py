@@ -6,14 +6,15 @@ from itertools import count
 
 from leanfeed._errors import InputError, printable
 from leanfeed._files import Folder
-from leanfeed._packing import pipeline
+from leanfeed._packing.blueprint import Blueprint, Surprise
 from leanfeed._packing.budget import Budget
-from leanfeed._packing.packer import Packed, Packer
-from leanfeed._packing.plan import Plan, Surprise
-from leanfeed._packing.planning import Planner
-from leanfeed._packing.rejects import Rejects
+from leanfeed._packing.planning.planner import Planner
+from leanfeed._packing.writing import pipeline
+from leanfeed._packing.writing.packer import Packed, Packer
+from leanfeed._packing.writing.rejects import Rejects
 from leanfeed._progress import Activity
-from leanfeed._sources import Batch, LookAgain, take_sample
+from leanfeed._schema.raw import RawBatch
+from leanfeed._sources import LookAgain, take_sample
 
 _HOPEFUL_STARTS = 2  # after these, a pass that writes nothing finds all the other surprises
 
@@ -25,7 +26,7 @@ class Attempts:
     folder: Folder
     activity: Activity
 
-    def pack(self, rejects: Rejects) -> tuple[Plan, Packed]:
+    def pack(self, rejects: Rejects) -> tuple[Blueprint, Packed]:
         for attempt in count():
             try:
                 if attempt > _HOPEFUL_STARTS:
@@ -48,14 +49,14 @@ class Attempts:
         else:
             planner.revised[error.column] = error.finding
 
-    def _sample(self) -> list[Batch]:
+    def _sample(self) -> list[RawBatch]:
         return take_sample(self.planner.source, self.budget.share(self._what)[0])
 
-    def _plan(self, sample: list[Batch]) -> Plan:
+    def _plan(self, sample: list[RawBatch]) -> Blueprint:
         columns = max((len(batch.names) for batch in sample), default=0)
         return self.planner.plan(sample, self.budget.share(self._what, columns)[0])
 
-    def _write(self, rejects: Rejects) -> tuple[Plan, Packed]:
+    def _write(self, rejects: Rejects) -> tuple[Blueprint, Packed]:
         source, plan = self.planner.source, self._plan(self._sample())
         self.planner.forget_sample()
         room, threads = self.budget.share(self._what, len(self.planner.names))
@@ -89,7 +90,7 @@ class Attempts:
         return f"Packing {printable(self.planner.source.name)}"
 
 
-def _surprise_in(batch: Batch, packer: Packer) -> Surprise | None:
+def _surprise_in(batch: RawBatch, packer: Packer) -> Surprise | None:
     try:
         packer.convert(batch)
     except Surprise as surprise:

@@ -4,8 +4,8 @@ import sys
 from dataclasses import dataclass
 
 from leanfeed._files import REMOTE_BYTES
-from leanfeed._memory import MB, Size, cores, free_memory, parse_size, too_small
-from leanfeed._sources import IMPORT_BYTES, Room, Source
+from leanfeed._sources import IMPORT_BYTES, Source
+from leanfeed._system import MB, Room, Size, cores, free_memory, parse_size, too_small
 
 _OWN = 13 * MB  # leanfeed's modules, the sample, and the threads' stacks
 _BAR = 6 * MB  # Rich, when it draws the progress bar

@@ -18,7 +18,7 @@ from leanfeed._packing.tokenizers import (
     checked_vocabulary,
 )
 from leanfeed._sources import Reading
-from leanfeed._sources.formats import check_format
+from leanfeed._sources.files.formats import check_format
 from leanfeed._sources.objects import spell
 
 Key = str | int  # a column's name, position or pattern
@@ -46,7 +46,7 @@ _INHERITED = ("default_missing", "booleans", "positive", "negative", "unlabeled"
 
 
 @dataclass(frozen=True)
-class Options:
+class PackOptions:
     """See `pack` for their meaning."""
 
     label: tuple[Key, ...] = ()
@@ -76,7 +76,7 @@ class Options:
     image_mode: str | None = None
 
     @classmethod
-    def checked(cls, **given: Any) -> "Options":
+    def checked(cls, **given: Any) -> "PackOptions":
         """Options from the many forms that `pack` accepts."""
         given = {name: value for name, value in given.items() if value is not None}
         for name in given.keys() & {"label", "weight", "columns", "exclude"}:
@@ -132,8 +132,8 @@ class Options:
         """As JSON; markers for missing are left to the columns that they apply to."""
         return {name: getattr(self, name) for name in _INHERITED}
 
-    def inheriting(self, heritage: Mapping[str, Any]) -> "Options":
-        usual = Options()
+    def inheriting(self, heritage: Mapping[str, Any]) -> "PackOptions":
+        usual = PackOptions()
         unset = [name for name in _INHERITED if getattr(self, name) == getattr(usual, name)]
         return replace(self, **{name: heritage[name] for name in unset if name in heritage})
 
@@ -151,7 +151,7 @@ class Options:
         return any(isinstance(key, str) and _matches(name, key) for key in keys)
 
 
-def checked_reading(options: Options, arguments: dict[str, Any]) -> Reading:
+def checked_reading(options: PackOptions, arguments: dict[str, Any]) -> Reading:
     """Take the options that say how files are written out of `arguments`."""
     given = {name: arguments.pop(name, None) for name in _READING}
     if given["separator"] is not None:
@@ -188,9 +188,9 @@ def checked_reading(options: Options, arguments: dict[str, Any]) -> Reading:
     return reading
 
 
-def fingerprint(options: Options, reading: Reading) -> str:
+def fingerprint(options: PackOptions, reading: Reading) -> str:
     """The options that were set. Those that a later release adds leave this as it is."""
-    usual = Options()
+    usual = PackOptions()
     values = {f.name: getattr(options, f.name) for f in fields(options)}
     values = {
         n: sorted(v.items(), key=str) if isinstance(v, dict) and v else v for n, v in values.items()

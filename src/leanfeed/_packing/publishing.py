@@ -12,19 +12,19 @@ from typing import Any
 
 from leanfeed._errors import InputError, StoreError, printable, quote, whole_number
 from leanfeed._files import Location, cache_folder, folder_at
-from leanfeed._memory import Size, trim
 from leanfeed._packing import history
 from leanfeed._packing.attempts import Attempts
+from leanfeed._packing.blueprint import Blueprint
 from leanfeed._packing.budget import Budget
-from leanfeed._packing.options import Options, fingerprint
-from leanfeed._packing.packer import Packed
-from leanfeed._packing.plan import Plan
-from leanfeed._packing.planning import Planner
-from leanfeed._packing.rejects import Rejects, beside
-from leanfeed._packing.statistics import merged
+from leanfeed._packing.options import PackOptions, fingerprint
+from leanfeed._packing.planning.planner import Planner
+from leanfeed._packing.writing.packer import Packed
+from leanfeed._packing.writing.rejects import Rejects, beside
+from leanfeed._packing.writing.statistics import merged
 from leanfeed._progress import Activity, progress_bar
 from leanfeed._sources import Reading, Source, open_source
 from leanfeed._store import Draft, Manifest, Store, clear_leftovers, drafting, is_store, open_store
+from leanfeed._system import Size, trim
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Request:
 
     source: Any
     path: Location | None
-    options: Options
+    options: PackOptions
     reading: Reading
     like: Any = None
     memory: Size | None = None
@@ -146,12 +146,12 @@ def _write(
 def _attempts(request: Request, source: Source) -> Callable[..., Attempts]:
     if request.cluster is None and not source.is_spread:
         return Attempts
-    from leanfeed._packing.cluster import ClusterAttempts
+    from leanfeed._packing.cluster.driver import ClusterAttempts
 
     return partial(ClusterAttempts, cluster=request.cluster, threads=request.threads or 1)
 
 
-def _summary(source: Source, plan: Plan) -> str:
+def _summary(source: Source, plan: Blueprint) -> str:
     """How the source was read, in one line."""
     found = [source.summary]
     found += ["decimal commas"] * (plan.spelling.decimal == ",")
@@ -166,7 +166,9 @@ def _summary(source: Source, plan: Plan) -> str:
     return ", ".join(filter(None, found))
 
 
-def _reading_notes(source: Source, planner: Planner, plan: Plan, summary: str) -> dict[str, Any]:
+def _reading_notes(
+    source: Source, planner: Planner, plan: Blueprint, summary: str
+) -> dict[str, Any]:
     """What a later pack needs, to read more of the same."""
     labels = [target.name for target in plan.of_role("y")]
     known = {"summary": summary, "names": planner.names, "labels": labels}

@@ -14,8 +14,8 @@ from leanfeed._errors import InputError, quote, suggest, whole_number
 from leanfeed._schema import Strings
 from leanfeed._schema.pretrained import definition_at, definition_of
 from leanfeed._schema.vocabulary import EMPTY, FUNCTIONS, MARKS
-from leanfeed._sources import groundhog
-from leanfeed._sources.listing import open_file
+from leanfeed._sources.binary import groundhog
+from leanfeed._sources.opening.listing import open_file
 
 COUNTED_MARKS = {mark: number for number, mark in enumerate(MARKS)}
 

@@ -9,30 +9,22 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from leanfeed._errors import InputError
-from leanfeed._sources.arrays import Arrays, is_sparse
-from leanfeed._sources.batch import BadRow, Batch, Lists, Values
-from leanfeed._sources.cells import Cells
-from leanfeed._sources.files import Files
-from leanfeed._sources.inputs import Once, standard_input
-from leanfeed._sources.listing import Listing, is_pipe, open_file
-from leanfeed._sources.pictures import Pictures, are_pictures
-from leanfeed._sources.rows import Rows
+from leanfeed._sources.files.pictures import Pictures, are_pictures
+from leanfeed._sources.files.sides import Sides
+from leanfeed._sources.files.source import Files
+from leanfeed._sources.frames.arrays import Arrays, is_sparse
+from leanfeed._sources.frames.rows import DictSource
+from leanfeed._sources.opening.inputs import Once, standard_input
+from leanfeed._sources.opening.listing import Listing, is_pipe, open_file
 from leanfeed._sources.sampling import take_sample
-from leanfeed._sources.sides import Sides
-from leanfeed._sources.source import IMPORT_BYTES, Job, LookAgain, Reading, Room, Source
+from leanfeed._sources.source import IMPORT_BYTES, Job, LookAgain, Reading, Source
 
 __all__ = [
     "IMPORT_BYTES",
-    "BadRow",
-    "Batch",
-    "Cells",
     "Job",
-    "Lists",
     "LookAgain",
     "Reading",
-    "Room",
     "Source",
-    "Values",
     "open_source",
     "take_sample",
 ]
@@ -84,11 +76,11 @@ def _listed(listing: Listing, reading: Reading, name: str) -> Source:
 def _spread(source: Any, reading: Reading) -> Source | None:
     library = type(source).__module__.partition(".")[0]
     if library == "pyspark" and (hasattr(source, "to_spark") or hasattr(source, "mapInArrow")):
-        from leanfeed._sources.spark import SparkFrame
+        from leanfeed._sources.spread.spark import SparkFrame
 
         return SparkFrame(source.to_spark() if hasattr(source, "to_spark") else source)
     if library == "dask" and hasattr(source, "map_partitions") and hasattr(source, "index"):
-        from leanfeed._sources.spread import DaskFrame
+        from leanfeed._sources.spread.source import DaskFrame
 
         return DaskFrame(source)
     return None
@@ -100,7 +92,7 @@ def _frame(source: Any, reading: Reading) -> Source | None:
     is_arrow = hasattr(source, "__arrow_c_stream__") or hasattr(source, "scanner")
     if not (is_arrow or libraries & {"pandas", "polars", "datasets", "duckdb", "_duckdb"}):
         return None
-    from leanfeed._sources import frames
+    from leanfeed._sources.frames import tables as frames
 
     if "datasets" in libraries:
         return frames.hugging_face(source)
@@ -116,7 +108,11 @@ def _arrays(source: Any, reading: Reading) -> Source | None:
 
 
 def _rows(source: Any, reading: Reading) -> Source | None:
-    return Rows(source) if isinstance(source, Iterable) and not isinstance(source, bytes) else None
+    return (
+        DictSource(source)
+        if isinstance(source, Iterable) and not isinstance(source, bytes)
+        else None
+    )
 
 
 _OPENERS: list[Callable[[Any, Reading], Source | None]] = [

@@ -12,12 +12,13 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from leanfeed._errors import Error, InputError, printable, quote
-from leanfeed._sources.batch import Batch, Lists, Values, distinct_names
-from leanfeed._sources.cells import Cells
-from leanfeed._sources.listing import scratch_file
+from leanfeed._schema.cells import Cells
+from leanfeed._schema.raw import Lists, RawBatch, Values, distinct_names
+from leanfeed._schema.spelling import GAP
 from leanfeed._sources.objects import as_json, as_times, column_of, spell
-from leanfeed._sources.source import MOST_NESTING, Room
-from leanfeed._sources.spelling import GAP
+from leanfeed._sources.opening.listing import scratch_file
+from leanfeed._sources.source import MOST_NESTING
+from leanfeed._system import Room
 
 _PANDAS_INDEX = "__index_level_0__"  # an index without a name is no part of the data
 _GRID_FROM = 64  # columns of numbers; more than this are copied in one call
@@ -58,9 +59,9 @@ def batch_rows(room: Room, row_bytes: float, columns: int, idle: int = 0) -> int
     return max(room.rows_of(row_bytes / _BLOCKS), roomy)
 
 
-def batch_of(arrays: Any, origin: str, first: int = 0) -> Batch:
+def batch_of(arrays: Any, origin: str, first: int = 0) -> RawBatch:
     """A `pyarrow.RecordBatch` as a batch."""
-    batch = Batch(arrays.num_rows, origin, first)
+    batch = RawBatch(arrays.num_rows, origin, first)
     names, types = distinct_names(arrays.schema.names), arrays.schema.types
     plain = [n for n, kind in enumerate(types) if kind.id in _IN_GRID]
     if len(plain) > _GRID_FROM and batch.rows:
@@ -83,7 +84,7 @@ def batch_of(arrays: Any, origin: str, first: int = 0) -> Batch:
     return batch
 
 
-def empty_batch(schema: Any, origin: str) -> Batch:
+def empty_batch(schema: Any, origin: str) -> RawBatch:
     """No rows, but the columns and their types."""
     arrays = [pa.nulls(0, kind, memory_pool=pool()) for kind in schema.types]
     return batch_of(pa.RecordBatch.from_arrays(arrays, schema=schema), origin)

@@ -13,8 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from leanfeed._errors import InputError, quote
-from leanfeed._sources.batch import Lists, Values
-from leanfeed._sources.cells import Cells, offsets_of
+from leanfeed._schema.cells import Cells, offsets_of
+from leanfeed._schema.raw import Lists, Values
 from leanfeed._sources.source import MOST_NESTING
 
 _NUMBERS = (int, float, Decimal, np.number, np.bool_)

@@ -4,8 +4,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from leanfeed._sources.inputs import Opened
-from leanfeed._sources.source import Jobs, Reading, Room
+from leanfeed._sources.opening.inputs import Opened
+from leanfeed._sources.source import Jobs, Reading
+from leanfeed._system import Room
 
 
 class Reader(ABC):

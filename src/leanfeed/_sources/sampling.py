@@ -3,17 +3,18 @@
 from contextlib import closing
 from dataclasses import replace
 
-from leanfeed._sources.batch import Batch
-from leanfeed._sources.source import SAMPLE_ROWS, Room, Source
+from leanfeed._schema.raw import RawBatch
+from leanfeed._sources.source import SAMPLE_ROWS, Source
+from leanfeed._system import Room
 
 _BLOCK = 1 << 18
 _LEAST_ROWS, _CELLS = 20, 100_000
 _BYTES = 1 << 21
 
 
-def take_sample(source: Source, room: Room) -> list[Batch]:
+def take_sample(source: Source, room: Room) -> list[RawBatch]:
     """Up to 5,000 rows; fewer of wide or long ones. Afterwards `source.done` says what was read."""
-    batches: list[Batch] = []
+    batches: list[RawBatch] = []
     rows = size = 0
     names: set[tuple[str, ...]] = set()
     room = replace(room, block=_BLOCK, rows=SAMPLE_ROWS // 4, taken={})

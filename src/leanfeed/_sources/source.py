@@ -5,10 +5,10 @@ from collections.abc import Callable, Collection, Generator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from leanfeed._errors import BudgetError, InputError
-from leanfeed._memory import MB, too_small
-from leanfeed._sources.batch import Batch
-from leanfeed._sources.listing import Listing
+from leanfeed._errors import InputError
+from leanfeed._schema.raw import RawBatch
+from leanfeed._sources.opening.listing import Listing
+from leanfeed._system import MB, Room
 
 MOST_ROW_BYTES = 64 * 2**20
 MOST_NESTING = 32
@@ -23,7 +23,7 @@ IMPORT_BYTES = {
 }
 
 # Readers hand on work that doesn't have to be done in order as a function, for other threads.
-Job = Batch | Callable[[], Batch]
+Job = RawBatch | Callable[[], RawBatch]
 Jobs = Generator[Job, None, None]
 
 
@@ -53,40 +53,6 @@ class Reading:
         known: list[str] = self.remembered.get("names", [])
         unlabelled = [name for name in known if name not in self.remembered.get("labels", ())]
         return self.names or next((it for it in (known, unlabelled) if len(it) == width), None)
-
-
-@dataclass(frozen=True)
-class Room:
-    """The memory that a pass over a source may use."""
-
-    block: int  # the bytes of text, or of decoded values, to aim at in a batch
-    rows: int  # the most rows in a batch
-    extra: int  # beyond the usual batches: for decoders, dictionaries and very long rows
-    budget: int = 0  # the caller's whole budget, for messages
-    taken: dict[str, int] = field(default_factory=dict)  # of `extra`, by whom
-
-    @property
-    def spare(self) -> int:
-        return self.extra - sum(list(self.taken.values()))
-
-    def rows_of(self, row_bytes: float) -> int:
-        return max(1, min(self.rows, int(self.block / max(row_bytes, 1))))
-
-    def require(self, what: str, size: int, instead: str = "") -> None:
-        """Raise unless `size` more bytes fit for a moment."""
-        if size > max(self.spare, 0):
-            raise self.refusal(what, size, instead)
-
-    def take(self, holder: str, what: str, size: int, instead: str = "") -> None:
-        """Set `size` bytes aside for `holder`, in place of what it had."""
-        self.taken.pop(holder, None)
-        self.require(what, size, instead)
-        self.taken[holder] = size
-
-    def refusal(self, what: str, size: int, instead: str = "") -> BudgetError:
-        # Up to half of any further budget goes to larger batches.
-        needed = self.budget + 2 * (size - self.spare) + MB
-        return too_small(what, needed, self.budget, instead=instead)
 
 
 class LookAgain(InputError):
@@ -137,10 +103,10 @@ class Replayed(Source):
     repeatable = False
 
     def __init__(self) -> None:
-        self._seen: list[Batch] = []
+        self._seen: list[RawBatch] = []
 
     @abstractmethod
-    def next_batch(self, room: Room) -> Batch | None: ...
+    def next_batch(self, room: Room) -> RawBatch | None: ...
 
     def read(self, room: Room, wanted: Collection[str] | None = None) -> Jobs:
         if wanted is None:

@@ -8,8 +8,8 @@ import numpy as np
 
 from leanfeed._data import Dataset
 from leanfeed._feeding import COMPANIONS, Feed
-from leanfeed._memory import MB, resident, too_small
 from leanfeed._schema import Batch
+from leanfeed._system import MB, resident, too_small
 
 _MOST_FOR_A_FEED = 512 * MB
 _TRAINING_ONLY = ("shuffle", "drop_last")

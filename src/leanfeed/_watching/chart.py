@@ -3,7 +3,7 @@
 import math
 from html import escape
 
-from leanfeed._memory import format_size
+from leanfeed._system import format_size
 from leanfeed._watching.findings import Finding
 from leanfeed._watching.job import Job
 from leanfeed._watching.series import Series

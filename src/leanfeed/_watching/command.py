@@ -14,9 +14,9 @@ from typing import NoReturn
 import psutil
 
 from leanfeed._errors import InputError, quote
+from leanfeed._system.processes import read_memory
 from leanfeed._watching.channel import probe_environment
 from leanfeed._watching.options import DEFAULT_STALL, File, Options, check_options, check_seconds
-from leanfeed._watching.system import read_memory
 from leanfeed._watching.watcher import Watcher, print_to_stderr
 
 _STALL_WITH_PID = 10.0

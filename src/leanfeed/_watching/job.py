@@ -4,8 +4,8 @@ from collections import deque
 from dataclasses import dataclass, field
 from typing import Any
 
+from leanfeed._system.processes import Effort, Reading, Sharing
 from leanfeed._watching.series import Series
-from leanfeed._watching.system import Effort, Reading, Sharing
 
 Report = dict[str, Any]
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from leanfeed._errors import printable
-from leanfeed._memory import format_size
+from leanfeed._system import format_size
 from leanfeed._watching.chart import chart
 from leanfeed._watching.findings import Finding, spell_call, spell_seconds
 from leanfeed._watching.job import Job

@@ -6,7 +6,7 @@ import os
 import signal
 from typing import Any
 
-from leanfeed._memory import format_size
+from leanfeed._system import format_size
 from leanfeed._watching.findings import Finding, spell_seconds
 from leanfeed._watching.job import Job
 

@@ -8,8 +8,7 @@ from collections.abc import Callable
 
 import psutil
 
-from leanfeed._memory import memory_limit
-from leanfeed._watching import system
+from leanfeed._system import memory_limit, processes
 from leanfeed._watching.job import Job, Process
 
 _SHARE_OF_A_CORE = 0.003  # for each chore
@@ -57,14 +56,14 @@ class Sampler:
     def adopt(self, pid: int) -> Process | None:
         """The record of a process, made on first sight."""
         job = self._job
-        if pid not in job.processes and (reading := system.read_memory(pid)):
+        if pid not in job.processes and (reading := processes.read_memory(pid)):
             with contextlib.suppress(psutil.Error):
                 handle = psutil.Process(pid)
                 process = Process(pid, "", job.now, job.processes.get(handle.ppid()))
                 _identify(process, handle)
-                if process.parent and system.is_fork(pid):
+                if process.parent and processes.is_fork(pid):
                     process.inherited_at_fork = min(reading.heap, process.parent.memory.heap)
-                    process.sharing = system.Sharing(reading.heap, reading.heap)
+                    process.sharing = processes.Sharing(reading.heap, reading.heap)
                 process.record(job.now, reading)
                 self._handles[pid] = handle
                 job.add(process)
@@ -75,7 +74,7 @@ class Sampler:
         job = self._job
         gone = []
         for process in list(job.processes.values()):
-            reading = system.read_memory(process.pid)
+            reading = processes.read_memory(process.pid)
             if reading is None:
                 gone.append(process)
                 job.end(process)
@@ -101,14 +100,14 @@ class Sampler:
 
     def _read_effort(self) -> None:
         for pid, process in self._job.processes.items():
-            process.effort = system.read_effort(self._handles[pid]) or process.effort
+            process.effort = processes.read_effort(self._handles[pid]) or process.effort
             process.bytes_read.add(self._job.now, process.effort.bytes_read)
-        self._job.machine_shared.add(self._job.now, system.machine_shared())
+        self._job.machine_shared.add(self._job.now, processes.machine_shared())
 
     def _read_sharing(self) -> None:
         alone = len(self._job.processes) == 1
         for pid, process in self._job.processes.items():
-            sharing = system.Sharing() if alone else system.read_sharing(pid)
+            sharing = processes.Sharing() if alone else processes.read_sharing(pid)
             process.sharing = sharing or process.sharing
 
     def _read_limit(self) -> None:
@@ -116,22 +115,22 @@ class Sampler:
         if not self._job.processes:
             return
         largest = max(self._job.processes.values(), key=lambda process: process.memory.heap)
-        group, now = system.control_groups(largest.pid), self._job.now
+        group, now = processes.control_groups(largest.pid), self._job.now
         if group == self._group and now < self._limit_read + _LIMIT_EVERY:
             return
         self._group, self._limit_read = group, now
-        limit, counter = memory_limit(largest.pid), system.kill_counter(largest.pid)
-        if system.read_memory(largest.pid) is None:
+        limit, counter = memory_limit(largest.pid), processes.kill_counter(largest.pid)
+        if processes.read_memory(largest.pid) is None:
             return
         self._job.limit = limit
         if limit < psutil.virtual_memory().total:
             self._job.limit_source = "the control group's limit"
         if counter and counter not in self._kills:
-            self._kills[counter] = system.count_kills(counter)
+            self._kills[counter] = processes.count_kills(counter)
 
     def _new_kills(self) -> int:
         before = self._kills
-        self._kills = {counter: system.count_kills(counter) for counter in before}
+        self._kills = {counter: processes.count_kills(counter) for counter in before}
         return max([0, *(self._kills[counter] - before[counter] for counter in before)])
 
 

@@ -8,8 +8,8 @@ from typing import Any
 from sklearn.base import clone
 from sklearn.model_selection import ParameterGrid, ParameterSampler
 
+from leanfeed._digest import digest
 from leanfeed._errors import InputError, printable, quote, suggest
-from leanfeed.search._digest import digest
 
 Params = dict[str, Any]
 

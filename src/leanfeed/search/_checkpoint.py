@@ -12,8 +12,8 @@ from typing import Any
 
 import sklearn
 
+from leanfeed._digest import digest
 from leanfeed._errors import InputError, StoreError, quote, too_new
-from leanfeed.search._digest import digest
 
 _VERSION = 1
 

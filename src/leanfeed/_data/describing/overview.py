@@ -6,8 +6,8 @@ from leanfeed._data.describing.scanning import describe_store
 from leanfeed._data.describing.summary import fields_table
 from leanfeed._data.describing.tables import as_text, counted
 from leanfeed._feeding import batch_form
-from leanfeed._memory import format_size
 from leanfeed._store import Store
+from leanfeed._system import format_size
 
 
 class Overview:

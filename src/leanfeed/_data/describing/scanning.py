@@ -12,14 +12,14 @@ import numpy as np
 from leanfeed._data.columns import all_columns, as_floats, dense, undecoded
 from leanfeed._data.describing.description import ColumnSummary, Description
 from leanfeed._data.describing.summary import type_of
-from leanfeed._data.positions import Sliced
-from leanfeed._data.tallies import FiniteMoments
-from leanfeed._data.view import View
 from leanfeed._feeding import batch_form
-from leanfeed._memory import MB
 from leanfeed._progress import Activity, progress_bar
 from leanfeed._schema import Array, Batch, Column, Schema
+from leanfeed._statistics.tallies import FiniteMoments
 from leanfeed._store import Store
+from leanfeed._system import MB
+from leanfeed._views.positions import Sliced
+from leanfeed._views.view import View
 
 _BINS = 10
 _MOST_CLASSES = 1000  # of a label of numbers

@@ -1,10 +1,10 @@
 """A dataset's `repr`, for which no row is read and no map is run."""
 
 from leanfeed._data.describing.tables import Table, as_html, as_text, counted, listed, short
-from leanfeed._data.view import View
 from leanfeed._errors import StoreError
 from leanfeed._feeding import batch_form
 from leanfeed._schema import Field, Schema
+from leanfeed._views.view import View
 
 _MOST_FIELDS = 20
 

@@ -184,7 +184,7 @@ def _origin(column: Column, schema: Schema) -> Origin:
     options, dtype = column.options, str(batch_form(schema.fields[column.field])[0])
     markers = list(options.get("markers", ()))
     if column.kind == "category":
-        from leanfeed._sources.spelling import WORD_MARKERS
+        from leanfeed._schema.spelling import WORD_MARKERS
 
         markers += sorted(WORD_MARKERS.difference(column.values or (), options.get("keeps", ())))
     dtype = "text" if column.kind in ("category", "text") else dtype

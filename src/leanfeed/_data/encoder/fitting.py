@@ -13,11 +13,11 @@ from leanfeed._data.columns import cell_shape
 from leanfeed._data.encoder.choosing import Choice, Chooser, Settings
 from leanfeed._data.encoder.places import Block
 from leanfeed._data.encoder.rules import EVIDENCE, HASHED, OTHER, SCALED, Label, Learned, Rule
-from leanfeed._data.tallies import FiniteMoments, Sketch
-from leanfeed._data.view import View
 from leanfeed._errors import InputError, quote, warn
 from leanfeed._feeding import batch_form
 from leanfeed._schema import Array, Batch, Schema
+from leanfeed._statistics.tallies import FiniteMoments, Sketch
+from leanfeed._views.view import View
 
 _MOST_ONEHOT = 1000
 _MOST_CLASSES = 10_000  # of a label of numbers

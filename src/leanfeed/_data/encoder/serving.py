@@ -12,8 +12,8 @@ from leanfeed._data.encoder.places import Block, Layout, Place
 from leanfeed._data.encoder.rules import Learned, Origin, Rule
 from leanfeed._errors import InputError, quote, suggest
 from leanfeed._schema import Array, Batch
+from leanfeed._schema.spelling import NUMBER_MARKERS, Spelling, nanoseconds
 from leanfeed._sources.objects import spell
-from leanfeed._sources.spelling import NUMBER_MARKERS, Spelling, nanoseconds
 
 _SPELLING = Spelling()
 

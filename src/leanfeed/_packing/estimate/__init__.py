@@ -9,11 +9,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from leanfeed._data import Dataset
-from leanfeed._data.view import View
 from leanfeed._errors import InputError, printable, whole_number
 from leanfeed._feeding.budget import DEFAULT_BUDGET
 from leanfeed._files import folder_at
-from leanfeed._memory import MB, Size, parse_size, resident
 from leanfeed._packing.api import request_of
 from leanfeed._packing.budget import Budget
 from leanfeed._packing.estimate.counting import Count, count_rows
@@ -22,6 +20,8 @@ from leanfeed._packing.publishing import Request
 from leanfeed._sources import Source, open_source
 from leanfeed._store import Manifest, Part, Store, is_store, open_store
 from leanfeed._store.writer import PART_BYTES
+from leanfeed._system import MB, Size, parse_size, resident
+from leanfeed._views.view import View
 
 _WORKER_BYTES = 40 * MB  # Python, NumPy and leanfeed, before any framework
 _MOST_PARTS = 1000

@@ -11,10 +11,10 @@ import numpy as np
 from numpy.lib import format as npy
 
 from leanfeed._packing.estimate.footprint import Footprint
-from leanfeed._sources import Room
-from leanfeed._sources.formats import FORMATS, format_of
-from leanfeed._sources.inputs import Opened, contents, fill
-from leanfeed._sources.listing import Listing, open_file
+from leanfeed._sources.files.formats import FORMATS, format_of
+from leanfeed._sources.opening.inputs import Opened, contents, fill
+from leanfeed._sources.opening.listing import Listing, open_file
+from leanfeed._system import Room
 
 SECONDS = 2.0
 _LEAST_FILES, _SPOTS, _BLOCK, _LEAST_TEXT = 8, 256, 1 << 16, 1 << 22

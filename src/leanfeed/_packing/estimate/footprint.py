@@ -7,8 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from leanfeed._packing.plan import Plan
-from leanfeed._sources import Batch, Cells, Lists, Values
+from leanfeed._packing.blueprint import Blueprint
+from leanfeed._schema.cells import Cells
+from leanfeed._schema.raw import Lists, RawBatch, Values
 
 # CPython's objects, without the pointer to each.
 _POINTER, _NUMBER, _STRING, _LIST, _TIME, _ARRAY = 8, 24, 49, 56, 48, 112
@@ -38,7 +39,7 @@ class Footprint:
         self._columns: dict[str, _Column] = {}
         self._lock = threading.Lock()
 
-    def add(self, batch: Batch) -> None:
+    def add(self, batch: RawBatch) -> None:
         if not batch.rows:
             return
         with self._lock:
@@ -48,7 +49,7 @@ class Footprint:
             for name, values in batch.values.items():
                 self._add_values(self._columns.setdefault(name, _Column()), values)
 
-    def per_row(self, plan: Plan) -> tuple[float, float]:
+    def per_row(self, plan: Blueprint) -> tuple[float, float]:
         """A row's bytes in a list of lists, and in a DataFrame with pandas' default types."""
         lists, frame = float(_POINTER + _LIST), 0.0
         for target in plan.targets:
@@ -57,14 +58,14 @@ class Footprint:
             lists, frame = lists + _POINTER + in_lists, frame + in_frame
         return lists, frame
 
-    def _add_lines(self, batch: Batch) -> None:
+    def _add_lines(self, batch: RawBatch) -> None:
         self._origin = self._origin or batch.origin
         if batch.lines is not None and batch.origin == self._origin:
             self.first_line = min(int(batch.lines[0]), self.first_line or int(batch.lines[0]))
             self.last_line = max(int(batch.lines[-1]), self.last_line)
             self.rows_in_lines += batch.rows
 
-    def _add_grid(self, batch: Batch) -> None:
+    def _add_grid(self, batch: RawBatch) -> None:
         grid = batch.grid
         if not isinstance(grid, Cells):
             for name in batch.positions:

@@ -10,15 +10,17 @@ from typing import Any, cast
 
 from leanfeed._files import folder_at, scratch_folder
 from leanfeed._packing.attempts import Attempts
+from leanfeed._packing.blueprint import Blueprint
 from leanfeed._packing.budget import Budget
 from leanfeed._packing.estimate.footprint import Footprint
-from leanfeed._packing.options import Options
-from leanfeed._packing.plan import Plan
-from leanfeed._packing.planning import Planner
-from leanfeed._packing.rejects import Rejects
+from leanfeed._packing.options import PackOptions
+from leanfeed._packing.planning.planner import Planner
+from leanfeed._packing.writing.rejects import Rejects
 from leanfeed._progress import Activity
-from leanfeed._sources import Batch, Job, Room, Source
+from leanfeed._schema.raw import RawBatch
+from leanfeed._sources import Job, Source
 from leanfeed._store import Manifest, Store, drafting
+from leanfeed._system import Room
 
 SECONDS = 1.5
 
@@ -28,7 +30,7 @@ class Trial:
     """`store` has its manifest, but no files any more."""
 
     store: Store
-    plan: Plan
+    plan: Blueprint
     footprint: Footprint
     is_whole: bool
     seconds: float
@@ -56,13 +58,13 @@ class _Beginning:
                 yield partial(self._noted, job) if callable(job) else self._noted(job)
         self.is_whole = True
 
-    def _noted(self, job: Job) -> Batch:
+    def _noted(self, job: Job) -> RawBatch:
         batch = job() if callable(job) else job
         self.footprint.add(batch)
         return batch
 
 
-def try_packing(source: Source, options: Options, budget: Budget) -> Trial:
+def try_packing(source: Source, options: PackOptions, budget: Budget) -> Trial:
     """Pack for about `SECONDS`."""
     beginning = _Beginning(source)
     planner = Planner(cast(Source, beginning), options, None, appending=False)

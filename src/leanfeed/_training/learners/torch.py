@@ -7,8 +7,8 @@ from typing import Any, NoReturn
 import numpy as np
 import torch
 
+from leanfeed._adapters.torch import to_tensors
 from leanfeed._errors import InputError, quote, suggest
-from leanfeed._feeding.adapters.torch import to_tensors
 from leanfeed._schema import Batch
 from leanfeed._training.learners.base import Learner, Recipe, Tallies
 from leanfeed._training.trees import map_leaves

@@ -12,7 +12,7 @@ from leanfeed._schema import Column, Field, Schema
 from leanfeed._store import Store, drafting
 from leanfeed._training.no_code.saved import load
 from leanfeed._training.no_code.training import opened_store
-from leanfeed._training.predicting import predict
+from leanfeed._training.predicting.api import predict
 
 
 def score_table(

@@ -15,9 +15,9 @@ from leanfeed._data.encoder import Encoder
 from leanfeed._errors import InputError, printable, quote, require, warn
 from leanfeed._files import folder_at
 from leanfeed._packing import pack
-from leanfeed._packing.statistics import listed
+from leanfeed._packing.writing.statistics import listed
 from leanfeed._store import is_store
-from leanfeed._training.fitting import fit
+from leanfeed._training.fitting.api import fit
 from leanfeed._training.learners import learner_type
 from leanfeed._training.no_code.curves import curves_png
 from leanfeed._training.no_code.design import Code, Design, is_keras

@@ -4,7 +4,7 @@ from collections import defaultdict
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from leanfeed._memory import MB, format_size
+from leanfeed._system import MB, format_size
 from leanfeed._watching.findings import Finding, Findings, finding
 from leanfeed._watching.job import Job, Process
 

@@ -3,7 +3,7 @@
 from itertools import pairwise
 from typing import NamedTuple
 
-from leanfeed._memory import MB
+from leanfeed._system import MB
 from leanfeed._watching.series import Series
 
 LEAST_GROWTH = 16 * MB

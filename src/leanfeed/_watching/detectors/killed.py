@@ -2,7 +2,7 @@
 
 import signal
 
-from leanfeed._memory import MB, format_size
+from leanfeed._system import MB, format_size
 from leanfeed._watching.findings import Finding, Findings, finding
 from leanfeed._watching.job import Job, Process
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
-from leanfeed._memory import format_size
+from leanfeed._system import format_size
 from leanfeed._watching.detectors.growth import LEAST_GROWTH, Growth, find_growth, still_grows
 from leanfeed._watching.detectors.leak_cause import Cause, find_cause
 from leanfeed._watching.findings import Finding, Findings, finding, spell_seconds

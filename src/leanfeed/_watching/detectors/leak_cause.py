@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from leanfeed._memory import format_size
+from leanfeed._system import format_size
 from leanfeed._watching.detectors.growth import Growth
 from leanfeed._watching.findings import spell_call
 from leanfeed._watching.job import Process

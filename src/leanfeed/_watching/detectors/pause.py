@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-from leanfeed._memory import MB
+from leanfeed._system import MB
+from leanfeed._system.processes import Effort
 from leanfeed._watching import spy
 from leanfeed._watching.job import Job, Process
 from leanfeed._watching.probe.frames import is_users
-from leanfeed._watching.system import Effort
 
 MOST_PROCESSES = 16
 

@@ -3,7 +3,7 @@
 from itertools import groupby
 from typing import NamedTuple
 
-from leanfeed._memory import MB, format_size
+from leanfeed._system import MB, format_size
 from leanfeed._watching.findings import Finding, Findings, finding, spell_shapes
 from leanfeed._watching.job import Job, Process, Report
 from leanfeed._watching.series import Bucket

@@ -1,0 +1,142 @@
+"""A feed as PyTorch takes it, with or without a `DataLoader`'s worker processes."""
+
+import os
+import shutil
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from leanfeed._errors import BudgetError, InputError, require
+from leanfeed._feeding import state as states
+from leanfeed._feeding.cursor import Cursor
+from leanfeed._feeding.feed import Feed
+from leanfeed._feeding.state import Place
+from leanfeed._progress import Activity
+from leanfeed._schema import Batch
+from leanfeed._system import format_size
+
+torch = require("torch", "torch")
+
+_MOST_WORKERS = 256
+_SHARED_FOLDER = "/dev/shm"
+
+
+class SharedCursor(Cursor):
+    """A cursor in shared memory, where each worker counts its own passes.
+
+    Ordinary workers get a new copy of the feed every epoch and persistent ones never do, so neither
+    could count epochs alone.
+    """
+
+    def __init__(self, place: Place, fresh: Place) -> None:
+        self._shared = torch.zeros(3, _MOST_WORKERS, dtype=torch.int64).share_memory_()
+        super().__init__(place, fresh)
+
+    @property
+    def place(self) -> Place:
+        return self.place_of(0)
+
+    @property
+    def unsettled(self) -> bool:
+        return bool(self._shared.numpy()[2].any())
+
+    def move(self, place: Place) -> None:
+        moved_to, epochs, busy = self._shared.numpy()
+        moved_to[: len(place)], epochs[:], busy[:] = place, place.epoch, False
+
+    def place_of(self, worker: int) -> Place:
+        moved_to, epochs, _ = self._shared.numpy()
+        place = Place(*moved_to[: len(Place._fields)].tolist())
+        return place if epochs[worker] == place.epoch else self.start_of(int(epochs[worker]))
+
+    def mark(self, worker: int, workers: int, *, epoch: int, busy: bool) -> None:
+        """Set a worker's coming epoch, and that of the workers that a larger loader would add."""
+        self._shared.numpy()[1:, worker::workers] = [[epoch], [busy]]
+
+
+class TorchFeed(torch.utils.data.IterableDataset):  # type: ignore[name-defined,misc]
+    """Dicts of tensors. Of `n` workers, each makes every `n`th batch in an `n`th of the budget."""
+
+    def __init__(self, feed: Feed) -> None:
+        self.feed = feed
+        if not isinstance(feed._cursor, SharedCursor):
+            feed._cursor = SharedCursor(feed._cursor.place, feed._cursor.start_of(0))
+        self._cursor = feed._cursor
+        self._resumed: Place | None = None
+        self._worker_pass: tuple[Place, Activity] | None = None
+
+    def __len__(self) -> int:
+        return len(self.feed)
+
+    def __iter__(self) -> Iterator[Batch]:
+        # Not a generator: every worker must count this pass, even one that is never asked for more.
+        worker = torch.utils.data.get_worker_info()
+        if worker is None:
+            return map(to_tensors, self.feed)
+        place = self._cursor.place_of(worker.id)
+        place, self._resumed = self._resumed or place._replace(step=place.step + worker.id), None
+        self._cursor.mark(worker.id, worker.num_workers, epoch=place.epoch + 1, busy=True)
+        self._worker_pass = place, Activity("feed", "feeding", unit="batches")
+        return self._share(worker.id, worker.num_workers, *self._worker_pass)
+
+    def set_epoch(self, epoch: int) -> None:
+        self.feed.set_epoch(epoch)
+
+    def state_dict(self) -> dict[str, Any]:
+        """The feed's state. In a worker, where `StatefulDataLoader` asks, it is that worker's."""
+        worker = torch.utils.data.get_worker_info()
+        if worker is None or self._worker_pass is None:
+            return self.feed.state_dict()
+        place, activity = self._worker_pass
+        place = place._replace(step=place.step + activity.done * worker.num_workers)
+        return states.dump(place, self.feed._rows, self.feed._options)
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        if torch.utils.data.get_worker_info() is None:
+            self.feed.load_state_dict(state)
+        else:
+            self._resumed = states.load(state, self.feed._rows, self.feed._options)
+
+    def _share(
+        self, worker: int, workers: int, place: Place, activity: Activity
+    ) -> Iterator[Batch]:
+        if workers > _MOST_WORKERS:
+            raise InputError(f"A feed serves at most {_MOST_WORKERS} workers, not {workers}.")
+        for batch in self.feed._one_of(workers)._batches(place, activity, workers):
+            yield _in_shared_memory(to_tensors(batch), workers)
+        self._cursor.mark(worker, workers, epoch=place.epoch + 1, busy=False)
+
+
+def to_tensors(batch: Batch) -> Batch:
+    """Numbers become tensors on the same memory, times int64, and text a list."""
+    return {name: _tensor(values) for name, values in batch.items()}
+
+
+def _in_shared_memory(batch: Batch, workers: int) -> Batch:
+    """The loader would do this on a thread whose failure leaves the caller hanging."""
+    tensors = [it for it in batch.values() if torch.is_tensor(it) and it.layout == torch.strided]
+    try:
+        for tensor in tensors:
+            tensor.share_memory_()
+    except RuntimeError as error:
+        if not os.path.isdir(_SHARED_FOLDER):
+            raise
+        needed = (2 * workers + 1) * sum(tensor.nbytes for tensor in tensors)
+        total, _, free = map(format_size, shutil.disk_usage(_SHARED_FOLDER))
+        raise BudgetError(
+            f"The DataLoader's workers need {format_size(needed)} of shared memory to pass batches "
+            f"on. {_SHARED_FOLDER} has {total}, of which {free} is free: {error}.\n"
+            "Use num_workers=0, since a feed has threads of its own, or enlarge shared memory "
+            "(Docker's --shm-size)."
+        ) from None
+    return batch
+
+
+def _tensor(values: Any) -> Any:
+    if not isinstance(values, np.ndarray):
+        parts = (torch.from_numpy(it) for it in (values.indptr, values.indices, values.data))
+        return torch.sparse_csr_tensor(*parts, values.shape, check_invariants=False)
+    if values.dtype.kind in "OUS":
+        return values.tolist()
+    return torch.from_numpy(values.view(np.int64) if values.dtype.kind in "Mm" else values)

@@ -1,0 +1,1 @@
+"""Packing on Spark and Dask."""

@@ -1,0 +1,193 @@
+"""The driver's side of a pack on a cluster. It sees the first rows, and never the others."""
+
+import operator
+import os
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from leanfeed._errors import Error, InputError, WorkerError, printable, quote
+from leanfeed._packing.attempts import Attempts
+from leanfeed._packing.blueprint import Blueprint, Surprise
+from leanfeed._packing.cluster.codes import Union, without_cuts
+from leanfeed._packing.cluster.tasks import Mended, Packing, Partition, Unseen, opened
+from leanfeed._packing.writing.output import Statistics
+from leanfeed._packing.writing.packer import Packed, Packer
+from leanfeed._packing.writing.rejects import Rejects
+from leanfeed._packing.writing.statistics import merged
+from leanfeed._sources import LookAgain, Source
+from leanfeed._sources.files.source import Files
+from leanfeed._sources.spread.source import DaskEngine, DaskFrame, Engine, Frame, Task, groups_of
+from leanfeed._store import Part
+from leanfeed._store.arrays import PARTS
+from leanfeed._workers import engine_for, slots
+
+
+@dataclass
+class ClusterAttempts(Attempts):
+    """Workers pack partitions in codes of their own, and then rewrite those to the common ones."""
+
+    cluster: Any = None
+    threads: int = 1  # in each task
+
+    def __post_init__(self) -> None:
+        planner, source = self.planner, self.planner.source
+        self._engine, self._spread = _spreading(source, self.cluster)
+        if isinstance(source, Frame) and planner.like is None:
+            types: dict[Any, str] = {**source.usual_types()}
+            types.update(planner.options.types)
+            planner.options = replace(planner.options, types=types)
+
+    def _survey(self) -> None:
+        """Each attempt learns from all partitions at once."""
+
+    def _write(self, rejects: Rejects) -> tuple[Blueprint, Packed]:
+        with _naming_failures():
+            plan = self._plan(self._sample())
+        self.planner.forget_sample()
+        room, _ = self.budget.share(self._what, len(self.planner.names))
+        uncut, cuts = without_cuts(plan)
+        with Packer(uncut, self.folder, room) as whole:
+            empty = whole.finish()
+        _check_vocabularies(whole, empty)
+        union = Union(empty.schema, self.folder, room)
+        answers = self._pack_partitions(uncut, union.known, counted=bool(cuts))
+        statistics: Statistics = empty.statistics
+        remarks = _Remarks()
+        for partition in _with_rows(answers, whole, rejects):
+            union.add(partition)
+            remarks.add(partition)
+            statistics = merged(statistics, partition.packed.statistics)
+        schema, lost = union.settle(cuts)
+        reports = (*whole.general_reports(statistics), *remarks, *lost)
+        return plan, Packed(schema, self._recoded_parts(answers, union), statistics, reports)
+
+    def _pack_partitions(
+        self, plan: Blueprint, known: dict[str, int], counted: bool
+    ) -> list[bytes]:
+        token = f"{PARTS}/{os.urandom(16).hex()}.npy"  # named like a part, to be swept like one
+        with self.folder.writing(token):
+            pass
+        planner, memory = self.planner, self.budget.total or None
+        wants = planner.options.is_chosen if planner.like is None else _none
+        location = self.folder.location
+        task = Packing(plan, wants, known, counted, location, token, memory, self.threads)
+        with _naming_failures():
+            answers = self._spread(task)
+        self._raise_first([it for it in map(opened, answers) if not isinstance(it, Partition)])
+        return answers
+
+    def _raise_first(self, faults: list[Any]) -> None:
+        if not faults:
+            return
+        # A worker that meets a fault takes the token away, so the later ones don't find it.
+        first = next((it for it in faults if not isinstance(it, Unseen)), faults[0])
+        if isinstance(first, Mended):
+            source = self.planner.source
+            assert isinstance(source, Files) and isinstance(first.source, Files)
+            raise LookAgain("", partial(source.read_like, first.source))
+        if isinstance(first, Surprise):
+            others = {it.column: it for it in reversed(faults) if isinstance(it, Surprise)}
+            for surprise in others.values():
+                if surprise is not first:
+                    self._learn(surprise)
+        raise first
+
+    def _recoded_parts(self, answers: list[bytes], union: Union) -> tuple[Part, ...]:
+        parts, waiting = [], {}
+        for number, partition in enumerate(map(opened, answers)):
+            parts.append(partition.packed.parts)
+            if parts[-1] and (recoding := union.recoding(partition)):
+                waiting[number] = recoding
+        with _naming_failures():
+            rewritten = self._engine.map(operator.call, list(waiting.values()))
+        for number, answer in zip(waiting, map(opened, rewritten), strict=True):
+            if isinstance(answer, Exception):
+                raise answer
+            parts[number] = answer
+        return tuple(part for some in parts for part in some)
+
+
+def _check_vocabularies(packer: Packer, empty: Packed) -> None:
+    for name, field in empty.schema.fields.items():
+        if field.words is not None and packer.first_fields[name].words is None:
+            raise InputError(
+                f"The vocabulary of {quote(name)} can't be counted on a cluster.\nGive its words "
+                "as vocabulary=, use a pretrained tokenizer, or pack a sample on one machine and "
+                "pass that as like=."
+            )
+
+
+def _none(name: str) -> bool:
+    return False
+
+
+def _spreading(source: Source, cluster: Any) -> tuple[Engine, Callable[[Task], list[bytes]]]:
+    if isinstance(source, DaskFrame) and cluster is not None:
+        if engine_for(cluster).name != "Dask":
+            raise InputError("A Dask DataFrame can't be packed on Spark. Leave cluster= out.")
+        source.engine = DaskEngine(cluster)
+    if isinstance(source, Frame):
+        return source.engine, source.map
+    if not isinstance(source, Files) or source.listing is None:
+        raise InputError(
+            f"cluster= is for files and for DataFrames of Spark or Dask, not {source.name}, "
+            "which only this process can read.\nLeave cluster= out."
+        )
+    engine: Engine = DaskEngine(cluster)
+    if engine_for(cluster).name == "Spark":
+        from leanfeed._sources.spread.spark import SparkEngine
+
+        engine = SparkEngine(cluster)
+    return engine, lambda task: engine.map(task, list(groups_of(source, max(slots(cluster), 1))))
+
+
+def _with_rows(answers: list[bytes], whole: Packer, rejects: Rejects) -> Iterator[Partition]:
+    """The partitions that have rows, one at a time. What any has skipped is noted."""
+    for partition in map(opened, answers):
+        whole.commit(partition.tally)
+        for origin, row in partition.bad_rows:
+            rejects.add(origin, row)
+        if partition.packed.parts:
+            yield partition
+
+
+class _Remarks:
+    """What partitions say of their columns: each kind of remark once, with where it holds."""
+
+    def __init__(self) -> None:
+        self._partitions = 0
+        self._kinds: dict[str, list[tuple[str, str]]] = {}
+
+    def add(self, partition: Partition) -> None:
+        self._partitions += 1
+        for report in partition.packed.reports:
+            kind = re.sub(r"(?<![\w\"])\d[\d,]*", "", report)
+            self._kinds.setdefault(kind, []).append((partition.name, report))
+
+    def __iter__(self) -> Iterator[str]:
+        for (name, report), *others in self._kinds.values():
+            is_everywhere = len(others) + 1 == self._partitions
+            if is_everywhere and (not others or not re.search(r"\d rows", report)):
+                yield report
+            elif is_everywhere or not report.startswith("No row's"):
+                likewise = f" (and likewise in {len(others):,} more)" * bool(others)
+                yield f"In {printable(name)}{likewise}: {report}"
+
+
+@contextmanager
+def _naming_failures() -> Iterator[None]:
+    try:
+        yield
+    except Error:
+        raise
+    except Exception as error:  # the cluster's own, or one from the code that makes the DataFrame
+        lines = [line for line in str(error).splitlines() if line.strip() and line[0] != "\t"]
+        shown = "\n".join(map(printable, lines[-20:]))
+        raise WorkerError(
+            f"A task of the cluster failed, and nothing was published. "
+            f"{type(error).__name__}: {shown}"
+        ) from error

@@ -1,0 +1,218 @@
+"""What a cluster's workers do in a pack. Only small results go back to the driver.
+
+Files are named by their content, and nothing counts until the manifest names it. So a task that
+fails, is retried or runs twice at once does no harm.
+"""
+
+import errno
+import pickle
+import socket
+import zlib
+from collections.abc import Callable
+from contextlib import closing, suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from leanfeed._errors import Error, StoreError, printable
+from leanfeed._files import Folder, folder_at
+from leanfeed._packing.blueprint import Blueprint, Surprise
+from leanfeed._packing.budget import Budget
+from leanfeed._packing.writing import pipeline
+from leanfeed._packing.writing.packer import Converted, Packed, Packer
+from leanfeed._schema import Array, Column, Field, Ragged, Schema
+from leanfeed._schema.raw import BadRow
+from leanfeed._sources import LookAgain, Source
+from leanfeed._store import Part, Piece, rewrite
+from leanfeed._store.manifest import TEXT
+from leanfeed._store.writer import PieceWriter
+from leanfeed._system import Size, trim
+
+NUMBERS = Field(np.dtype(np.int64))
+
+
+class Unseen(StoreError):
+    """A worker doesn't find the driver's token."""
+
+
+@dataclass(frozen=True)
+class Mended:
+    """A source that has learnt how the sample misled."""
+
+    source: Source
+
+
+@dataclass(frozen=True)
+class Rows:
+    """An array that waits in the store's folder, so that the driver needn't hold it."""
+
+    piece: Piece
+    count: int
+
+    @classmethod
+    def written(cls, folder: Folder, field: Field, chunks: list[Any]) -> "Rows | None":
+        if not (count := sum(map(len, chunks))):
+            return None
+        writer = PieceWriter(folder, field)
+        try:
+            for chunk in chunks:
+                writer.write(chunk)
+            return cls(writer.finish(), count)
+        finally:
+            writer.discard()
+
+    def load(self, folder: Folder, field: Field) -> Any:
+        arrays = [array.load() for array in self.piece.arrays(folder, field, self.count)]
+        return Ragged(*arrays) if field.ragged else arrays[0]
+
+
+@dataclass(frozen=True)
+class Partition:
+    """One task's rows, in codes of its own.
+
+    `new` says for each coded column how many of the `values` are its, in this order. `counts`
+    runs beside `values`, where some are to be cut.
+    """
+
+    name: str
+    packed: Packed
+    tally: Converted
+    bad_rows: list[tuple[str, BadRow]]
+    new: dict[str, int]
+    values: Rows | None
+    counts: Rows | None
+
+
+@dataclass(frozen=True)
+class Packing:
+    """Packs one partition. `token` is a file that is there for as long as the pack goes on."""
+
+    plan: Blueprint
+    wants: Callable[[str], bool]
+    known: dict[str, int]  # the values that each coded column starts with
+    counted: bool
+    location: str
+    token: str
+    memory: Size | None
+    threads: int
+
+    def __call__(self, source: Source) -> bytes:
+        return _answer(partial(self._pack_or_stop, source))
+
+    def _pack_or_stop(self, source: Source) -> Partition | Mended:
+        folder = folder_at(self.location)
+        try:
+            folder.size(self.token)
+        except OSError as error:
+            raise Unseen(
+                f"A worker on {socket.gethostname()} can't see where the store is written, "
+                f"{printable(self.location)}: {printable(error)}\nWorkers write the parts "
+                "themselves, so give a path on a shared file system, or a URL that they can use."
+            ) from None
+        try:
+            return self._pack(source, folder)
+        except (Error, Surprise) as error:
+            with suppress(OSError):
+                folder.remove(self.token)  # the tasks that haven't begun needn't
+            if not isinstance(error, LookAgain):
+                raise
+            error.mend()
+            return Mended(source)
+        finally:
+            trim()
+
+    def _pack(self, source: Source, folder: Folder) -> Partition:
+        budget = Budget.of(self.memory, source, self.threads, remote=folder.remote)
+        room, threads = budget.share(f"Packing {printable(source.name)}", len(self.plan.targets))
+        bad_rows: list[tuple[str, BadRow]] = []
+        with Packer(self.plan, folder, room, self.wants, lambda *row: bad_rows.append(row)) as it:
+            with closing(source.read(room, it.wanted)) as jobs:
+                pipeline.run(jobs, it, room, threads)
+            packed = replace(it.finish(), reports=tuple(it.column_reports()))
+        coded = {c.name: c for c in packed.schema.columns if c.name in self.known and c.values}
+        new = {n: c.values.ragged[self.known[n] :] for n, c in coded.items() if c.values}
+        counts = [_counts(folder, packed, c)[self.known[n] :] for n, c in coded.items()
+                  if self.counted]  # fmt: skip
+        bare = tuple(replace(column, values=None) for column in packed.schema.columns)
+        fields = {name: replace(it, words=None) for name, it in packed.schema.fields.items()}
+        return Partition(
+            source.name,
+            replace(packed, schema=Schema(fields, bare)),
+            it.tally(),
+            bad_rows,
+            {name: len(values) for name, values in new.items()},
+            Rows.written(folder, TEXT, list(new.values())),
+            Rows.written(folder, NUMBERS, counts),
+        )
+
+
+def _counts(folder: Folder, packed: Packed, column: Column) -> Array:
+    counts = np.zeros(len(column.values or ()) + 1, np.int64)
+    field = packed.schema.fields[column.field]
+    for part in packed.parts if column.kind == "category" else ():
+        (array,) = part.pieces[column.field].arrays(folder, field, part.rows)
+        for chunk in array.chunks(max(1, (1 << 20) // field.item_bytes)):
+            np.add.at(counts, chunk[:, column.index], 1)
+    return counts[1:]
+
+
+@dataclass(frozen=True)
+class Recoded:
+    """A column whose codes from `first` on change. The table has `count` entries for them."""
+
+    field: str
+    index: int | None
+    first: int
+    count: int
+
+
+@dataclass(frozen=True)
+class Recoding:
+    """Rewrites the fields in which a partition differs from the whole."""
+
+    location: str
+    parts: tuple[Part, ...]
+    fields: dict[str, tuple[Field, Field]]  # as they are, and as they should be
+    columns: list[Recoded]
+    table: Rows | None
+
+    def __call__(self) -> bytes:
+        return _answer(self._rewritten)
+
+    def _rewritten(self) -> tuple[Part, ...]:
+        folder, parts = folder_at(self.location), list(self.parts)
+        table = self.table.load(folder, NUMBERS) if self.table else np.empty(0, np.int64)
+        tables = np.split(table, np.cumsum([column.count for column in self.columns], dtype=int))
+        for name, (old, new) in self.fields.items():
+            own = [
+                pair for pair in zip(self.columns, tables, strict=False) if pair[0].field == name
+            ]
+            parts = rewrite(folder, parts, name, old, new, partial(_recoded, own))
+        return tuple(parts)
+
+
+def _recoded(tables: list[tuple[Recoded, Array]], chunk: Array) -> Array:
+    for column, table in tables:
+        codes = chunk if column.index is None else chunk[:, column.index]
+        is_new = codes >= column.first
+        codes[is_new] = table[codes[is_new] - column.first]
+    return chunk
+
+
+def _answer(work: Callable[[], object]) -> bytes:
+    """The result, or the error if another attempt would only meet it again."""
+    try:
+        answer = work()
+    except (Error, Surprise) as error:
+        answer = error
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        answer = error
+    return zlib.compress(pickle.dumps(answer), 1)
+
+
+def opened(answer: bytes) -> Any:
+    return pickle.loads(zlib.decompress(answer))

@@ -1,0 +1,82 @@
+"""What a sample shows about each of its columns, worked out when it is asked for."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from leanfeed._packing.blueprint import Target
+from leanfeed._packing.options import PackOptions
+from leanfeed._schema.cells import Cells
+from leanfeed._schema.inference import Finding, find_kind, find_spelling, strings_of
+from leanfeed._schema.raw import RawBatch, Values
+from leanfeed._schema.spelling import NUMBER_MARKERS, Spelling, read_floats
+
+_VOTERS = 60  # columns of each sort that have a say in how numbers are spelled
+
+
+class Findings:
+    def __init__(
+        self,
+        sample: list[RawBatch],
+        options: PackOptions,
+        missing: Mapping[str, Sequence[str]],
+        summary: str,
+    ) -> None:
+        self._sample, self._options, self._missing = sample, options, missing
+        self._markers = NUMBER_MARKERS if options.default_missing else frozenset()
+        self.names = dict.fromkeys(name for batch in sample for name in batch.names)
+        self._plain = self._plain_numbers()
+        self.spelling = self._spelling("separated by commas" in summary)
+        if self.spelling.decimal != ".":
+            self._plain = set()
+
+    def pieces(self, name: str) -> list[Values]:
+        return [batch.column(name) for batch in self._sample]
+
+    def of(self, name: str) -> Finding:
+        if name in self._plain and name not in self._missing:
+            return Finding("number")
+        markers = self._markers | {*self._missing.get(name, ())}
+        return find_kind(self.pieces(name), self.spelling, markers, self._options.day_first)
+
+    def markers_in(self, targets: Sequence[Target]) -> tuple[str, ...]:
+        seen: set[str] = set()
+        for target in targets[:_VOTERS]:
+            if target.finding.kind != "text":
+                cells = [p for p in self.pieces(target.name)[:20] if isinstance(p, Cells)]
+                short = [p[p.lengths <= 4] for p in cells if p.holds == "spelled"]
+                seen |= strings_of(short).keys() & target.markers & self._markers
+        return tuple(sorted(seen))
+
+    def _plain_numbers(self) -> set[str]:
+        """The columns of text with plain numbers alone, found for all of them at once."""
+        seen: set[str] = set()
+        odd: set[str] = set()
+        for batch in self._sample:
+            odd.update(batch.values)
+            if isinstance(batch.grid, Cells) and batch.rows:
+                names = np.array(list(batch.positions), object)
+                columns = list(batch.positions.values())
+                plain = Spelling(booleans={})
+                values, bad = read_floats(batch.grid, columns, plain, self._markers, False)
+                seen.update(names[~np.isnan(values).all(axis=0)])
+                odd.update(() if bad is None else names[bad.any(axis=0)])
+        return seen - odd
+
+    def _spelling(self, commas_part: bool) -> Spelling:
+        options, spelling = self._options, Spelling()
+        if options.booleans:
+            true, false = (word.lower() for word in options.booleans)
+            spelling = Spelling(booleans={**spelling.booleans, true: 1, false: 0})
+        if options.decimal or options.thousands is not None:
+            decimal = options.decimal or ("," if options.thousands == "." else ".")
+            return replace(spelling, decimal=decimal, thousands=options.thousands or "")
+        spelled = {name for b in self._sample if isinstance(b.grid, Cells) for name in b.positions}
+        wanted = [name for name in self.names if name in spelled and options.is_chosen(name)]
+        odd = [name for name in wanted if name not in self._plain]
+        if not odd:
+            return spelling
+        voters = odd[:_VOTERS] + [name for name in wanted if name in self._plain][:_VOTERS]
+        columns = ((name, strings_of(self.pieces(name))) for name in voters)
+        return find_spelling(columns, spelling, self._markers, commas_part)

@@ -1,0 +1,205 @@
+"""From batches to written parts, with their schema and statistics. Nothing is published here."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from leanfeed._errors import InputError, printable, quote
+from leanfeed._files import Folder
+from leanfeed._packing.blueprint import Blueprint, Surprise, Target
+from leanfeed._packing.writing import categories, fields, images, numbers, tokens
+from leanfeed._packing.writing.output import Output, Statistics
+from leanfeed._packing.writing.statistics import listed
+from leanfeed._packing.writing.values import Conversion
+from leanfeed._schema import Schema
+from leanfeed._schema.inference import Finding
+from leanfeed._schema.raw import BadRow, RawBatch
+from leanfeed._store import Part, RowWriter
+from leanfeed._system import Room
+
+Rejected = Callable[[str, BadRow], None]  # hears of each skipped row, and of its file
+
+_BY_KIND: dict[str, type[Output]] = {
+    "text": fields.Strings,
+    "bytes": fields.Strings,
+    "json": fields.Strings,
+    "time": fields.Times,
+    "array": fields.Arrays,
+    "list": fields.RaggedArrays,
+    "sparse": fields.Sparse,
+    "image": images.Images,
+}
+_SKIPPING = ' To skip such rows, pass bad_rows="skip".'
+
+
+@dataclass(frozen=True)
+class Packed:
+    schema: Schema
+    parts: tuple[Part, ...]
+    statistics: Statistics
+    reports: tuple[str, ...]
+
+
+@dataclass
+class Converted:
+    """A batch's good rows by field, and what there is to say about the others."""
+
+    origin: str
+    rows: int
+    fields: dict[str, Any]
+    bad_rows: list[BadRow]
+    notes: Counter[str]
+    changed: dict[str, float]
+
+
+def output_for(targets: list[Target], plan: Blueprint) -> type[Output]:
+    """What makes the field of these columns."""
+    target = targets[0]
+    kind, dtype = target.finding.kind, target.finding.dtype
+    if target.role == "x" or (target.role == "y" and len(targets) > 1):
+        return numbers.Matrix
+    if target.role == "categories":
+        return categories.Categories
+    if target.role == "y" and (plan.positive or plan.negative):
+        return categories.Tags
+    if kind == "category":
+        return categories.Classes
+    if kind == "tokens":
+        return tokens.output_for(target)
+    if kind in _BY_KIND:
+        return _BY_KIND[kind]
+    if target.role == "weight" or (dtype is not None and dtype.kind == "f"):
+        return numbers.Floats
+    may_widen = not plan.appending if plan.like and target.role == "y" else not target.told
+    may_widen = may_widen and dtype == np.int64 and not target.finding.has_gaps
+    return numbers.WholeOrNot if dtype is None or may_widen else numbers.Integers
+
+
+class Packer:
+    """Converts batches on any threads, and commits them in order. Use it in a `with` block.
+
+    `wants` says whether a column that the plan doesn't know should be a `Surprise`.
+    """
+
+    def __init__(
+        self,
+        plan: Blueprint,
+        folder: Folder,
+        room: Room,
+        wants: Callable[[str], bool] = lambda name: False,
+        rejected: Rejected = lambda origin, row: None,
+    ) -> None:
+        self.plan, self._folder, self._wants, self._rejected = plan, folder, wants, rejected
+        by_field: dict[str, list[Target]] = {}
+        order = {"x": 0, "categories": 1, "y": 2, "weight": 3, "field": 4}
+        for target in sorted(plan.targets, key=lambda target: order[target.role]):
+            by_field.setdefault(target.field, []).append(target)
+        if plan.like:
+            by_field = {name: by_field[name] for name in plan.like.fields if name in by_field}
+        self._outputs = [output_for(some, plan)(some, plan, room) for some in by_field.values()]
+        for output in self._outputs:
+            output.meet(self._outputs)
+        self.first_fields = {output.name: output.field for output in self._outputs}
+        self._writer = RowWriter(folder, self.first_fields)
+        self.wanted = frozenset(target.name for target in plan.targets)
+        self._checked: tuple[list[str], Counter[str]] = ([], Counter())
+        self._notes: Counter[str] = Counter()
+        self._changed: dict[str, float] = {}
+        self.rows = 0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._writer.__exit__(*error)
+        for output in self._outputs:
+            output.close()
+
+    def convert(self, batch: RawBatch) -> Converted:
+        rows = Conversion(batch, self.plan, notes=batch.notes + self._check_names(batch))
+        values = {output.name: output.convert(rows) for output in self._outputs if batch.rows}
+        bad_rows = sorted([*batch.bad_rows, *rows.bad.values()])
+        if bad_rows and not self.plan.skip_bad_rows:
+            bad = bad_rows[0]
+            column = "" if bad.column is None else f", column {quote(bad.column)}"
+            remedy = f"{bad.remedy}{_SKIPPING}".strip()
+            raise InputError(f"{batch.where(bad.place)}{column}: {bad.problem}.\n{remedy}")
+        if batch.spelled_row:
+            bad_rows = [b._replace(text=b.text or batch.spelled_row(b.place)) for b in bad_rows]
+        kept = np.ones(batch.rows, np.bool_)
+        kept[list(rows.bad)] = False
+        for dropped, report in rows.dropped:
+            rows.notes[report] += int((dropped & kept).sum())
+            kept &= ~dropped
+        if (count := int(kept.sum())) < batch.rows:
+            values = {name: column[kept] for name, column in values.items()}
+        return Converted(batch.origin, count, values, bad_rows, rows.notes, rows.changed)
+
+    def commit(self, converted: Converted) -> None:
+        if converted.rows:
+            self._writer.write({o.name: o.commit(converted.fields[o.name]) for o in self._outputs})
+        for bad in converted.bad_rows:
+            self._rejected(converted.origin, bad)
+        for report, count in converted.notes.items():
+            if count and (report in self._notes or len(self._notes) < 100):
+                self._notes[report] += count
+        self._changed = converted.changed | self._changed
+        self.rows += converted.rows
+
+    def finish(self) -> Packed:
+        parts = self._writer.finish()
+        for output in self._outputs:
+            parts = output.finish(self._folder, parts)
+        columns = {column.name: column for output in self._outputs for column in output.columns()}
+        names = [target.name for target in self.plan.targets]
+        schema = Schema(
+            {output.name: output.field for output in self._outputs},
+            tuple(columns[name] for name in names if name in columns),
+        )
+        statistics = {k: v for output in self._outputs for k, v in output.statistics().items()}
+        reports = (*self.general_reports(statistics), *self.column_reports())
+        return Packed(schema, tuple(parts), statistics, reports)
+
+    def tally(self) -> Converted:
+        """What was noted of all rows so far, for another packer to `commit`."""
+        return Converted("", 0, {}, [], self._notes, self._changed)
+
+    def general_reports(self, statistics: Statistics) -> Iterator[str]:
+        names = [target.name for target in self.plan.targets]
+        yield from self.plan.reports
+        for report, count in sorted(self._notes.items()):
+            yield report.replace("{}", f"{count:,}", 1)
+        if changed := {name: self._changed[name] for name in names if name in self._changed}:
+            yield numbers.changed_report(changed, self.plan.dtype)
+        for label in self.plan.of_role("y")[:1]:
+            if missing := statistics.get(label.name, {}).get("missing"):
+                yield numbers.UNLABELED.replace("{}", f"{missing:,}")
+
+    def column_reports(self) -> Iterator[str]:
+        for output in self._outputs:
+            yield from output.reports()
+
+    def _check_names(self, batch: RawBatch) -> Counter[str]:
+        """Notice columns that the plan has and the batch lacks, or the other way round."""
+        names, (checked, notes) = batch.names, self._checked
+        if names != checked:
+            notes = Counter()
+            for name in sorted({*names} - self.wanted - self.plan.ignored):
+                if self._wants(name):
+                    raise Surprise(
+                        f"{printable(batch.origin)} has the column {quote(name)}, which the first "
+                        f"rows lack.\nName it in types=, or in exclude=.",
+                        name,
+                        Finding("number", is_blank=True),
+                    )
+                if self.plan.like:
+                    notes[
+                        f"Left out column {quote(name)} of {{}} rows: the other store lacks it."
+                    ] = 1
+            if not batch.optional and (absent := sorted(self.wanted - {*names})):
+                notes[f"{{}} rows lack {listed(absent)}, and have missing values there."] = 1
+            self._checked = names, notes
+        return Counter(dict.fromkeys(notes, batch.rows))

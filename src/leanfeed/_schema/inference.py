@@ -1,0 +1,223 @@
+"""What a column holds, judged from a sample of its values."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+
+from leanfeed._errors import InputError, quote
+from leanfeed._schema.cells import Cells
+from leanfeed._schema.raw import Lists, Values
+from leanfeed._schema.spelling import Spelling, has_leading_zero, nanoseconds
+
+Kind = Literal[
+    "number", "boolean", "category", "text", "time", "bytes", "json", "array", "list", "sparse",
+    "tokens", "image",
+]  # fmt: skip
+
+_UNITS = re.compile(r"\(?[-+]?[$€£¥]? ?[-+]?\d[\d.,]*(\)|-| ?[%$€£°]| ?°[CF]| [A-Za-z/]{1,5})?")
+_BOTH = (True, False)
+_COMMAS = Spelling(".", ","), Spelling(",", "."), Spelling(",", " "), Spelling(".", " ")
+_SPELLINGS = (Spelling(), Spelling(","), *_COMMAS, Spelling(".", "'"))
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A column's kind, with the type and the shape of a row where it has them."""
+
+    kind: Kind
+    dtype: np.dtype[Any] | None = None
+    shape: tuple[int, ...] = ()
+    day_first: bool | None = None
+    ambiguous: str = ""  # a date that may be day first or month first
+    is_blank: bool = False  # whether the sample had no value, so that the kind is a mere default
+    has_gaps: bool = False  # whether whole numbers are masked
+    keeps: frozenset[str] = frozenset()  # usual markers for missing that are values here
+    remark: str = ""  # something to report, after the column's name
+
+
+def strings_of(pieces: Iterable[Values]) -> Counter[str]:
+    counts: Counter[str] = Counter()
+    for piece in pieces:
+        if isinstance(piece, Cells) and len(piece) < 16:
+            counts.update(piece.strings())
+        elif isinstance(piece, Cells):
+            strings, codes = piece.distinct()
+            counts.update(dict(zip(strings, np.bincount(codes).tolist(), strict=False)))
+    del counts[""]
+    return counts
+
+
+def find_spelling(
+    columns: Iterable[tuple[str, Counter[str]]],
+    given: Spelling,
+    markers: Collection[str],
+    commas_part: bool,
+) -> Spelling:
+    """The marks in numbers that make sense of the most columns.
+
+    `commas_part` says that commas separate the cells, as they don't where they mark decimals.
+    """
+    candidates = [replace(given, decimal=s.decimal, thousands=s.thousands) for s in _SPELLINGS]
+    scores = [0] * len(candidates)
+    example = ("", "")
+    for name, counts in columns:
+        marked = [t for t in counts if not t.lstrip("-").isdigit() and t not in markers][:50]
+        fits = [sum(c.plain(text) is not None for text in marked) for c in candidates]
+        for number, fit in enumerate(fits):
+            scores[number] += fit if 2 * max(fits) > len(marked) else 0
+        if not example[0] and fits[1] > fits[0]:
+            example = name, next(text for text in marked if "," in text)
+    best = [number for number, score in enumerate(scores) if score == max(scores)]
+    # "1,234" reads either way, and so does a file that also has "1.234" and nothing clearer.
+    decimals = {candidates[number].decimal for number in best}
+    if 0 in best or len(decimals) == 1 or not example[0]:
+        return candidates[best[0]]
+    if commas_part:
+        return next(candidates[number] for number in best if candidates[number].decimal == ".")
+    name, text = example
+    raise InputError(
+        f"Column {quote(name)} has numbers such as {quote(text)}, where the comma may mark "
+        'decimals or thousands.\nSay which with decimal="," or thousands=",".'
+    )
+
+
+def find_kind(
+    pieces: Sequence[Values],
+    spelling: Spelling,
+    markers: Collection[str],
+    day_first: bool | None = None,
+) -> Finding:
+    """What to make of a column, from its values in the batches of a sample."""
+    typed = [piece for piece in pieces if piece is not None]
+    typed = [piece for piece in typed if len(piece)] or typed
+    holds = {piece.holds for piece in typed if isinstance(piece, Cells)}
+    others: list[Any] = [piece for piece in typed if not isinstance(piece, Cells)]
+    if not typed:
+        return Finding("number", is_blank=True)
+    if not holds:
+        return _of_arrays(others)
+    if holds & {"json", "bytes"} or any(isinstance(p, Lists) or p.ndim > 1 for p in others):
+        return Finding("bytes" if holds == {"bytes"} else "json")
+    if holds == {"category"}:
+        return Finding("category")
+    counts = strings_of(typed)
+    for piece in others:
+        counts.update(
+            str(value) for value in piece.tolist() if value is not None and value == value
+        )
+    if others or "spelled" in holds:
+        return _of_spelled(counts, spelling, markers, day_first)
+    times = _of_times(counts, day_first) if "quoted" in holds else None
+    return times or _of_strings(counts, spelling)
+
+
+def _of_arrays(pieces: Sequence[Any]) -> Finding:
+    lists = [piece for piece in pieces if isinstance(piece, Lists)]
+    arrays = [piece.values if isinstance(piece, Lists) else piece for piece in pieces]
+    if lists and lists[0].width is not None:
+        width = max(piece.width or 0 for piece in lists)
+        return Finding("sparse", lists[0].values.dtype["value"], (width,))
+    if len({array.dtype.kind == "M" for array in arrays}) > 1:
+        return Finding("category")
+    dtype = np.result_type(*{array.dtype for array in arrays})
+    shapes = {piece.shape[1:] for piece in pieces if not isinstance(piece, Lists)}
+    if not lists and shapes == {()}:
+        kinds: dict[str, Kind] = {"b": "boolean", "M": "time", "c": "array"}
+        has_gaps = any(hasattr(array, "mask") for array in arrays)
+        kind = kinds.get(dtype.kind, "number")
+        return Finding(kind, np.dtype(np.int64) if has_gaps else dtype, has_gaps=has_gaps)
+    if not lists and len(shapes) == 1:
+        return Finding("array", dtype, shapes.pop())
+    inner = {shape[1:] for shape in shapes} | {p.values.shape[1:] for p in lists if p.values.size}
+    if () in shapes or len(inner) > 1:
+        return Finding("json")
+    empty = lists[0].values.shape[1:] if lists else ()
+    return Finding("list", dtype, inner.pop() if inner else empty)
+
+
+def _of_spelled(
+    counts: Counter[str], spelling: Spelling, markers: Collection[str], day_first: bool | None
+) -> Finding:
+    values = Counter({text: n for text, n in counts.items() if text.strip() not in markers})
+    values = Counter({text: n for text, n in values.items() if text.strip()})
+    if not values:
+        return Finding("number", is_blank=True)
+    if all(text.strip().lower() in spelling.booleans for text in values):
+        return Finding("boolean")
+    words = Counter({text: n for text, n in values.items() if spelling.plain(text) is None})
+    if not any(map(has_leading_zero, values)) and _are_faults(words, values):
+        return Finding("number")
+    finding = _of_times(values, day_first) or _of_strings(values, None)
+    if "NA" in counts and 2 * sum(len(t) == 2 and t.isupper() for t in values) > len(values):
+        finding = replace(finding, keeps=frozenset(["NA"]))  # Namibia, or North America
+    if finding.kind != "time" and words and not any(map(has_leading_zero, values)):
+        finding = replace(finding, remark=_why_no_number(words, values))
+    return finding
+
+
+def _are_faults(words: Counter[str], values: Counter[str]) -> bool:
+    """Whether these words, if any, are dirt in a column of numbers rather than part of its kind."""
+    count, total = words.total(), values.total()
+    if any("\n" in word for word in words):
+        return False
+    if 2 * count < total and count <= max(2, total / 50):
+        return True
+    is_measure = len(values) - len(words) > 12
+    return is_measure and (len(words) <= 2 or count <= total / 10)
+
+
+def _why_no_number(words: Counter[str], values: Counter[str]) -> str:
+    word = next(iter(words))
+    if all(map(_UNITS.fullmatch, list(words)[:200])) and len(words) > 1:
+        return f"has numbers with a unit or another mark, such as {quote(word)}"
+    if 2 * words.total() <= values.total() and not all(map(_is_hex, values)):
+        return f"mixes numbers with words such as {quote(word)}"
+    return ""
+
+
+def _is_hex(text: str) -> bool:
+    return len(text) >= 6 and not text.strip("0123456789abcdefABCDEF")
+
+
+def _of_times(counts: Counter[str], day_first: bool | None) -> Finding | None:
+    if not any(
+        nanoseconds(text, order) is not None for text in list(counts)[:3] for order in _BOTH
+    ):
+        return None
+    orders = _BOTH if day_first is None else (day_first,)
+    readings = {order: [nanoseconds(text, order) for text in counts] for order in orders}
+    order = min(orders, key=lambda order: readings[order].count(None))
+    times = readings[order]
+    unread = sum(n for n, time in zip(counts.values(), times, strict=True) if time is None)
+    if 2 * unread >= counts.total() or unread > max(2, counts.total() / 10):
+        return None
+    unit = "ns" if any(time and time % 1000 for time in times) else "us"
+    finding = Finding("time", np.dtype(f"datetime64[{unit}]"), day_first=order)
+    if day_first is not None or readings[not order].count(None) > times.count(None):
+        return finding
+    open_dates = [t for t, time in zip(counts, times, strict=True) if time is not None]
+    open_dates = [text for text in open_dates if nanoseconds(text, None) is None]
+    if open_dates and all(re.match(r"\d\d?\.\d\d?\.", text) for text in open_dates):
+        return replace(finding, day_first=True)  # nobody writes the month first with points
+    return replace(finding, day_first=None, ambiguous=open_dates[0] if open_dates else "")
+
+
+def _of_strings(counts: Counter[str], spelling: Spelling | None) -> Finding:
+    """Prose and unique ids are text; whatever repeats is a category."""
+    total = counts.total()
+    words = sum((text.count(" ") + 1) * n for text, n in counts.items())
+    length = sum(len(text) * n for text, n in counts.items())
+    is_varied = 2 * len(counts) > total
+    is_prose = (words >= 4 * total and is_varied) or length > 80 * total
+    is_unique = len(counts) >= 0.98 * total and (
+        total >= 1000 or (total >= 50 and words > 2 * total)
+    )
+    finding = Finding("text" if total and (is_prose or is_unique) else "category")
+    some = list(counts)[:200]
+    if spelling and some and all(spelling.plain(t) and not has_leading_zero(t) for t in some):
+        return replace(finding, remark=f"has numbers written as text, such as {quote(some[0])}")
+    return finding

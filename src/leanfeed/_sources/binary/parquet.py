@@ -1,0 +1,217 @@
+"""Parquet, a batch at a time, however its writer sized row groups and pages."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, BinaryIO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from leanfeed._errors import printable, quote
+from leanfeed._schema.cells import Cells
+from leanfeed._schema.raw import RawBatch
+from leanfeed._sources.arrow import (
+    batch_of,
+    batch_rows,
+    empty_batch,
+    naming_faults,
+    pool,
+    side_by_side,
+)
+from leanfeed._sources.binary.tensors import Tensors
+from leanfeed._sources.opening.inputs import Opened
+from leanfeed._sources.reader import Reader
+from leanfeed._sources.source import SAMPLE_ROWS, Jobs, Reading
+from leanfeed._system import Room
+
+_BUFFER = 1 << 14
+_PARSED_FOOTER = 14  # bytes for each byte of footer
+_LONG_VALUE = 256  # bytes; longer strings stay in their dictionary, since they may repeat
+_CUT = "Column {} has INT96 times with nanoseconds, which are cut to whole microseconds."
+_WIDTHS = {"BOOLEAN": 1, "INT32": 4, "FLOAT": 4, "INT64": 8, "DOUBLE": 8, "INT96": 8}
+
+
+@dataclass
+class _Column:
+    """One top-level column of a row group."""
+
+    name: str
+    leaves: list[int]
+    buffers: int = 0  # bytes that its decoders hold
+    decoded: int = 0  # bytes of all its values
+
+
+class Parquet(Reader):
+    summary = "Parquet"
+
+    def __init__(self, reading: Reading) -> None:
+        super().__init__(reading)
+        self._tensors = Tensors(reading)
+
+    def read(self, file: Opened, room: Room, wanted: Collection[str] | None) -> Jobs:
+        with file.seekable() as raw, naming_faults(file.name, "Parquet"):
+            raw.seek(max(raw.seek(0, 2) - 8, 0))
+            tail = raw.read(8)
+            footer = int.from_bytes(tail[:4], "little") * _PARSED_FOOTER * (tail[4:] == b"PAR1")
+            room.take("footer", f"{printable(file.name)}: its index of row groups", footer)
+            native = pa.OSFile(file.local_path, memory_pool=pool()) if file.local_path else raw
+            reader = _open(native)
+            first = 0
+            yield empty_batch(reader.schema_arrow, file.name)
+            for group in range(reader.num_row_groups):
+                for batch in _row_group(reader, native, raw, group, room, file.name, wanted):
+                    batch.first, first = first, first + batch.rows
+                    yield from self._tensors.decoded(batch, room, wanted)
+            if native is not raw:
+                native.close()
+
+
+def _open(source: Any, unit: str = "us", **options: Any) -> Any:
+    """INT96 times come in `unit`. Nanoseconds would overflow after the year 2262."""
+    reader = pq.ParquetReader(memory_pool=pool())
+    reader.open(
+        source,
+        pre_buffer=False,
+        buffer_size=_BUFFER,
+        coerce_int96_timestamp_unit=unit,
+        page_checksum_verification=True,
+        **options,
+    )
+    return reader
+
+
+def _row_group(
+    reader: Any,
+    native: Any,
+    raw: BinaryIO,
+    group: int,
+    room: Room,
+    origin: str,
+    wanted: Collection[str] | None,
+) -> Iterator[RawBatch]:
+    rows = reader.metadata.row_group(group).num_rows
+    room.taken.pop("pages", None)
+    columns, long_strings = _survey(reader, raw, group, room)
+    if not rows or not columns:
+        return
+    packed = [column for column in columns if column.name in (wanted or ())]
+    notes = {_CUT.format(quote(name)): 1 for name in _finer_times(reader, native, group, packed)}
+    if long_strings:
+        reader = _open(native, metadata=reader.metadata, read_dictionary=list(long_strings))
+    row_bytes = sum(column.decoded for column in columns) / rows
+    size = batch_rows(room, row_bytes, len(columns))
+    sets = _column_sets(columns, room, origin)
+    if len(sets) > 1:  # all decoding comes first
+        size = max(size, batch_rows(room, row_bytes, len(columns), room.taken["pages"]))
+    # A sample needs only the first batches, however many columns go through the disk.
+    most = rows if wanted is not None else SAMPLE_ROWS
+
+    def read(some: list[_Column]) -> Iterator[Any]:
+        leaves = [leaf for column in some for leaf in column.leaves]
+        batches = reader.iter_batches(size, [group], leaves, use_threads=False)
+        for number, arrays in enumerate(batches, start=1):
+            yield arrays
+            if number * size >= most:
+                return
+
+    pieces = read(columns) if len(sets) == 1 else side_by_side([partial(read, s) for s in sets])
+    for arrays in pieces:
+        batch = batch_of(arrays, origin)
+        batch.notes.update(notes)
+        for name in long_strings.values():
+            if isinstance(cells := batch.values.get(name), Cells) and cells.holds == "category":
+                batch.values[name] = replace(cells, holds="text")
+        yield batch
+
+
+def _finer_times(reader: Any, native: Any, group: int, columns: list[_Column]) -> Iterator[str]:
+    """The INT96 columns whose first rows have nanoseconds."""
+    chunks = reader.metadata.row_group(group)
+    for column in columns:
+        leaf = column.leaves[0]
+        if chunks.column(leaf).physical_type == "INT96" and len(reader.column_paths[leaf]) == 1:
+            coarse, fine = (
+                _first_times(_open(native, unit, metadata=reader.metadata), group, leaf)
+                for unit in ("us", "ns")
+            )
+            if (coarse * 1000 != fine).any():  # where they overflow, both do so alike
+                yield column.name
+
+
+def _first_times(reader: Any, group: int, leaf: int) -> Any:
+    times = next(reader.iter_batches(1024, [group], [leaf], use_threads=False)).column(0)
+    return np.array([time or 0 for time in times.view(pa.int64()).to_pylist()], np.int64)
+
+
+def _survey(
+    reader: Any, raw: BinaryIO, group: int, room: Room
+) -> tuple[list[_Column], dict[int, str]]:
+    """What each column will take, and the leaves of long strings that have a dictionary."""
+    chunks = reader.metadata.row_group(group)
+    is_small = 2 * chunks.total_byte_size < room.block
+    columns: list[_Column] = []
+    long_strings = {}
+    for leaf, path in enumerate(reader.column_paths):
+        if not columns or columns[-1].name != path[0]:
+            columns.append(_Column(path[0], []))
+        column, chunk = columns[-1], chunks.column(leaf)
+        size, width = chunk.total_uncompressed_size, _WIDTHS.get(chunk.physical_type)
+        entries = entry_bytes = 0
+        if chunk.has_dictionary_page and not (is_small and width):
+            entry_bytes, _, entries = _page_header(raw, chunk.dictionary_page_offset)
+        page, stored, _ = (size, size, 0) if is_small else _page_header(raw, chunk.data_page_offset)
+        # Once a dictionary is full, the later pages are plain, and larger than the first.
+        later = min(size - entry_bytes, 1 << 20) if entry_bytes > 1 << 19 else 0
+        column.buffers += 2 * max(page, stored, later, entry_bytes) + entry_bytes + 2 * _BUFFER
+        mean = entry_bytes // max(entries, 1)
+        if not width and len(path) == 1 and mean > _LONG_VALUE:
+            long_strings[leaf], mean = path[0], 0
+            column.buffers += 4 * entry_bytes
+        column.leaves.append(leaf)
+        column.buffers += 0 if width else 16 * entries
+        column.decoded += max(size, chunk.num_values * (width or mean + 8))
+    return columns, long_strings
+
+
+def _page_header(raw: BinaryIO, offset: int) -> tuple[int, int, int]:
+    """A page's decoded and stored bytes and its count of values, which lead its Thrift header."""
+    raw.seek(offset)
+    header = iter(raw.read(40))
+    numbers: list[int] = []
+    nested = False
+    for tag in header:
+        if tag & 15 == 12:  # a nested structure, which starts with the count
+            numbers, nested = numbers[:3], True
+            continue
+        number = 0
+        for shift, byte in enumerate(header):
+            number |= (byte & 127) << 7 * shift
+            if byte < 128:
+                break
+        numbers.append(number >> 1)
+        if nested:
+            break
+    _, decoded, stored, count = [*numbers, 0, 0, 0, 0][:4]
+    return decoded, stored, count
+
+
+def _column_sets(columns: list[_Column], room: Room, origin: str) -> list[list[_Column]]:
+    """Runs of columns whose decoders fit in memory together."""
+    # The rest is for the categories to grow in. Going through the disk is slow, so it may be less.
+    together = sum(column.buffers for column in columns)
+    allowed = together if together <= room.spare * 4 // 5 else room.spare * 2 // 3
+    sets: list[list[_Column]] = [[]]
+    used = peak = 0
+    for column in columns:
+        if sets[-1] and used + column.buffers > allowed:
+            sets.append([])
+            used = 0
+        sets[-1].append(column)
+        used += column.buffers
+        peak = max(peak, used)
+    largest = max(columns, key=lambda column: column.buffers).name
+    what = f"{printable(origin)}: decoding the pages of column {quote(largest)}"
+    room.take("pages", what, peak, "Write the file with smaller pages")
+    return sets

@@ -1,0 +1,1 @@
+"""Sources that are made of files, and how each format is recognised."""

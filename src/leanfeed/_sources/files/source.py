@@ -1,0 +1,117 @@
+"""A source made of files: one, a list, a pattern, a folder, or a pipe."""
+
+from collections.abc import Collection
+from contextlib import closing, nullcontext
+from copy import copy, deepcopy
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from leanfeed._errors import InputError, printable
+from leanfeed._schema.cells import Cells
+from leanfeed._schema.raw import RawBatch
+from leanfeed._sources.files.formats import FORMATS, format_of, reader_for
+from leanfeed._sources.opening.inputs import Once, Opened, contents
+from leanfeed._sources.opening.listing import Listing, open_file
+from leanfeed._sources.reader import Reader
+from leanfeed._sources.source import Job, Jobs, Reading, Source
+from leanfeed._sources.text.lines import is_prose
+from leanfeed._system import Room
+
+_ANY_ROOM = Room(1 << 16, 1, 1 << 62)
+
+
+class Files(Source):
+    """Files of one format, in order. `done` counts their bytes as they lie on disk."""
+
+    unit = "bytes"
+
+    def __init__(
+        self, files: Listing | Once, reading: Reading, name: str, lines: bool = False
+    ) -> None:
+        """With `lines`, a text file is never taken for a table, and may be empty."""
+        self.name, self._reading, self._lines = name, reading, lines
+        self.listing = files if isinstance(files, Listing) else None
+        self._pipe = files if isinstance(files, Once) else None
+        self._format = reading.format
+        self._reader: Reader | None = None
+        self.repeatable = self._pipe is None
+        if self.listing is not None:
+            self.held = self.listing.held
+
+    def prepare(self) -> None:
+        if self.listing is not None:
+            self.total = self.listing.size
+            self.loose = {name for _, _, partition in self.listing for name in partition}
+        with closing(self._contents(_ANY_ROOM, sample=True)) as files:
+            for file, _ in files:
+                self._format = self._format or self._format_of(file)
+                self.libraries = file.libraries + FORMATS[self._format].libraries
+                return
+        if not self._lines:
+            raise InputError(f"{printable(self.name)} is empty.\nCheck the step that wrote it.")
+        self._format = "text"
+
+    def read(self, room: Room, wanted: Collection[str] | None = None) -> Jobs:
+        assert self._format
+        reader = self._reader = self._reader or reader_for(self._format, self._reading)
+        self.remember = reader.remember
+        with closing(self._contents(room, sample=wanted is None)) as files:
+            for file, (partition, position) in files:
+                self._check_format(file)
+                with closing(reader.read(file, room, wanted)) as jobs:
+                    for job in jobs:
+                        self.summary, self.named = reader.summary, reader.named
+                        self.label, self.passed_over = reader.label, reader.passed_over
+                        self.types, self.done = reader.types, position()
+                        yield partial(_with_partition, job, partition) if partition else job
+        self.done = self.total or self.done
+
+    def narrowed(self, some: slice) -> "Files":
+        """Some of the files, for another machine to read as the sample was read here."""
+        assert self.listing is not None
+        other = copy(self)
+        other.listing, other._reader = self.listing.narrowed(some), deepcopy(self._reader)
+        other.name = other.listing.paths[0] + " and others" * (len(other.listing) > 1)
+        other.held = other.listing.held
+        return other
+
+    def read_like(self, other: "Files") -> None:
+        self._reader = other._reader
+
+    def close(self) -> None:
+        if self._pipe is not None:
+            self._pipe.discard()
+
+    def _contents(self, room: Room, sample: bool) -> Any:
+        """Each file that isn't empty, with its partition and a way to ask how far it is read."""
+        if self._pipe is not None:
+            self._pipe.rewind(recording=sample)
+        before = 0
+        for path, size, partition in self.listing or [(self.name, 0, {})]:
+            with nullcontext(self._pipe) if self._pipe else open_file(path) as raw:
+                position = partial(lambda start, raw: start + raw.tell(), before, raw)
+                with closing(contents(path, raw, room)) as files:  # type: ignore[type-var]
+                    yield from ((file, (partition, position)) for file in files if file.head)
+            before += size
+
+    def _format_of(self, file: Opened) -> str:
+        found = format_of(file, "text" if self._lines else None)
+        return "text" if found == "csv" and is_prose(file, self._reading) else found
+
+    def _check_format(self, file: Opened) -> None:
+        if not self._reading.format and (found := format_of(file, self._format)) != self._format:
+            raise InputError(
+                f"{printable(file.name)} is {found}, but the files before it are {self._format}.\n"
+                'Choose the files with a pattern, such as "data/*.parquet".'
+            )
+
+
+def _with_partition(job: Job, partition: dict[str, str]) -> RawBatch:
+    """Add the columns that a path such as year=2024/month=1 spells."""
+    batch = job() if callable(job) else job
+    names, same = batch.names, np.zeros(batch.rows, np.intp)
+    added = {k: Cells.of([v], "spelled")[same] for k, v in partition.items() if k not in names}
+    return replace(batch, values=batch.values | added, order=[*names, *added])

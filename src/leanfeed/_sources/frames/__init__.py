@@ -1,0 +1,1 @@
+"""Sources in memory: tables, arrays and rows."""

@@ -1,0 +1,178 @@
+"""Tables of other libraries: pandas, Polars, DuckDB, Hugging Face, and any Arrow stream."""
+
+import os
+from collections.abc import Collection, Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from leanfeed._errors import InputError, quote
+from leanfeed._schema.raw import RawBatch, distinct_names
+from leanfeed._sources.arrow import batch_of, batch_rows, empty_batch, named_columns
+from leanfeed._sources.frames.arrays import array_column
+from leanfeed._sources.frames.rows import DictSource
+from leanfeed._sources.source import Jobs, Replayed, Source
+from leanfeed._system import MB, Room
+
+_STREAM_ROWS = 2048
+
+
+class _Table(Source):
+    """A table that can be sliced."""
+
+    libraries = ("pyarrow", "pyarrow.compute")
+
+    def __init__(self, table: Any) -> None:
+        self.table, self.total = table, len(table)
+        self.name = f"the {type(table).__name__}"
+
+    def read(self, room: Room, wanted: Collection[str] | None = None) -> Jobs:
+        rows = len(self.table)
+        step = batch_rows(room, self.size() / max(rows, 1), self.table.shape[1])
+        for start in range(0, max(rows, 1), step):
+            yield from self.batches(start, min(start + step, rows))
+            self.done = min(start + step, rows)
+
+    def size(self) -> int:
+        return int(self.table.get_total_buffer_size())
+
+    def slice(self, start: int, stop: int) -> Any:
+        return self.table.slice(start, stop - start)
+
+    def batches(self, start: int, stop: int) -> Iterator[RawBatch]:
+        reader = pa.RecordBatchReader.from_stream(self.slice(start, stop))
+        if not start:
+            yield empty_batch(reader.schema, self.name)
+        for arrays in reader:
+            yield batch_of(arrays, self.name, start)
+            start += arrays.num_rows
+
+
+class ArrowTable(_Table):
+    """A `pyarrow.Table` or `RecordBatch`."""
+
+
+class Polars(_Table):
+    def size(self) -> int:
+        return int(self.table.estimated_size())
+
+
+class Pandas(_Table):
+    def __init__(self, table: Any) -> None:
+        table = table.to_frame() if table.ndim == 1 else table
+        super().__init__(table)
+        index = table.index
+        levels = [index.get_level_values(n) for n, name in enumerate(index.names) if name]
+        columns = [*levels, *(table.iloc[:, n] for n in range(table.shape[1]))]
+        names = distinct_names([column.name for column in columns])
+        plain = [isinstance(column.dtype, np.dtype) for column in columns]
+        self._columns = {
+            name: column.to_numpy() if is_plain else column.array
+            for name, column, is_plain in zip(names, columns, plain, strict=True)
+        }
+
+    def size(self) -> int:
+        objects = [array for array in self._columns.values() if array.dtype == object]
+        strings = sum(len(str(value)) for array in objects for value in array[:100])
+        return (
+            sum(array.nbytes for array in self._columns.values()) + strings * len(self.table) // 50
+        )
+
+    def batches(self, start: int, stop: int) -> Iterator[RawBatch]:
+        batch = RawBatch(stop - start, self.name, start)
+        for name, column in self._columns.items():
+            piece = column[start:stop]
+            if not isinstance(piece, np.ndarray):
+                try:
+                    batch.values.update(named_columns(name, pa.array(piece, from_pandas=True)))
+                    continue
+                except (pa.ArrowException, TypeError):
+                    piece = np.asarray(piece)
+            batch.values[name] = array_column(name, piece)
+        yield batch
+
+
+class HuggingFace(_Table):
+    def __init__(self, table: Any) -> None:
+        super().__init__(table.with_format("arrow"))
+        self._files = {os.path.realpath(file["filename"]) for file in table.cache_files}
+        self.held = 32 * MB * bool(self._files)
+
+    def size(self) -> int:
+        stored = self.table.data
+        return int(stored.table.get_total_buffer_size() * len(self.table) // max(len(stored), 1))
+
+    def slice(self, start: int, stop: int) -> Any:
+        _release_mapped(self._files)
+        return self.table[start:stop]
+
+
+def hugging_face(dataset: Any) -> Source:
+    if isinstance(dataset, dict):
+        splits = ", ".join(map(quote, dataset))
+        raise InputError(f"This dataset has the splits {splits}. Pack one of them at a time.")
+    if hasattr(dataset, "cache_files"):
+        return HuggingFace(dataset)
+    rows = DictSource(dataset)
+    rows.named = False
+    return rows
+
+
+class ArrowStream(Replayed):
+    """Batches that come once, at the size that their maker chose."""
+
+    libraries = ("pyarrow", "pyarrow.compute")
+
+    def __init__(self, source: Any) -> None:
+        super().__init__()
+        self.name = f"the {type(source).__name__}"
+        self._batches = self._read(_reader_of(source))
+
+    def next_batch(self, room: Room) -> RawBatch | None:
+        self._room = room
+        return next(self._batches, None)
+
+    def _read(self, reader: Any) -> Iterator[RawBatch]:
+        yield empty_batch(reader.schema, self.name)
+        for arrays in reader:
+            row_bytes = arrays.get_total_buffer_size() / max(arrays.num_rows, 1)
+            start = 0
+            while start < arrays.num_rows:
+                step = batch_rows(self._room, row_bytes, arrays.num_columns)
+                yield batch_of(arrays.slice(start, step), self.name)
+                start += step
+
+
+def _reader_of(source: Any) -> Any:
+    if "duckdb" in type(source).__module__:  # its own stream has a million rows a batch
+        return (getattr(source, "to_arrow_reader", None) or source.fetch_record_batch)(_STREAM_ROWS)
+    if hasattr(source, "collect_batches"):  # a query of Polars
+        frames = source.collect_batches(chunk_size=8 * _STREAM_ROWS)
+        pieces = (b for frame in frames for b in pa.RecordBatchReader.from_stream(frame))
+        return pa.RecordBatchReader.from_batches(pa.table(source.clear().collect()).schema, pieces)
+    if hasattr(source, "scanner"):  # a dataset of pyarrow or Lance
+        return source.scanner(batch_size=8 * _STREAM_ROWS, batch_readahead=1).to_reader()
+    try:
+        return pa.RecordBatchReader.from_stream(source)
+    except pa.ArrowInvalid:
+        raise InputError(
+            f"This {type(source).__name__} is one column, not a table. "
+            'Give it a name: pack({"name": column}).'
+        ) from None
+
+
+def _release_mapped(paths: set[str]) -> None:
+    """Drop the pages of these files that are mapped read-only. They count as resident."""
+    import ctypes
+    import mmap
+
+    if not paths or not os.path.exists("/proc/self/maps"):
+        return
+    with open("/proc/self/maps", errors="surrogateescape") as maps:
+        regions = [line.rstrip("\n").split(None, 5) for line in maps if ".arrow" in line]
+    for span, rights, *_, path in regions:
+        if path in paths and "w" not in rights:
+            start, end = (int(address, 16) for address in span.split("-"))
+            size = ctypes.c_size_t(end - start)
+            ctypes.CDLL(None).madvise(ctypes.c_void_p(start), size, mmap.MADV_DONTNEED)

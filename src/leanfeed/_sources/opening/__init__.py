@@ -1,0 +1,1 @@
+"""Which files a source means, and their bytes, however they are compressed."""

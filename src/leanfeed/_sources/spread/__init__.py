@@ -1,0 +1,1 @@
+"""Sources whose rows are read on a cluster."""

@@ -1,0 +1,173 @@
+"""libsvm and SVMlight: a label, then index:value pairs with the zeros left out.
+
+Narrow data becomes the columns c0 (the label), c1, c2...; wide data stays sparse, as `x`.
+"""
+
+import re
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from leanfeed._errors import InputError, printable, quote
+from leanfeed._schema.cells import Cells, offsets_of
+from leanfeed._schema.raw import BadRow, Lists, RawBatch
+from leanfeed._schema.spelling import GAP, Spelling, read_floats, read_integers
+from leanfeed._sources.opening.inputs import Opened
+from leanfeed._sources.reader import Reader
+from leanfeed._sources.source import Jobs, LookAgain, Reading
+from leanfeed._sources.text.blocks import Text
+from leanfeed._system import Room
+
+UNKNOWN_INDICES = "Left out {} values whose index is beyond the other store's columns."
+
+_LINE = re.compile(rb"[-+.,\w]+(?:[ \t]+(?:qid|\d+):[-+.\w]*)+[ \t]*(?:#.*)?")
+_SAMPLE_BYTES = 1 << 16
+_ALWAYS_DENSE, _EVER_DENSE = 128, 4096  # columns
+_REMEDY = "A line has a label, then index:value pairs with rising indices."
+
+
+def looks_like_libsvm(head: bytes) -> bool:
+    lines = [line.strip() for line in head.split(b"\n")]
+    lines = [line for line in lines[:-1] or [lines[0].rpartition(b" ")[0] or lines[0]] if line]
+    rows = [line for line in lines[:50] if line[:1] != b"#" and len(line.split(None, 1)) > 1]
+    fitting = [row for row in rows if _LINE.fullmatch(row)]
+    # "2024-01-31 10:00" has the same form, but never two pairs.
+    plain = any(row.count(b":") > 1 or re.match(rb"[-+]?[\d.]+\s", row) for row in fitting)
+    return 2 * len(fitting) > len(rows) and plain
+
+
+class _Rows(NamedTuple):
+    lines: NDArray[Any]
+    labels: Cells
+    queries: NDArray[Any] | None
+    offsets: NDArray[Any]
+    indices: NDArray[Any]
+    values: NDArray[Any]
+    bad_rows: list[BadRow]
+
+
+class Libsvm(Reader):
+    summary = "libsvm"
+    label = "c0"
+
+    def __init__(self, reading: Reading) -> None:
+        super().__init__(reading)
+        self._base = 1  # the first index
+        self._width: int | None = None  # of dense rows; 0 for sparse ones
+        self._positions: dict[str, int] = {}
+        self._most: int | None = None  # the width of a store to be like
+        if "libsvm" in reading.remembered:
+            self._settle(*reading.remembered["libsvm"])
+            self._most = self._width or None
+
+    def read(self, file: Opened, room: Room, wanted: Collection[str] | None) -> Jobs:
+        # Each pair passes through several arrays, and dense rows may be mostly zeros.
+        with Text(file, self.reading.encoding, replace(room, block=room.block // 4)) as text:
+            if self._width is None and text.head.strip():
+                end = text.head.find(b"\n", _SAMPLE_BYTES) + 1 or len(text.head)
+                self._choose(_parse(text.head[:end], 1), file.repeatable)
+            for block, line in text.lines():
+                for piece, first in _at_most(block, line, room.rows_of(4 * (self._width or 0))):
+                    yield partial(self._batch, piece, first, file.name)
+
+    def _choose(self, rows: _Rows, repeatable: bool) -> None:
+        self._base = self._base if rows.indices.all() else 0
+        width = int(rows.indices.max(initial=0)) + 1 - self._base
+        full = len(rows.indices) >= 0.25 * width * len(rows.lines)
+        dense = width <= _ALWAYS_DENSE or (width <= _EVER_DENSE and full)
+        self._settle(self._base, width if dense and repeatable else 0)
+
+    def _settle(self, base: int, width: int) -> None:
+        self._base, self._width = self.remember["libsvm"] = base, width
+        self._positions = {f"c{position + 1}": position for position in range(width)}
+        self.summary = f"libsvm, indices from {base}{'' if width else ', kept sparse'}"
+
+    def _batch(self, block: bytes, line: int, origin: str) -> RawBatch:
+        rows = _parse(block, line)
+        count, indices = len(rows.lines), rows.indices - self._base
+        width = int(indices.max(initial=-1)) + 1
+        if indices.min(initial=0) < 0:
+            if "libsvm" in self.reading.remembered:
+                raise InputError(f"{printable(origin)} has the index 0; the other store had none.")
+            raise LookAgain(
+                f"{printable(origin)} has the index 0, which its first rows lack.\n"
+                "Save it as a file, so that it can be read twice.",
+                partial(self._settle, 0, self._width + 1 if self._width else 0),
+            )
+        batch = RawBatch(count, origin, values={"c0": rows.labels}, lines=rows.lines, optional=True)
+        batch.bad_rows = rows.bad_rows
+        batch.spelled_row = lambda at: block.split(b"\n")[at - line].decode().rstrip("\r")
+        if rows.queries is not None:
+            batch.values["qid"] = rows.queries
+        if not self._width:
+            batch.values["x"] = Lists.sparse(indices, rows.values, rows.offsets, width)
+            return batch
+        if width > self._width and not self._most:
+            # Narrow rows stay dense; there can be only so many new starts.
+            wider = width if width <= _ALWAYS_DENSE else 0
+            raise LookAgain("A late index is higher.", partial(self._settle, self._base, wider))
+        known = indices < self._width
+        batch.notes[UNKNOWN_INDICES] = len(known) - int(known.sum())
+        batch.grid, batch.positions = np.zeros((count, self._width)), self._positions
+        owners = np.repeat(np.arange(count), np.diff(rows.offsets))
+        batch.grid[owners[known], indices[known]] = rows.values[known]
+        return batch
+
+
+def _at_most(block: bytes, line: int, rows: int) -> Iterator[tuple[bytes, int]]:
+    ends = np.flatnonzero(np.frombuffer(block, np.uint8) == 10)[rows - 1 :: rows] + 1
+    for number, (start, end) in enumerate(zip([0, *ends], [*ends, len(block)], strict=True)):
+        if end > start:
+            yield block[start:end], line + number * rows
+
+
+def _parse(block: bytes, first: int) -> _Rows:
+    """Cut a block into words at spaces and colons. What stands around a word tells its role."""
+    plain = re.sub(rb"#[^\n]*", b"", block) if b"#" in block else block
+    text = np.frombuffer(b"\n" + plain + b"\n", np.uint8)
+    breaks = np.flatnonzero((text <= 32) | (text == 58)).astype(np.int32)
+    marks = text[breaks]
+    filled = np.flatnonzero(np.diff(breaks) > 1)
+    words = Cells(text, breaks[filled] + 1, breaks[filled + 1], "spelled")
+    lines = np.cumsum(marks == 10, dtype=np.int32)[filled]
+    is_label = np.diff(lines, prepend=0) > 0
+    is_index, is_value = marks[filled + 1] == 58, marks[filled] == 58
+    followed = np.append(is_value[1:] & (np.diff(filled) == 1), False)
+    wrong = (is_label.view(np.uint8) + is_index + is_value != 1) | (is_index != followed)
+    pairs = np.flatnonzero(is_index & followed)
+    is_query = text[words.starts[pairs]] == ord("q")
+    indices, _, _ = read_integers(words[pairs], Spelling(), ())
+    values, unreadable = read_floats(words[pairs + 1, None], [0], Spelling(), ("nan", "NaN", "NA"))
+    unordered = (np.diff(indices, prepend=GAP // 2) <= 0) & (np.diff(lines[pairs], prepend=0) == 0)
+    unordered &= ~np.append(False, is_query[:-1])
+    wrong[pairs] |= ~is_query & ((indices < 0) | (indices >= 2**31 - 1) | unordered)
+    if unreadable is not None:
+        wrong[pairs] |= unreadable[:, 0]
+    if wrong.any():
+        return _without(block, first, lines[wrong], words[wrong])
+    owners = (np.cumsum(is_label) - 1)[pairs]
+    count, queries = int(is_label.sum()), None
+    if is_query.any():
+        queries = np.ma.MaskedArray(np.zeros(count, np.int64), True)
+        queries[owners[is_query]] = read_integers(words[pairs[is_query] + 1], Spelling(), ())[0]
+    offsets = offsets_of(np.bincount(owners[~is_query], minlength=count))
+    features = indices[~is_query], values[~is_query, 0]
+    return _Rows(lines[is_label] + (first - 1), words[is_label], queries, offsets, *features, [])
+
+
+def _without(block: bytes, first: int, lines: NDArray[Any], words: Cells) -> _Rows:
+    """Parse a block again, with its bad lines blanked."""
+    texts = block.split(b"\n")
+    bad_rows = []
+    for line, word in zip(lines.tolist(), words.strings(), strict=True):
+        if spelled := texts[line - 1].decode("utf-8", "replace").rstrip("\r"):
+            problem = f"can't read the pair at {quote(word)}, in {quote(spelled)}"
+            bad_rows.append(BadRow(first + line - 1, problem, _REMEDY, text=spelled))
+            texts[line - 1] = b""
+    if not bad_rows:
+        raise InputError(f"Line {first:,} is not in libsvm's format. {_REMEDY}")
+    return _parse(b"\n".join(texts), first)._replace(bad_rows=bad_rows)

@@ -1,0 +1,1 @@
+"""What one pass learns about values, in bounded memory."""

@@ -1,0 +1,1 @@
+"""How workers are launched, and how they combine what they learn."""

@@ -1,0 +1,1 @@
+"""`fit`: its epochs, checkpoints and supervisor."""

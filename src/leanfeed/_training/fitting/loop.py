@@ -1,0 +1,235 @@
+"""The epochs of `fit`, as each worker runs them."""
+
+import contextlib
+import dataclasses
+import time
+from typing import Any
+
+from leanfeed._errors import require
+from leanfeed._progress import Activity
+from leanfeed._system import MB, few_collections, peak_resident, reuse_freed_pages, too_small
+from leanfeed._training.distributed.group import Group, form_group
+from leanfeed._training.feeds import Pass, training_feed, validation_options
+from leanfeed._training.fitting.hooks import KerasHooks
+from leanfeed._training.fitting.job import (
+    Best,
+    Finding,
+    Job,
+    Position,
+    Progress,
+    Ready,
+    Record,
+    Snapshot,
+)
+from leanfeed._training.fitting.links import Link
+from leanfeed._training.learners import Tallies, learner_type, seed_everything
+from leanfeed._workers import Worker
+
+_REPORT_SECONDS = 0.2
+_FIRST_STEP = 80 * MB  # what a framework loads and compiles on top of its import
+
+
+def train_as_worker(job: Job, timeout: float | None, worker: Worker) -> Any:
+    reuse_freed_pages()
+    group = form_group(worker, timeout) if worker.world_size > 1 else Group()
+    return train(job, group, worker)
+
+
+def train(job: Job, group: Group, link: Link) -> Any:
+    """Train to the end. Returns the last weights, or `None` where they are the same as rank 0's."""
+    with _watching(job, group, link), Activity("fit", "starting", unit="steps") as activity:
+        return _Training(job, group, link, activity).run()
+
+
+def _watching(job: Job, group: Group, link: Link) -> contextlib.AbstractContextManager[object]:
+    if not job.watch:
+        return contextlib.nullcontext()
+    from leanfeed._watching import watch
+
+    def send(finding: dict[str, Any]) -> None:
+        link.tell(Finding(finding | {"rank": group.rank}))
+
+    return watch(name=f"worker {group.rank}", on_finding=send)
+
+
+class _Training:
+    @few_collections()
+    def __init__(self, job: Job, group: Group, link: Link, activity: Activity) -> None:
+        self._job, self._group, self._link, self._activity = job, group, link, activity
+        self._position = Position()
+        self._reported = 0.0
+        self._factor: float | None = None
+        self._alone = not job.method.kind.one_model
+        if job.recipe.loss:
+            require("torch", "torch")  # so that it is seeded before `build` runs
+        seed_everything(job.seed, group.rank if self._alone else 0)
+        self._learner = learner_type(model := job.build())(model, job.recipe)
+        self._open_feeds()
+        shares_gradients = job.method.kind.one_optimizer and group.world_size > 1
+        self._learner.prepare(Pass(self._feed, job.feed_options).sample, shares_gradients)
+        self._hooks = KerasHooks(job.keras_callbacks, self._learner, group)
+
+    def run(self) -> Any:
+        go_on = self._start()
+        self._method = self._job.method.start(self._learner, self._group)
+        self._hooks.begin(self._job.epochs, len(self._feed))
+        while go_on and self._position.epoch < self._job.epochs:
+            go_on = self._epoch()
+        self._hooks.end()
+        return self._own_weights()
+
+    def _open_feeds(self) -> None:
+        job, rank, world_size = self._job, self._group.rank, self._group.world_size
+        self._feed = training_feed(
+            job.train, job.feed_options, rank, world_size, job.worker_memory, _FIRST_STEP
+        )
+        self._valid = None
+        if job.valid is not None:
+            share = (0, 1) if self._alone else (rank, world_size)
+            options = validation_options(job.feed_options)
+            taken = _FIRST_STEP + self._feed.plan().peak
+            self._valid = training_feed(job.valid, options, *share, job.worker_memory, taken)
+
+    def _start(self) -> bool:
+        """Take up the checkpoint or rank 0's first weights. False if there is nothing to do."""
+        learner = self._learner
+        saved, finished = self._link.ask(Ready(learner.describe()))
+        if saved is None:
+            if not self._alone and self._group.world_size > 1:
+                learner.load_weights(learner.model, self._group.broadcast(self._own_weights()))
+            self._feed.set_epoch(0)
+        else:
+            learner.load_weights(learner.model, saved.weights)
+            learner.load_optimizer_state(saved.optimizer)
+            self._feed.load_state_dict(saved.feed)
+            self._position = saved.position
+        learner.seed(self._job.seed, self._group.rank, self._position.epoch, self._position.step)
+        if saved is not None and saved.random is not None:
+            learner.load_random_state(saved.random)
+        return not finished
+
+    def _epoch(self) -> bool:
+        """Train, validate and report. False if the run is to stop here."""
+        epoch = self._position.epoch
+        self._hooks.begin_epoch(epoch)
+        self._train()
+        record = self._record()
+        asked_to_stop = self._hooks.end_epoch(record)
+        verdict = self._group.broadcast(self._link.ask(None if self._group.rank else record))
+        self._position = Position(epoch + 1)
+        self._feed.set_epoch(epoch + 1)
+        if verdict.best:
+            self._link.ask(Best(self._own_weights()))
+        if self._job.checkpoint_every:
+            self._save()
+        return not (verdict.stop or asked_to_stop)
+
+    def _train(self) -> None:
+        position, steps, every = self._position, len(self._feed), self._job.checkpoint_every
+        self._enter("training", position.step, steps)
+        batches = Pass(self._feed, self._job.feed_options)
+        began, rows_seen = time.perf_counter(), 0
+        for batch, rows in batches:
+            if self._job.schedule:
+                self._scale_rate(self._job.schedule(position.epoch + position.step / steps))
+            self._method.step(batch, rows)
+            rows_seen += rows
+            position.step += 1
+            self._advance()
+            if every and position.step % every == 0 and position.step < steps:
+                self._end_round(rows_seen, began, batches)
+                self._save()
+                began, rows_seen = time.perf_counter(), 0
+        self._end_round(rows_seen, began, batches)
+
+    def _end_round(self, rows: int, began: float, batches: Pass) -> None:
+        """Bring the workers to one model, and their sums into the position."""
+        learner, position = self._learner, self._position
+        self._method.settle()
+        if not self._alone and self._group.world_size > 1:
+            for tensor in learner.statistics:
+                learner.write(tensor, self._group.mean(learner.read(tensor), rows))
+        parts = self._group.share((rows, batches.wait_seconds, learner.take_tallies()))
+        counts, waits, tallies = zip(*parts, strict=True)
+        position.rows += sum(counts)
+        position.wait_seconds += max(waits)
+        position.train_seconds += time.perf_counter() - began - max(waits)
+        position.tallies = _add([position.tallies, *tallies])
+        batches.wait_seconds = 0.0
+
+    def _record(self) -> Record:
+        position = self._position
+        record: Record = {"epoch": position.epoch} | self._learner.scores(position.tallies)
+        began = time.perf_counter()
+        if self._valid is not None:
+            record |= {f"val_{name}": score for name, score in self._validate().items()}
+        self._check_memory()
+        return record | {
+            "rows": position.rows,
+            "learning_rate": self._learner.learning_rate(),
+            "train_seconds": position.train_seconds,
+            "wait_seconds": position.wait_seconds,
+            "valid_seconds": time.perf_counter() - began,
+            "peak_memory": self._group.share(peak_resident()),
+        }
+
+    def _validate(self) -> dict[str, Any]:
+        assert self._valid is not None
+        self._enter("validation", 0, len(self._valid))
+        for batch, _ in Pass(self._valid, self._job.feed_options):
+            if batch is not None:
+                self._learner.evaluate(batch)
+            self._advance()
+        return self._learner.scores(_add(self._group.share(self._learner.take_tallies())))
+
+    def _save(self) -> None:
+        learner = self._learner
+        has_own_optimizer = self._group.rank == 0 or not self._method.one_optimizer
+        snapshot = Snapshot(
+            dataclasses.replace(self._position),
+            self._feed.state_dict(),
+            self._own_weights(),
+            learner.optimizer_state() if has_own_optimizer else None,
+            learner.random_state(),
+        )
+        self._link.ask(snapshot)
+
+    def _own_weights(self) -> Any:
+        return self._learner.weights() if self._alone or self._group.rank == 0 else None
+
+    def _scale_rate(self, factor: float) -> None:
+        if factor != self._factor:
+            self._factor = factor
+            self._learner.scale_learning_rate(float(factor))
+
+    def _enter(self, phase: str, done: int, total: int) -> None:
+        activity = self._activity
+        activity.phase, activity.done, activity.total = phase, done, total
+        activity.facts["epoch"] = self._position.epoch
+
+    def _advance(self) -> None:
+        activity = self._activity
+        activity.done += 1
+        if (now := time.monotonic()) - self._reported > _REPORT_SECONDS:
+            self._reported = now
+            self._check_memory()
+            if self._group.rank == 0:
+                phase = f"{activity.phase}, epoch {self._position.epoch + 1} of {self._job.epochs}"
+                self._link.tell(Progress(phase, activity.done, activity.total or 0))
+
+    def _check_memory(self) -> None:
+        budget = self._job.worker_memory
+        if budget and (peak := peak_resident()) > budget:
+            what = f"In {self._activity.phase}, the worker's process"
+            instead = "Use a smaller batch_size or more workers"
+            raise too_small(
+                what, round(1.1 * peak), budget, instead=instead, option="worker_memory"
+            )
+
+
+def _add(parts: list[Tallies]) -> Tallies:
+    total: Tallies = {}
+    for part in parts:
+        for name, values in part.items():
+            total[name] = total[name] + values if name in total else values
+    return total

@@ -1,0 +1,58 @@
+"""Which epoch is the best, and when to stop waiting for a better one."""
+
+import math
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+from leanfeed._errors import InputError, quote, suggest, whole_number
+from leanfeed._training.fitting.job import Record
+
+_LOWER = ("loss", "error", "entropy", "perplexity", "divergence", "hinge", "mse", "mae", "mape")
+_HIGHER = ("acc", "auc", "precision", "recall", "f1", "fbeta", "r2", "iou", "similarity")
+
+
+@dataclass(frozen=True)
+class Stopping:
+    monitor: str
+    maximize: bool
+    patience: int | None
+
+    def score(self, record: Record) -> float:
+        score = record.get(self.monitor)
+        if not isinstance(score, Real):
+            names = [name for name, value in record.items() if isinstance(value, float)]
+            raise InputError(
+                f"monitor={quote(self.monitor)} is not a number in the history. "
+                f"{suggest(self.monitor, names)}"
+            )
+        return float(score)
+
+    def improves(self, score: float, best: dict[str, Any] | None) -> bool:
+        if best is None or math.isnan(score):
+            return not math.isnan(score)
+        return bool(score > best["score"] if self.maximize else score < best["score"])
+
+    def has_waited_enough(self, epochs_done: int, best: dict[str, Any] | None) -> bool:
+        waited = epochs_done - (best["epoch"] + 1 if best else 0)
+        return self.patience is not None and waited >= max(self.patience, 1)
+
+
+def choose_stopping(
+    patience: int | None, monitor: str | None, maximize: bool | None, validating: bool
+) -> Stopping | None:
+    if patience is None and monitor is None:
+        if maximize is not None:
+            raise InputError("maximize= needs monitor=, the name of a score.")
+        return None
+    monitor = monitor or ("val_loss" if validating else "loss")
+    if monitor.startswith("val_") and not validating:
+        raise InputError(f"monitor={quote(monitor)} needs valid=, a dataset to validate on.")
+    if maximize is None:
+        lower, higher = (any(w in monitor.lower() for w in words) for words in (_LOWER, _HIGHER))
+        if not (lower or higher):
+            raise InputError(f"Is a higher {quote(monitor)} better? Pass maximize=True or False.")
+        maximize = not lower
+    return Stopping(
+        monitor, maximize, None if patience is None else whole_number("patience", patience)
+    )

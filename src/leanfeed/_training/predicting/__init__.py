@@ -1,0 +1,1 @@
+"""`predict`, and the files that it writes."""

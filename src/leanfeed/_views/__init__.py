@@ -1,0 +1,1 @@
+"""Views: what a `Dataset` is made of."""

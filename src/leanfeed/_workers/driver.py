@@ -1,0 +1,199 @@
+"""The driver's side of a run: it hands out the function, answers workers, and watches them."""
+
+import contextlib
+import os
+import selectors
+import time
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+from leanfeed._errors import InputError, whole_number
+from leanfeed._system import cores
+from leanfeed._workers.channel import Parcel, wrap
+from leanfeed._workers.engines import Engine, engine_for
+from leanfeed._workers.failures import Failure, Health, check_for_stall
+from leanfeed._workers.gathering import Seat, assign_places, take_seats
+from leanfeed._workers.sending import is_users_own, wrap_code
+from leanfeed._workers.worker import PULSE_SECONDS, Place, Worker
+
+T = TypeVar("T")
+
+_THREAD_SETTINGS = (
+    "OMP_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "TF_NUM_INTRAOP_THREADS",
+    "TF_NUM_INTEROP_THREADS",
+)
+_EXIT_SECONDS = 5
+
+
+def slots(cluster: object) -> int:
+    """How many workers `cluster` has room for now; for `None`, this machine's cores."""
+    count = engine_for(cluster).slots()
+    return cores() if count is None else count
+
+
+def run(
+    function: Callable[[Worker], T],
+    *,
+    workers: int | None = None,
+    cluster: object = None,
+    per_machine: bool = False,
+    on_message: Callable[[int, Any], object] = lambda rank, message: None,
+    timeout: float | None = None,
+    worker_memory: int | None = None,
+    threads: int | None = None,
+    environment: Mapping[str, str] | None = None,
+) -> list[T]:
+    """Call `function(worker)` in a fresh process in each of `workers` slots; list the results.
+
+    `workers=None` takes every slot. With `per_machine`, one worker on each machine gets the cores
+    of all the slots taken there. `on_message(rank, message)` runs in the calling thread for each
+    `worker.tell` and `worker.ask`. BLAS and OpenMP get `threads` threads, by default the worker's
+    share of the cores.
+
+    The first worker to raise, die, pass `worker_memory` bytes, or go `timeout` seconds without a
+    message or an `Activity` that advances, ends the run with a `WorkerError`.
+    """
+    engine = engine_for(cluster)
+    count = _count_workers(engine, slots(cluster) if workers is None else workers)
+    if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
+        raise InputError(f"timeout must be a positive number of seconds, not {timeout!r}.")
+    parcel = wrap_code(function, "The function")
+    with take_seats(engine, count, max(timeout or 600, 60)) as seats:
+        placed = assign_places(seats, per_machine)
+        team = _Team(placed, function, on_message, worker_memory)
+        for seat, place in placed:
+            with contextlib.suppress(OSError):
+                seat.control.send(_environment(place, threads) | dict(environment or {}))
+        for _, place in placed:
+            team.send(place.rank, wrap(place), parcel)
+        del parcel
+        return team.serve(timeout)
+
+
+def _count_workers(engine: Engine, workers: int) -> int:
+    room = engine.slots()
+    if room == 0:
+        raise InputError(f"The {engine.name} cluster has no workers. Start some first.")
+    count = whole_number("workers", workers, 1)
+    if room is not None and count > room:
+        raise InputError(
+            f"workers={count}, but the {engine.name} cluster has {room} "
+            f"slot{'s' if room > 1 else ''}, and all workers must run at once.\n"
+            f"Use workers={room}, or add slots to the cluster."
+        )
+    return count
+
+
+def _environment(place: Place, threads: int | None) -> dict[str, str]:
+    count = str(threads or os.environ.get("OMP_NUM_THREADS") or place.cores)
+    settings = dict.fromkeys(_THREAD_SETTINGS, count)
+    return settings | ({"CUDA_VISIBLE_DEVICES": place.gpu} if place.gpu else {})
+
+
+class _Team:
+    """The workers of one run, as the driver sees them."""
+
+    def __init__(
+        self,
+        placed: list[tuple[Seat, Place]],
+        function: object,
+        on_message: Callable[[int, Any], object],
+        budget: int | None,
+    ) -> None:
+        self._seats = [seat for seat, _ in placed]
+        self._health = [Health(place.rank, place.host) for _, place in placed]
+        self._function, self._on_message, self._budget = function, on_message, budget
+        self._by_value: list[set[str]] = [set() for _ in placed]
+        self._shared: dict[int, object] = {}
+        self._results: dict[int, Any] = {}
+        # Runs only while listening, so that a slow `on_message` never looks like a stalled worker.
+        self._clock = 0.0
+
+    def serve(self, timeout: float | None) -> list[Any]:
+        with selectors.DefaultSelector() as selector:
+            for rank, seat in enumerate(self._seats):
+                selector.register(seat.line.socket, selectors.EVENT_READ, rank)
+            while len(self._results) < len(self._seats):
+                began = time.monotonic()
+                ready = selector.select(PULSE_SECONDS)
+                self._clock += min(time.monotonic() - began, PULSE_SECONDS)
+                for key, _ in ready:
+                    self._handle(key.data, *self._receive(key.data))
+                    if key.data in self._results:
+                        selector.unregister(key.fileobj)
+                if timeout:
+                    check_for_stall(self._working(), self._clock, timeout)
+        deadline = time.monotonic() + _EXIT_SECONDS  # for their exit handlers
+        for seat in self._seats:
+            seat.exit_code(max(deadline - time.monotonic(), 0.01))
+        return [self._results[rank] for rank in range(len(self._seats))]
+
+    def send(self, rank: int, *parcels: Parcel) -> None:
+        with contextlib.suppress(OSError):  # a worker that has gone is reported on receiving
+            for parcel in parcels:
+                self._seats[rank].line.send_parcel(parcel)
+
+    def _working(self) -> list[Health]:
+        return [health for health in self._health if health.rank not in self._results]
+
+    def _receive(self, rank: int) -> tuple[str, Any]:
+        try:
+            kind, body = self._seats[rank].line.receive()
+        except EOFError:
+            raise self._health[rank].died(self._seats[rank].exit_code(_EXIT_SECONDS)) from None
+        return kind, body
+
+    def _handle(self, rank: int, kind: str, body: Any) -> None:
+        health = self._health[rank]
+        if kind == "pulse":
+            health.note(body, self._clock)
+            if self._budget and body.peak_memory > self._budget:
+                raise health.over_budget(self._budget)
+            return
+        health.moved = self._clock
+        if kind == "tell":
+            self._on_message(rank, body)
+        elif kind == "ask":
+            self.send(rank, wrap(self._on_message(rank, body)))
+        elif kind == "share":
+            self._share(rank, body)
+        elif kind == "missing":
+            self._send_again(rank, *body)
+        elif kind == "result":
+            self._results[rank] = body
+        else:
+            self._fail(rank, body)
+
+    def _share(self, rank: int, value: object) -> None:
+        self._shared[rank] = value
+        if len(self._shared) == len(self._seats):
+            values = wrap([self._shared.pop(other) for other in range(len(self._seats))])
+            for other in range(len(self._seats)):
+                self.send(other, values)
+
+    def _send_again(self, rank: int, package: str, *importers: str) -> None:
+        """Send along the code of a module that a worker can't import, if it is the user's own."""
+        by_value = self._by_value[rank]
+        if package in by_value or not is_users_own(package):
+            self.send(rank, wrap(False))
+        else:
+            by_value.update([package, *filter(is_users_own, importers)])
+            self.send(rank, wrap(True), wrap_code(self._function, "The function", by_value))
+
+    def _fail(self, rank: int, failure: Failure) -> None:
+        """Raise a worker's error, unless it only followed from another worker's death."""
+        time.sleep(0.1)
+        with selectors.DefaultSelector() as selector:
+            for health in self._working():
+                selector.register(
+                    self._seats[health.rank].line.socket, selectors.EVENT_READ, health
+                )
+            deadline = time.monotonic() + 1
+            while (ready := selector.select(0)) and time.monotonic() < deadline:
+                for key, _ in ready:
+                    if self._receive(key.data.rank)[0] == "result":
+                        selector.unregister(key.fileobj)
+        raise self._health[rank].raised(failure)

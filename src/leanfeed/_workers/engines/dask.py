@@ -1,0 +1,61 @@
+"""Workers on Dask: a slot is one thread of a Dask worker."""
+
+import contextlib
+from collections import Counter
+from typing import Any
+from urllib.parse import urlsplit
+
+from leanfeed._errors import InputError
+from leanfeed._workers.engines.base import Keep, Tasks
+
+
+class DaskEngine:
+    name = "Dask"
+
+    def __init__(self, client: Any) -> None:
+        if client.status != "running":
+            raise InputError(f"The Dask client is {client.status}. Pass one that is running.")
+        self._client = client
+
+    def slots(self) -> int:
+        return sum(self._client.nthreads().values())
+
+    def driver_host(self) -> str:
+        """The address from which this process talks to the scheduler."""
+        address = urlsplit(self._client.scheduler_comm.comm.local_address)
+        return "127.0.0.1" if address.scheme == "inproc" else str(address.hostname)
+
+    def start(self, keep: Keep, count: int) -> Tasks:
+        return _Futures(self._client, keep, count)
+
+
+class _Futures:
+    def __init__(self, client: Any, keep: Keep, count: int) -> None:
+        threads = client.nthreads()
+        in_turn = sorted((turn, name) for name in threads for turn in range(threads[name]))
+        chosen = [name for _, name in in_turn[:count]]
+        self._client, self._chosen = client, Counter(chosen)
+        self._futures = [
+            client.submit(
+                keep,
+                index,
+                threads[name] // self._chosen[name],
+                workers=[name],
+                allow_other_workers=False,
+                pure=False,
+            )
+            for index, name in enumerate(chosen)
+        ]
+
+    def failure(self) -> str | None:
+        for future in self._futures:
+            if future.status == "error":
+                return str(future.exception())
+        # A task that is pinned to a dead worker would stay pending for ever.
+        gone = self._chosen.keys() - self._client.nthreads().keys()
+        return f"the Dask worker at {min(gone)} has gone." if gone else None
+
+    def stop(self) -> None:
+        with contextlib.suppress(OSError):
+            if self._client.status == "running":
+                self._client.cancel(self._futures)

@@ -1,0 +1,74 @@
+"""Workers on Spark: one barrier stage, which starts all its tasks together or none."""
+
+import contextlib
+import functools
+import uuid
+from collections.abc import Iterable
+from typing import Any
+
+from leanfeed._errors import InputError
+from leanfeed._workers.engines.base import Keep, Tasks
+
+
+class SparkEngine:
+    name = "Spark"
+
+    def __init__(self, session: Any) -> None:
+        self._context = session.sparkContext
+        if self._context._jsc is None:
+            raise InputError("The SparkSession has been stopped. Pass one that is running.")
+
+    def slots(self) -> int:
+        # The figure that Spark holds a barrier stage against, for ten minutes, before it refuses.
+        core = self._context._jsc.sc()
+        profile = core.resourceProfileManager().defaultResourceProfile()
+        return int(core.maxNumConcurrentTasks(profile))
+
+    def driver_host(self) -> str:
+        if self._context.master.startswith("local"):
+            return "127.0.0.1"
+        return str(self._context.getConf().get("spark.driver.host"))
+
+    def start(self, keep: Keep, count: int) -> Tasks:
+        return _Stage(self._context, keep, count)
+
+
+class _Stage:
+    def __init__(self, context: Any, keep: Keep, count: int) -> None:
+        from pyspark import InheritableThread
+
+        self._context, self._group = context, f"leanfeed-{uuid.uuid4().hex}"
+        self._error: Exception | None = None
+        self._thread = InheritableThread(functools.partial(self._run, keep, count), daemon=True)
+        self._thread.start()
+
+    def _run(self, keep: Keep, count: int) -> None:
+        try:
+            self._context.setJobGroup(self._group, f"leanfeed: {count} workers")
+            stage = self._context.parallelize(range(count), count).barrier()
+            stage.mapPartitions(functools.partial(_task, keep)).collect()
+        except Exception as error:
+            self._error = error
+
+    def failure(self) -> str | None:
+        if self._error is None:
+            return None
+        lines = str(self._error).splitlines()
+        return "\n".join(line for line in lines if not line.startswith("\t"))  # Java's frames
+
+    def stop(self) -> None:
+        self._thread.join(2)
+        if self._thread.is_alive():
+            with contextlib.suppress(Exception):  # Spark itself may be what has gone
+                self._context.cancelJobGroup(self._group)
+            self._thread.join(10)
+
+
+def _task(keep: Keep, indices: Iterable[int]) -> list[None]:
+    from pyspark import TaskContext
+
+    (index,) = indices
+    task = TaskContext.get()
+    gpus = task.resources().get("gpu")
+    keep(index, max(1, int(task.cpus())), gpus and list(gpus.addresses))
+    return []

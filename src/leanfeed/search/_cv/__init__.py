@@ -1,0 +1,1 @@
+"""Grid and randomized searches."""

@@ -1,0 +1,67 @@
+"""What a search is expected to take, from one trial fit."""
+
+import math
+from dataclasses import dataclass, replace
+
+from leanfeed._errors import InputError
+from leanfeed._system import format_size, resident
+from leanfeed.search._cv.folds import Cost, CrossValidation, Finished
+from leanfeed.search._scheduling.losses import lost_error
+from leanfeed.search._scheduling.machines import Machine
+from leanfeed.search._scheduling.scheduler import budget_for
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Sizes are bytes on one machine. Candidates are taken to cost what the first one does."""
+
+    fits: int
+    workers: int
+    fold_memory: int
+    fit_memory: int
+    memory: int
+    seconds: float
+
+    def __str__(self) -> str:
+        return (
+            f"{self.fits:,} fits, {self.workers} at a time: about {math.ceil(self.seconds):,} s "
+            f"and {format_size(self.memory)}\n"
+            f"  each fold, shared: {format_size(self.fold_memory)}\n"
+            f"  each running fit: {format_size(self.fit_memory)}"
+        )
+
+
+@dataclass
+class Trial:
+    """A job that runs the first candidate on the first fold, and scales up what that took."""
+
+    search: CrossValidation
+
+    def __call__(self, machine: Machine) -> Plan:
+        search, limits = self.search, machine.limits
+        folds, fits = search.splits.count, search.splits.count * len(search.candidates)
+        costs = self._costs(machine)
+        *shared, fit = costs
+        fold = sum(cost.output for cost in shared)
+        fit_memory = max(cost.peak - cost.output for cost in costs)
+        held = max(resident() - limits.baseline, 0)
+        workers = min(max((limits.ceiling - held - fold) // fit_memory, 1), limits.workers)
+        overlap = min(folds, 1 if workers == 1 else 2 if len(shared) == 1 else workers)
+        memory = min(budget_for(held + overlap * fold + workers * fit_memory), limits.memory)
+        runs = [1, *search.distinct_stages()]
+        seconds = fits * fit.seconds + folds * sum(
+            count * cost.seconds for count, cost in zip(runs, shared, strict=True)
+        )
+        return Plan(fits, workers, fold, fit_memory, memory, seconds / min(workers, machine.cores))
+
+    def _costs(self, machine: Machine) -> list[Cost]:
+        def hear(news: object) -> None:
+            if isinstance(news, Finished) and news.lost:
+                raise lost_error([news.lost], "Leave out this candidate")
+            if isinstance(news, Finished) and news.fit.error:
+                raise InputError(f"The trial fit failed:\n{news.fit.error}")
+
+        costs: list[Cost] = []
+        trial = replace(self.search, splits=self.search.splits.first(), only=[0], costs=costs)
+        trial(replace(machine, report=hear))
+        return costs

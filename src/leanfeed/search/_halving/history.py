@@ -1,0 +1,87 @@
+"""What the caller's process hears of a Hyperband search, kept in dask-ml's forms."""
+
+import math
+import time
+from typing import Any
+
+import numpy as np
+
+from leanfeed._progress import Activity
+from leanfeed.search._checkpoint import Checkpoint
+from leanfeed.search._cv.results import param_columns, ranks
+from leanfeed.search._halving.brackets import Bracket
+from leanfeed.search._halving.job import Hyperband, Record, Trained, turn_key
+from leanfeed.search._scheduling.losses import Lost
+
+
+class History:
+    """Takes in each model's news, and saves and shows it. With a `prefix`, it prints it too."""
+
+    def __init__(self, job: Hyperband, checkpoint: Checkpoint | None, prefix: str | None) -> None:
+        self._job, self._checkpoint, self._prefix = job, checkpoint, prefix
+        self._brackets = {model: bracket for bracket in job.brackets for model in bracket.models}
+        self._started = time.perf_counter()
+        self.activity = Activity("search", "Searching", sum(b.calls for b in job.brackets), "calls")
+        self.history: list[Record] = []
+        self.histories: dict[int, list[Record]] = {}
+        self.losses: list[Lost] = []
+        self._best = -math.inf
+
+    def hear(self, news: Trained) -> None:
+        key, bracket = turn_key(news.model, news.target), self._brackets[news.model]
+        if news.lost:
+            self.losses.append(news.lost)
+        elif self._checkpoint and key not in self._job.saved:
+            self._checkpoint.save(key, news.records)
+        about = {
+            "model_id": f"bracket={bracket.number}-{news.model - bracket.first_model}",
+            "params": self._job.candidates[news.model],
+            "bracket": bracket.number,
+            "elapsed_wall_time": time.perf_counter() - self._started,
+        }
+        history = self.histories.setdefault(news.model, [])
+        before = history[-1]["partial_fit_calls"] if history else 0
+        history += (records := [about | record for record in news.records])
+        self.history += records
+        calls, score = history[-1]["partial_fit_calls"], history[-1]["score"]
+        self._best = max(self._best, score)
+        self.activity.done += calls - before
+        self.activity.note = f"best score so far {self._best:.4g}"
+        if self._prefix:
+            print(f"{self._prefix} {about['model_id']}: score {score:.4g} after {calls} calls")
+
+    def by_model_id(self) -> dict[str, list[Record]]:
+        return {history[0]["model_id"]: history for _, history in sorted(self.histories.items())}
+
+    def table(self) -> dict[str, Any]:
+        histories = list(self.by_model_id().values())
+
+        def column(name: str, summary: Any = lambda values: values[-1]) -> Any:
+            return np.array([summary([record[name] for record in h]) for h in histories])
+
+        table = {name: column(name) for name in ("model_id", "bracket", "partial_fit_calls")}
+        for name in ("partial_fit_time", "score_time"):
+            table |= {f"mean_{name}": column(name, np.mean), f"std_{name}": column(name, np.std)}
+        table |= param_columns([history[0]["params"] for history in histories])
+        table |= {"test_score": column("score"), "rank_test_score": ranks(column("score"))}
+        return table | {"peak_memory": column("peak_memory", max)}
+
+    def metadata(self) -> dict[str, Any]:
+        def facts(bracket: Bracket) -> tuple[Bracket, int, list[int]]:
+            calls = [[r["partial_fit_calls"] for r in self.histories[m]] for m in bracket.models]
+            return bracket, sum(map(max, calls)), sorted(set().union(*calls))
+
+        return metadata_of(list(map(facts, self._job.brackets)))
+
+
+def metadata_of(brackets: list[tuple[Bracket, int, list[int]]]) -> dict[str, Any]:
+    """From each bracket's calls in all, and the numbers of calls at which it scores models."""
+    each = [
+        {"bracket": b.number, "n_models": len(b.models), "partial_fit_calls": n, "decisions": at}
+        for b, n, at in reversed(brackets)
+    ]
+    return {
+        "n_models": sum(len(bracket.models) for bracket, _, _ in brackets),
+        "partial_fit_calls": sum(calls for _, calls, _ in brackets),
+        "brackets": each,
+    }

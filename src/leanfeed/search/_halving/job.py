@@ -1,0 +1,243 @@
+"""Hyperband as a job for a machine. Between its turns, a model waits on disk."""
+
+import fcntl
+import math
+import os
+import pickle
+import tempfile
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import IO, Any
+
+import numpy as np
+
+from leanfeed._errors import InputError, StoreError, quote
+from leanfeed._files import cache_folder
+from leanfeed.search._candidates import Params, configured, describe
+from leanfeed.search._halving.brackets import Bracket
+from leanfeed.search._halving.held_out import score_held_out
+from leanfeed.search._halving.streams import Stream
+from leanfeed.search._scheduling.losses import Lost, lost_error
+from leanfeed.search._scheduling.machines import Machine
+from leanfeed.search._scheduling.parcel import Parcel
+from leanfeed.search._scheduling.scheduler import Loss
+from leanfeed.search._scheduling.shared import dumps, write_at
+from leanfeed.search._scheduling.tree import Node
+from leanfeed.search._scheduling.worker import LEAST_FOR_A_WORKER, Outcome
+from leanfeed.search._scoring import Scoring
+
+_LARGEST_READ = 1 << 30
+Place = tuple[int, int]  # offset and length on the shelf
+Record = dict[str, Any]  # partial_fit_calls, score, partial_fit_time, score_time and peak_memory
+
+
+@dataclass
+class Trained:
+    """News of one model's turn, which was to take it to `target` calls."""
+
+    model: int
+    target: int
+    records: list[Record]
+    lost: Lost | None = None
+
+
+@dataclass
+class Hyperband:
+    """Runs a machine's share of the brackets, and gives the number and pickle of its best model."""
+
+    estimator: Any
+    candidates: list[Params]
+    brackets: list[Bracket]
+    stream: Parcel[Stream]
+    chunk_bytes: int
+    fit_params: dict[str, Any]
+    scoring: Scoring
+    weighted: bool
+    patience: int
+    tol: float
+    seed: int
+    saved: dict[str, list[Record]] = field(default_factory=dict)
+
+    def __call__(self, machine: Machine) -> tuple[int, bytes] | None:
+        needed = LEAST_FOR_A_WORKER + 3 * self.chunk_bytes
+        if error := machine.shortfall("Training one model", needed, "Use a smaller chunk_size"):
+            raise error
+        # Nameless, so that a killed search leaves nothing; in the cache, as /tmp may be in memory.
+        with tempfile.TemporaryFile(dir=cache_folder("search"), buffering=0) as file:
+            return _Contest(self, machine, _Shelf(file)).run()
+
+
+def turn_key(model: int, target: int) -> str:
+    return f"{model}:{target}"
+
+
+def standing(model: int, history: list[Record]) -> tuple[float, int]:
+    """Sorts models from best to worst, by their last score."""
+    score = history[-1]["score"]
+    return (math.inf if math.isnan(score) else -score), model
+
+
+class _Contest:
+    def __init__(self, job: Hyperband, machine: Machine, shelf: "_Shelf") -> None:
+        self._job, self._machine, self._shelf = job, machine, shelf
+        self._history: dict[int, list[Record]] = defaultdict(list)
+        self._places: dict[int, Place] = {}
+        self._lost: set[int] = set()
+        self._waiting: set[int] = set()
+
+    def run(self) -> tuple[int, bytes] | None:
+        job, machine = self._job, self._machine
+        mine = job.brackets[machine.rank :: machine.count]
+        self._run(Node(children=self._rungs(bracket)) for bracket in mine)
+        if not (ranked := self._ranked(self._history)):
+            return None
+        best = ranked[0]
+        if best not in self._places:  # its scores came from a checkpoint
+            calls = self._history[best][-1]["partial_fit_calls"]
+            self._run(iter([self._node(best, calls)]))
+        return best, self._shelf.get(self._places[best])
+
+    def _run(self, nodes: Iterator[Node]) -> None:
+        self._machine.run(Node(children=nodes), (self._job, self._shelf), self._finished)
+
+    def _rungs(self, bracket: Bracket) -> Iterator[Node | None]:
+        models = list(bracket.models)
+        for rung, (count, target) in enumerate(bracket.rungs):
+            models = self._ranked(models)[:count] if rung else models
+            for model in models:
+                history = self._history[model]
+                if records := self._job.saved.get(turn_key(model, target)):
+                    self._note(Trained(model, target, records))
+                    self._places.pop(model, None)
+                elif not _has_levelled(self._job, history):
+                    self._waiting.add(model)
+                    yield self._node(model, target)
+            while not self._waiting.isdisjoint(models):
+                yield None
+
+    def _ranked(self, models: Any) -> list[int]:
+        running = (model for model in models if model not in self._lost)
+        return sorted(running, key=lambda model: standing(model, self._history[model]))
+
+    def _node(self, model: int, target: int) -> Node:
+        turn = _Turn(model, target, self._places.get(model), list(self._history[model]))
+        return Node(turn, kind="turn", subject=model)
+
+    def _finished(self, node: Node, result: Outcome | Loss) -> bool:
+        model, target = node.task.model, node.task.target
+        self._waiting.discard(model)
+        if isinstance(result, Loss):
+            lost = self._machine.lost(describe(self._job.candidates[model]), result)
+            if node.task.is_repeat:
+                raise lost_error([lost], "Search again without this candidate")
+            self._lost.add(model)
+            times = {"partial_fit_time": 0.0, "score_time": 0.0, "peak_memory": result.peak}
+            calls = node.task.history[-1]["partial_fit_calls"] if node.task.history else 0
+            record = {"partial_fit_calls": calls, "score": math.nan} | times
+            self._note(Trained(model, target, [record], lost))
+            return False
+        self._places[model], records = result.value
+        if records:
+            self._note(Trained(model, target, [r | {"peak_memory": result.peak} for r in records]))
+        return True
+
+    def _note(self, news: Trained) -> None:
+        self._history[news.model] += news.records
+        self._machine.report(news)
+
+
+@dataclass
+class _Turn:
+    """Train a model from its place on the shelf, or else from the start, up to `target` calls."""
+
+    model: int
+    target: int
+    place: Place | None
+    history: list[Record]
+
+    @property
+    def scored(self) -> int:
+        return int(self.history[-1]["partial_fit_calls"]) if self.history else 0
+
+    @property
+    def is_repeat(self) -> bool:
+        return self.scored == self.target
+
+    def __call__(self, context: tuple[Hyperband, "_Shelf"], *_: None) -> tuple[Place, list[Record]]:
+        job, shelf = context
+        if self.place is None:
+            model, calls, position = configured(job.estimator, job.candidates[self.model]), 0, None
+        else:
+            model, calls, position = pickle.loads(shelf.get(self.place))
+        stream, records = job.stream.open(), list[Record]()
+        while calls < self.target and not (records and _has_levelled(job, self.history + records)):
+            step = job.patience or self.target
+            stop = min(max(calls, self.scored) + step, self.target)
+            started = time.perf_counter()
+            position = self._train(job, model, stream.training(position), range(calls, stop))
+            calls, trained = stop, time.perf_counter()
+            if not self.is_repeat:
+                score = score_held_out(model, stream, job.scoring, job.weighted)
+                times = {"partial_fit_time": trained - started}
+                times["score_time"] = time.perf_counter() - trained
+                records.append({"partial_fit_calls": calls, "score": score} | times)
+        return shelf.put(_pickle_of(model, calls, position)), records
+
+    def _train(self, job: Hyperband, model: Any, chunks: Iterator[Any], calls: range) -> Any:
+        position = None
+        for call, (part, position) in zip(calls, chunks, strict=False):  # noqa: B007
+            np.random.seed([job.seed, self.model, call])
+            arguments = (part.X,) if part.y is None else (part.X, part.y)
+            model.partial_fit(*arguments, **part.params, **job.fit_params)
+        return position
+
+
+def _has_levelled(job: Hyperband, history: list[Record]) -> bool:
+    """Whether the last `patience` calls have raised the score by no more than `tol`."""
+    if not job.patience or not history:
+        return False
+    since = history[-1]["partial_fit_calls"] - job.patience
+    earlier = [record["score"] for record in history if record["partial_fit_calls"] <= since]
+    later = [record["score"] for record in history if record["partial_fit_calls"] > since]
+    return bool(earlier and max(later) - earlier[-1] <= job.tol)
+
+
+def _pickle_of(model: Any, calls: int, position: Any) -> bytes:
+    try:
+        return dumps((model, calls, position))
+    except (TypeError, pickle.PicklingError) as error:
+        raise InputError(
+            f"A {type(model).__name__} must be pickled between its turns, and can't be: {error}"
+        ) from error
+
+
+class _Shelf:
+    """A file to which any worker can append."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._descriptor = file.fileno()
+
+    def put(self, content: bytes) -> Place:
+        fcntl.lockf(self._descriptor, fcntl.LOCK_EX)
+        try:
+            offset = os.fstat(self._descriptor).st_size
+            write_at(self._descriptor, memoryview(content), offset)
+        except OSError as error:
+            folder = quote(cache_folder("search"), 300)
+            raise StoreError(
+                f"A model can't be set aside in {folder}: {error.strerror}. "
+                "Make room there, or set LEANFEED_CACHE to another folder."
+            ) from error
+        finally:
+            fcntl.lockf(self._descriptor, fcntl.LOCK_UN)
+        return offset, len(content)
+
+    def get(self, place: Place) -> bytes:
+        offset, length = place
+        pieces = range(offset, offset + length, _LARGEST_READ)
+        return b"".join(
+            os.pread(self._descriptor, min(offset + length - at, _LARGEST_READ), at)
+            for at in pieces
+        )

@@ -1,0 +1,1 @@
+"""The rows that a search is given, in the forms that estimators take."""

@@ -1,0 +1,60 @@
+"""What was passed to `fit`, whether in memory or a `Dataset`, in one form."""
+
+import zlib
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.utils import indexable
+
+from leanfeed._data import Dataset
+from leanfeed._errors import InputError
+from leanfeed.search._inputs.rows import MemoryRows, Rows, length
+from leanfeed.search._inputs.stored import StoredRows, read_column, roles_in
+
+
+@dataclass
+class Inputs:
+    """`X` is for splitters, and for a `Dataset` it is only a stand-in of the right length."""
+
+    rows: Rows
+    count: int
+    X: Any
+    y: Any
+    params: dict[str, Any]
+
+
+def code_in(X: Any, y: Any) -> tuple[object, ...]:
+    """What stands for the code that workers will run in order to read the rows."""
+    return (X,) if isinstance(X, Dataset) else (type(X), type(y))
+
+
+def read_inputs(X: Any, y: Any, params: dict[str, Any]) -> Inputs:
+    if isinstance(X, Dataset):
+        return _stored_inputs(X, y, params)
+    X, y = indexable(_computed(X), _computed(y))
+    count = length(X)
+    if count is None:
+        raise InputError(f"X must be array-like or a Dataset, not {type(X).__name__}.")
+    params = {name: _computed(value) for name, value in params.items()}
+    params |= {
+        name: indexable(value)[0] for name, value in params.items() if length(value) == count
+    }
+    return Inputs(MemoryRows(X), count, X, y, params)
+
+
+def seed_from_global_state() -> int:
+    """A seed that follows `np.random.seed`, without disturbing draws that are yet to be made."""
+    return zlib.crc32(repr([np.asarray(part).tolist() for part in np.random.get_state()]).encode())
+
+
+def _stored_inputs(data: Dataset, y: Any, params: dict[str, Any]) -> Inputs:
+    roles = roles_in(data, y, params)
+    params = params | {name: read_column(data, field) for name, field in roles.per_row.items()}
+    labels = read_column(data, roles.label) if roles.label else None
+    stand_in = np.broadcast_to(0.0, (len(data), 1))
+    return Inputs(StoredRows(data, roles.features), len(data), stand_in, labels, params)
+
+
+def _computed(value: Any) -> Any:
+    return value.compute() if hasattr(value, "__dask_graph__") else value

@@ -1,0 +1,66 @@
+"""A cross-validation's splits, made one at a time."""
+
+import copy
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from leanfeed._errors import InputError
+from leanfeed.search._inputs.rows import Indices
+
+Split = tuple[Indices, Indices]
+
+
+class Splits:
+    """Sent to another machine, they go as a list, so that an unseeded splitter can't differ."""
+
+    def __init__(self, splitter: Any, X: Any, y: Any, params: dict[str, Any], rows: int) -> None:
+        self.rows = rows
+        self.most_trained_on = 1  # in any split made so far
+        self.count = int(splitter.get_n_splits(X, y, **params))
+        if self.count < 1:
+            raise InputError("No fits were performed, since cv gives no splits.")
+        self._source: Any = splitter, X, y, params
+        self._listed: list[Split] | None = None
+
+    def __iter__(self) -> Iterator[Split]:
+        return self._make(self._source[0]) if self._listed is None else iter(self._listed)
+
+    def __getstate__(self) -> dict[str, Any]:
+        self._listed = list(self)
+        return vars(self) | {"_source": None}
+
+    def largest(self) -> tuple[int, int]:
+        """The training and test rows of the largest split."""
+        return max(((len(train), len(test)) for train, test in self._rehearse()), key=sum)
+
+    def first(self) -> "Splits":
+        """Only the first split."""
+        only = object.__new__(Splits)
+        vars(only).update(vars(self), count=1, _listed=[next(self._rehearse())])
+        return only
+
+    def _rehearse(self) -> Iterator[Split]:
+        """The splits, without moving on the splitter's own random generator."""
+        return iter(self._listed) if self._listed else self._make(copy.deepcopy(self._source[0]))
+
+    def _make(self, splitter: Any) -> Iterator[Split]:
+        _, X, y, params = self._source
+        made = 0
+        for made, (train, test) in enumerate(splitter.split(X, y, **params), start=1):
+            if made <= self.count:
+                split = self._indices(train), self._indices(test)
+                self.most_trained_on = max(self.most_trained_on, len(split[0]))
+                yield split
+        if made != self.count:
+            raise InputError(
+                "cv.split and cv.get_n_splits return inconsistent results. "
+                f"Expected {self.count} splits, got {made}."
+            )
+
+    def _indices(self, chosen: Any) -> Indices:
+        rows = np.asarray(chosen)
+        if rows.dtype == bool:
+            return np.flatnonzero(rows)
+        return np.where(rows < 0, rows + self.rows, rows).astype(np.intp, copy=False)

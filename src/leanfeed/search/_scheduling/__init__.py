@@ -1,0 +1,1 @@
+"""Running a tree of tasks in forked workers, within the budget."""
