@@ -20,7 +20,8 @@ keras = require("keras", "keras")
 
 class KerasFeed(keras.utils.PyDataset):  # type: ignore[name-defined,misc]
     def __init__(self, feed: Feed, inputs: Names, label: Names, weight: str | None) -> None:
-        self._feed, self._lock = feed, threading.RLock()
+        self._feed = feed
+        self._lock = threading.RLock()
         self._pass: Generator[Batch, None, None] | None = None
         self._served = self._steps = 0
         self._most: int | None = None
@@ -55,7 +56,8 @@ class KerasFeed(keras.utils.PyDataset):  # type: ignore[name-defined,misc]
             self._steps = len(self._feed) - self._feed._cursor.place.step
             if self._most is not None and self._steps > self._most:
                 raise InputError("This epoch has more steps than Keras was told. Call fit again.")
-            self._pass, self._served = iter(self._feed), 0
+            self._pass = iter(self._feed)
+            self._served = 0
 
     def __getitem__(self, index: int) -> tuple[Any, ...]:
         with self._lock:

@@ -43,7 +43,9 @@ class SharedCursor(Cursor):
 
     def move(self, place: Place) -> None:
         moved_to, epochs, busy = self._shared.numpy()
-        moved_to[: len(place)], epochs[:], busy[:] = place, place.epoch, False
+        moved_to[: len(place)] = place
+        epochs[:] = place.epoch
+        busy[:] = False
 
     def place_of(self, worker: int) -> Place:
         moved_to, epochs, _ = self._shared.numpy()
@@ -75,7 +77,8 @@ class TorchFeed(torch.utils.data.IterableDataset):  # type: ignore[name-defined,
         if worker is None:
             return map(to_tensors, self.feed)
         place = self._cursor.place_of(worker.id)
-        place, self._resumed = self._resumed or place._replace(step=place.step + worker.id), None
+        place = self._resumed or place._replace(step=place.step + worker.id)
+        self._resumed = None
         self._cursor.mark(worker.id, worker.num_workers, epoch=place.epoch + 1, busy=True)
         self._worker_pass = place, Activity("feed", "feeding", unit="batches")
         return self._share(worker.id, worker.num_workers, *self._worker_pass)

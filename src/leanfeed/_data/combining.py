@@ -37,7 +37,8 @@ def mix(
 
         balanced = lf.mix([common, rare], [1, 1])
     """
-    views, weights = _views_of(datasets), list(weights)
+    views = _views_of(datasets)
+    weights = list(weights)
     if len(weights) != len(views):
         raise InputError(f"mix got {len(views)} datasets, but {len(weights)} weights.")
     if not all(isinstance(w, Real) and 0 <= w < math.inf for w in weights) or not any(weights):
@@ -65,7 +66,8 @@ def _views_of(datasets: Iterable[Dataset]) -> list[View]:
 
 def _joined(views: Sequence[View], described_by: Sequence[View] | None = None) -> View:
     schemas = [view.schema for view in described_by or views]
-    schema, leaves = schemas[0], list(views[0].rows.leaves)
+    schema = schemas[0]
+    leaves = list(views[0].rows.leaves)
     recodes: dict[int, Recode | None] = {id(schema): None}
     for number, (view, other) in enumerate(zip(views[1:], schemas[1:], strict=True), start=1):
         if id(other) not in recodes:

@@ -112,7 +112,8 @@ class Dataset:
 
     def read(self) -> Batch:
         """All rows as one batch. Unlike a feed, this takes as much memory as they do."""
-        schema, start = self._view.known_schema, 0
+        schema = self._view.known_schema
+        start = 0
         merger = Merger(len(self), {n: fill_of(f, Padding()) for n, f in schema.fields.items()})
         for batch in self._view.scan():
             rows = len(next(iter(batch.values())))

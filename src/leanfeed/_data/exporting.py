@@ -29,7 +29,8 @@ class _Decoder:
     """One column of batches as Arrow arrays, with nulls for what is missing."""
 
     def __init__(self, column: Column, schema: Schema) -> None:
-        self.column, self._field = column, schema.fields[column.field]
+        self.column = column
+        self._field = schema.fields[column.field]
         self._shape = cell_shape(column, schema)
         self._dtype = batch_form(self._field)[0]
         if None in self._shape[1:] or self._dtype.kind == "c":
@@ -51,7 +52,8 @@ class _Decoder:
         items = values[mask] if is_padded else values
         array = self._cells(np.ascontiguousarray(items).reshape(-1))
         for axis in range(items.ndim - 1, 0, -1):
-            size, count = items.shape[axis], int(np.prod(items.shape[:axis]))
+            size = items.shape[axis]
+            count = int(np.prod(items.shape[:axis]))
             kind = pa.list_(array.type, size)
             array = pa.Array.from_buffers(kind, count, [None], children=[array])
         if is_padded and mask is not None:
@@ -120,7 +122,8 @@ def arrow_reader(view: View) -> Any:
     def decoded(batch: Batch) -> Any:
         arrays = []
         for decoder in decoders:
-            field, index = decoder.column.field, decoder.column.index
+            field = decoder.column.field
+            index = decoder.column.index
             values = batch[field] = dense(batch[field])
             arrays.append(
                 decoder(values if index is None else values[..., index], batch.get(f"{field}_mask"))
@@ -193,12 +196,14 @@ def _write_parquet(file: BinaryIO, schema: Any, batches: Iterator[Any]) -> None:
 
     words = [field.name for field in schema if field.type == pa.string()]
     with parquet.ParquetWriter(file, schema, use_dictionary=words) as writer:
-        group, size = [], 0
+        group = []
+        size = 0
         for batch in batches:
             group.append(batch)
             if (size := size + batch.nbytes) >= _GROUP_BYTES:
                 writer.write_table(pa.Table.from_batches(group))
-                group, size = [], 0
+                group = []
+                size = 0
         if group:
             writer.write_table(pa.Table.from_batches(group))
 

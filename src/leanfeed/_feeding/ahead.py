@@ -28,11 +28,14 @@ class Ahead:
     """Runs jobs, several to a task if they are quick. `wait` gives a future's result."""
 
     def __init__(self, threads: int, room: int, wait: Callable[[Future[_Done]], _Done]) -> None:
-        self._threads, self._room, self._wait = Threads("leanfeed-map", threads), room, wait
+        self._threads = Threads("leanfeed-map", threads)
+        self._room = room
+        self._wait = wait
         self._most_tasks = 2 * threads
         self._running: deque[tuple[Future[_Done], list[int]]] = deque()
         self._waiting: list[tuple[Job, int]] = []
-        self._held, self._jobs_a_task = 0, 1
+        self._held = 0
+        self._jobs_a_task = 1
         self._largest: int | None = None  # what a user's function returns is known only after
 
     def close(self) -> None:
@@ -95,7 +98,8 @@ class Ahead:
 
     def _run(self, jobs: deque[Job]) -> _Done:
         batches: deque[Batch] = deque()
-        start, error = time.perf_counter(), None
+        start = time.perf_counter()
+        error = None
         try:
             while jobs and not self._threads.closed:
                 batches.append(jobs.popleft()())

@@ -83,9 +83,12 @@ class Costs:
     """What a feed's steps take, as far as the stores' manifests tell."""
 
     def __init__(self, rows: ReadingList, options: FeedOptions, schedule: Schedule) -> None:
-        self._rows, self._options, self._schedule = rows, options, schedule
+        self._rows = rows
+        self._options = options
+        self._schedule = schedule
         groups, numbers = rows.grouping
-        most, usual = schedule.most_rows, schedule.usual_rows
+        most = schedule.most_rows
+        usual = schedule.usual_rows
         self.forms = forms = [forms_for(group.fields, options) for group in groups]
         steps = [*rows.shared_steps, *(step for group in groups for step in group.steps)]
         every_form = [form for by_name in forms for form in by_name.values()]
@@ -103,10 +106,14 @@ class Costs:
 
         self.usual = self.worst = Demand(0, self.extras)
         for leaf, number in zip(rows.leaves, numbers, strict=True):
-            read, made, most_read, most_made = 0, 0, 0, 0
+            read = 0
+            made = 0
+            most_read = 0
+            most_made = 0
             for name, form in forms[number].items():
                 mean = leaf.store.items(name) / max(leaf.store.rows, 1)
-                longest, count = leaf.store.longest(name), most * leaf.span
+                longest = leaf.store.longest(name)
+                count = most * leaf.span
                 items = math.ceil(usual * leaf.span * mean)
                 most_items = min(count * longest, math.ceil(1.5 * count * mean) + longest)
                 read += items * form.field.item_bytes
@@ -135,7 +142,8 @@ class Costs:
     def allow(self, budget: int | None, demand: Demand, what: str) -> Allowance:
         """Share a budget out, with room for at least `demand` in every step."""
         demand |= self.usual
-        least, schedule = self.least(demand), self._schedule
+        least = self.least(demand)
+        schedule = self._schedule
         if budget is not None and budget < least:
             raise too_small(what, least, budget, instead=self._instead())
         spare = (budget or max(DEFAULT_BUDGET, 2 * least)) - least
@@ -159,9 +167,12 @@ class Costs:
         values = demand.read * 21 // 20
         per_step = self.fixed + values + self._planned
         room = spare + self.fixed + demand.read + self._planned + self._planning
-        waves, steps = 2, self._wave_steps(room // (2 * per_step + self._planning), per_step, keep)
+        waves = 2
+        steps = self._wave_steps(room // (2 * per_step + self._planning), per_step, keep)
         if steps == 0:
-            waves, steps, values = 1, 1, demand.read + min(spare, self.worst.read)
+            waves = 1
+            steps = 1
+            values = demand.read + min(spare, self.worst.read)
         else:  # a wave of few steps strays far from the mean
             left = room - steps * (2 * per_step + self._planning)
             values = steps * values + min(left // 2, self.worst.read)
@@ -189,7 +200,8 @@ class Costs:
 
     def _beyond_the_cache(self, budget: int) -> set[str]:
         """Fields whose reads would miss the page cache, which costs more to fill than to skip."""
-        sizes, stored_rows = self._stored(), sum(store.rows for store in self._rows.stores)
+        sizes = self._stored()
+        stored_rows = sum(store.rows for store in self._rows.stores)
         size = sizes.total() * min(len(self._rows) / max(stored_rows, 1), 1)
         if self._remote or not self._schedule.scattered or size < budget:
             return set()
@@ -199,7 +211,8 @@ class Costs:
 
     def _keep(self, spare: int) -> Counter[str]:
         """The fields to read once and keep: all if they fit, or else the narrow ones."""
-        sizes, ranks = self._stored(), self._options.share.of
+        sizes = self._stored()
+        ranks = self._options.share.of
         stored_rows = sum(store.rows for store in self._rows.stores)
         if self._remote or self._options.once or len(self._rows) * 16 < stored_rows:
             return Counter()
@@ -221,7 +234,8 @@ class Costs:
 
     def _reads(self, steps: int, keep: Counter[str]) -> float:
         """A wave shorter than a window reads between its rows, if they are narrow."""
-        sizes, rows = self._stored(), max(sum(store.rows for store in self._rows.stores), 1)
+        sizes = self._stored()
+        rows = max(sum(store.rows for store in self._rows.stores), 1)
         sparseness = max(self._schedule.window / steps, 1)
         total = float(keep.total())
         for name, size in sizes.items():

@@ -39,7 +39,8 @@ class Feed:
     __module__ = "leanfeed"
 
     def __init__(self, rows: ReadingList, options: FeedOptions, epoch: int = 0) -> None:
-        self._rows, self._options = rows, options
+        self._rows = rows
+        self._options = options
         self._streamer = Streamer(rows, options)
         start = Place.start(rows, whole_number("epoch", epoch))
         self._cursor = Cursor(start, start)
@@ -58,11 +59,13 @@ class Feed:
         return self._schedule(self._current).steps
 
     def __iter__(self) -> Generator[Batch, None, None]:
-        place, before = self._cursor.place, self._pass
+        place = self._cursor.place
+        before = self._pass
         activity = Activity("feed", "feeding", self._schedule(place).steps, "batches", place.step)
         this = place, activity
         with closing(self._batches(place, activity)) as batches:
-            self._pass, self._running = this, True
+            self._pass = this
+            self._running = True
             try:
                 for batch in batches:
                     yield batch
@@ -75,7 +78,8 @@ class Feed:
                 yield from batches
             finally:
                 if self._pass is this:
-                    self._pass, self._running = before, False
+                    self._pass = before
+                    self._running = False
 
     def __repr__(self) -> str:
         size = f"{len(self._rows):,} rows in {len(self):,} batches"
@@ -93,7 +97,8 @@ class Feed:
         """Choose the next pass's epoch. If a loaded state stands in it, the pass goes on there."""
         if whole_number("epoch", epoch) != self._cursor.place.epoch:
             self._cursor.move(self._cursor.start_of(int(epoch)))
-        self._pass, self._running = None, False
+        self._pass = None
+        self._running = False
 
     def state_dict(self) -> dict[str, Any]:
         """The next batch's place, as a few JSON values. It is the same on every rank."""
@@ -117,7 +122,8 @@ class Feed:
         if place.step > self._schedule(place).steps:
             raise InputError(f"The state's step, {place.step:,}, lies beyond its epoch's end.")
         self._cursor.move(place)
-        self._pass, self._running = None, False
+        self._pass = None
+        self._running = False
 
     def plan(self) -> FeedPlan:
         """The memory that a pass will add (`peak`, `parts`), and how often it reads each byte."""
@@ -155,13 +161,15 @@ class Feed:
         return self._pass[0] if self._pass and self._running else self._cursor.place
 
     def _schedule(self, place: Place) -> Schedule:
-        place, scheduled = place._replace(step=0), self._scheduled
+        place = place._replace(step=0)
+        scheduled = self._scheduled
         if scheduled is None or scheduled[0] != place:
             self._scheduled = scheduled = place, self._make_schedule(place)
         return scheduled[1]
 
     def _make_schedule(self, place: Place) -> Schedule:
-        options, key = self._options, derive("order", self._options.seed, place.epoch)
+        options = self._options
+        key = derive("order", self._options.seed, place.epoch)
         if options.grouping:
             return GroupedSchedule(
                 options.grouping,
@@ -180,7 +188,8 @@ class Feed:
         self, place: Place, activity: Activity, every: int = 1
     ) -> Generator[Batch, None, None]:
         """Every `every`th batch from `place` on, leaving the feed's own place as it is."""
-        schedule, first = self._schedule(place), activity.done
+        schedule = self._schedule(place)
+        first = activity.done
         steps = range(place.step, schedule.steps, every)
         with activity:
             while left := steps[activity.done - first :]:
@@ -198,7 +207,8 @@ class Feed:
 
     def _sample(self, other: bool = False) -> Batch:
         """The coming epoch's first batch, or an `other` one that differs on each axis that may."""
-        place, options = self._cursor.place._replace(step=0), self._options
+        place = self._cursor.place._replace(step=0)
+        options = self._options
         schedule = self._schedule(place)
         if not schedule.steps:
             raise InputError("This feed has no batches. Check the view's len(), and drop_last.")
@@ -206,7 +216,8 @@ class Feed:
         padded = any(None in batch_form(field)[1] for field in fields)
         step = min(int(other and not padded), schedule.steps - 1)
         options = replace(options, once=True, padding=replace(options.padding, spare=int(other)))
-        steps, activity = range(step, step + 1), Activity("scan", "sampling")
+        steps = range(step, step + 1)
+        activity = Activity("scan", "sampling")
         (batch,) = Streamer(self._rows, options).batches(schedule, place.epoch, steps, activity)
         return batch
 
@@ -221,7 +232,8 @@ class Feed:
             raise too_small(what, needed, budget, instead="Use fewer workers") from None
 
     def _warn_of_repeat(self, place: Place) -> None:
-        options, store = self._options, self._rows.leaves[0].store
+        options = self._options
+        store = self._rows.leaves[0].store
         if self._used or not options.shuffle:
             return
         self._used = True

@@ -35,7 +35,10 @@ class Finisher:
     def __init__(
         self, rows: ReadingList, options: FeedOptions, forms: list[dict[str, Form]], epoch: int
     ) -> None:
-        self._rows, self._options, self._forms, self._epoch = rows, options, forms, epoch
+        self._rows = rows
+        self._options = options
+        self._forms = forms
+        self._epoch = epoch
         self._groups, _ = rows.grouping
         self._rank = options.share.number
         fields = self._groups[0].fields
@@ -51,7 +54,8 @@ class Finisher:
 
     def as_read(self, wave: Wave, number: int) -> Iterator[Batch]:
         """One group's rows of each step. The wave lets go of each as it is taken."""
-        portion, span = wave.portions[number], self._groups[number].span
+        portion = wave.portions[number]
+        span = self._groups[number].span
         bounds = [bound * span for bound in portion.bounds]
         for leases in portion.fixed.values():
             leases.reverse()
@@ -66,7 +70,9 @@ class Finisher:
         raws = zip(
             *(self.as_read(wave, number) for number in range(len(self._groups))), strict=True
         )
-        steps, groups, rows = wave.steps, wave.groups, wave.row_numbers
+        steps = wave.steps
+        groups = wave.groups
+        rows = wave.row_numbers
         each = zip(raws, wave.numbers, pairwise(wave.bounds), steps.real, steps.packed, strict=True)
         for raw, step, (start, stop), real, packed in each:
             yield Unfinished(
@@ -124,7 +130,9 @@ class Finisher:
 
     def _made(self, it: Unfinished, number: int, context: Context) -> Batch:
         batch: Batch = {}
-        group, forms, raw = self._groups[number], self._forms[number], it.raw[number]
+        group = self._groups[number]
+        forms = self._forms[number]
+        raw = it.raw[number]
         for name in group.fields:
             form = forms.get(name)
             try:

@@ -29,7 +29,9 @@ class Form(ABC):
     threaded = False
 
     def __init__(self, name: str, field: Field, options: FeedOptions) -> None:
-        self.name, self.field, self.options = name, field, options
+        self.name = name
+        self.field = field
+        self.options = options
 
     @abstractmethod
     def make(self, rows: Ragged, packed: Ints | None) -> Batch:
@@ -127,8 +129,10 @@ class Sparse(Form):
         self.import_bytes = 24 * MB * options.sparse
 
     def make(self, rows: Ragged, packed: Ints | None) -> Batch:
-        indices, values = rows.flat["index"].copy(), rows.flat["value"].copy()
-        shape, offsets = (len(rows), self.field.options["width"]), rows.offsets - rows.offsets[0]
+        indices = rows.flat["index"].copy()
+        values = rows.flat["value"].copy()
+        shape = (len(rows), self.field.options["width"])
+        offsets = rows.offsets - rows.offsets[0]
         if len(outside := np.flatnonzero(indices.view(np.uint32) >= shape[1])):
             place = int(np.searchsorted(offsets, outside[0], side="right")) - 1
             raise Unreadable(place, "an index is out of range, so the store is damaged")
@@ -152,7 +156,8 @@ class Images(Form):
     def __init__(self, name: str, field: Field, options: FeedOptions) -> None:
         super().__init__(name, field, options)
         self._pillow = require("PIL.Image", "images")
-        self._mode, self._size = field.options.get("mode", "RGB"), field.options.get("size")
+        self._mode = field.options.get("mode", "RGB")
+        self._size = field.options.get("size")
 
     def make(self, rows: Ragged, packed: Ints | None) -> Batch:
         size = self._size or self._sizes(rows).max(axis=0, initial=0) + self.options.padding.spare
@@ -173,7 +178,8 @@ class Images(Form):
 
     def exact_cost(self, rows: Ragged) -> tuple[int, int]:
         sizes = self._sizes(rows)
-        pixels, (height, width) = sizes.prod(axis=1), sizes.max(axis=0)
+        pixels = sizes.prod(axis=1)
+        height, width = sizes.max(axis=0)
         batch = 0 if self._size else len(rows) * height * width * (_CHANNELS[self._mode] + 1)
         # Pillow holds four bytes a pixel, and one picture exists in up to four copies.
         return int(batch + 16 * pixels.max() + rows.lengths.max()), int(pixels.argmax())

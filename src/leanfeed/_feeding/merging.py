@@ -14,7 +14,8 @@ class Merger:
     """Builds a batch of `rows` rows from smaller ones, padding each field to its widest."""
 
     def __init__(self, rows: int, fills: Mapping[str, Any]) -> None:
-        self._rows, self._fills = rows, fills
+        self._rows = rows
+        self._fills = fills
         self.batch: Batch = {}
 
     def add(self, batch: Batch, places: Ints | slice) -> None:

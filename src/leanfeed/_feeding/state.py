@@ -49,7 +49,9 @@ def load(state: Mapping[str, Any], rows: ReadingList, options: FeedOptions) -> P
                 "newer than this leanfeed.\nUpgrade leanfeed to resume from it."
             )
         place = Place(*(whole_number(name, state[name]) for name in Place._fields))
-        data, stored, saved = state["data"], int(state["stored"]), dict(state["options"])
+        data = state["data"]
+        stored = int(state["stored"])
+        saved = dict(state["options"])
     except (KeyError, TypeError, IndexError) as error:
         raise InputError(
             f"This is not a feed's state ({error!r}). Pass what state_dict() returned."

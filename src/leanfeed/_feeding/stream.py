@@ -29,7 +29,8 @@ class Streamer:
     """Streams any steps of a dataset. Between streams it holds only the fields that it keeps."""
 
     def __init__(self, rows: ReadingList, options: FeedOptions) -> None:
-        self._rows, self._options = rows, options
+        self._rows = rows
+        self._options = options
         self._reader: tuple[object, Reader] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -44,11 +45,13 @@ class Streamer:
 
     def _refuse_longest_row(self, costs: Costs, schedule: Schedule) -> None:
         """A store's longest row is sure to come if none is left out, so it can be refused now."""
-        (leaf, *others), options = self._rows.leaves, self._options
+        leaf, *others = self._rows.leaves
+        options = self._options
         if others or options.drop_last or not options.memory or len(self._rows) != leaf.store.rows:
             return
         for name, form in costs.forms[0].items():
-            longest, rows = leaf.store.longest(name), 1 if options.grouping else schedule.most_rows
+            longest = leaf.store.longest(name)
+            rows = 1 if options.grouping else schedule.most_rows
             made = int(form.cost(rows, longest, longest)) + costs.extras
             demand = costs.usual | Demand(longest * form.field.item_bytes, made)
             if options.memory < costs.least(demand):
@@ -60,7 +63,9 @@ class Streamer:
     ) -> Generator[Batch, None, None]:
         """Yield the batches of `steps`, counting them in `activity`."""
         costs = Costs(self._rows, self._options, schedule)
-        demand, what, first = Demand(), self._one_batch(schedule), activity.done
+        demand = Demand()
+        what = self._one_batch(schedule)
+        first = activity.done
         activity.facts.update(epoch=epoch, read_wait=0.0, map_wait=0.0)
         while left := steps[activity.done - first :]:
             allowance = costs.allow(self._options.memory, demand, what)
@@ -109,8 +114,11 @@ class _Stream:
         threads: int,
         activity: Activity,
     ) -> None:
-        self._waves, self._finisher, self._allowance = waves, finisher, allowance
-        self._planner, self._facts = Threads("leanfeed-plan", 1), activity.facts
+        self._waves = waves
+        self._finisher = finisher
+        self._allowance = allowance
+        self._planner = Threads("leanfeed-plan", 1)
+        self._facts = activity.facts
         self._ahead = Ahead(threads, allowance.ahead, partial(_wait, self._facts, "map_wait"))
         self._most_made = -1
 
@@ -138,7 +146,8 @@ class _Stream:
         return starmap(self._noted, self._ahead.results(self._jobs()))
 
     def _jobs(self) -> Iterator[tuple[Job, int]]:
-        finisher, room = self._finisher, self._allowance.made
+        finisher = self._finisher
+        room = self._allowance.made
         for wave in self._read():
             steps = zip(finisher.unfinished(wave), wave.made, repeat(room))
             yield from starmap(finisher.detached, steps)

@@ -25,7 +25,8 @@ class Outgrown(Exception):
     """A step needs more than was set aside for it. `position` is its largest row's."""
 
     def __init__(self, demand: Demand, position: int) -> None:
-        self.demand, self.position = demand, position
+        self.demand = demand
+        self.position = position
 
 
 @dataclass
@@ -83,8 +84,14 @@ class WaveReader:
         epoch: int,
         numbers: range,
     ) -> None:
-        self._rows, self._options, self._schedule, self._costs = rows, options, schedule, costs
-        self._allowance, self._reader, self._epoch, self._left = allowance, reader, epoch, numbers
+        self._rows = rows
+        self._options = options
+        self._schedule = schedule
+        self._costs = costs
+        self._allowance = allowance
+        self._reader = reader
+        self._epoch = epoch
+        self._left = numbers
         self._next_steps = allowance.first_wave_steps
         self._groups, self._group_of = rows.grouping
         self.forms = costs.forms
@@ -110,7 +117,8 @@ class WaveReader:
         """Start reading the next wave, if there is one."""
         if not self._left:
             return None
-        count, window = self._next_steps, self._schedule.window
+        count = self._next_steps
+        window = self._schedule.window
         if count >= window and self._left.step == 1:  # end where a window ends
             count -= (self._left.start + count) % window
         wave: Wave | int = count
@@ -164,7 +172,8 @@ class WaveReader:
             leaves = self._by_position(runs, lambda run: run.leaf, True)
             rows = self._by_position(runs, lambda run: run.rows, True)
             assert leaves is not None and rows is not None
-            (firsts, lasts), (leaves, last_leaves) = np.split(rows, 2), np.split(leaves, 2)
+            firsts, lasts = np.split(rows, 2)
+            leaves, last_leaves = np.split(leaves, 2)
             # A sparse view would fetch mostly rows that it leaves out.
             dense = (firsts <= lasts) & (lasts - firsts < 16 * (block[1] - block[0]))
             for number, leaf in enumerate(self._rows.leaves):
@@ -189,10 +198,12 @@ class WaveReader:
         if groups is not None:
             before = np.concatenate([[0], np.cumsum(groups == number)])
             mine = (run for run in runs if self._group_of[run.leaf] == number)
-            runs, bounds = [r._replace(places=before[r.places]) for r in mine], before[bounds]
+            runs = [r._replace(places=before[r.places]) for r in mine]
+            bounds = before[bounds]
         located = _Located(runs, bounds, {}, {})
         for name in self.forms[number]:
-            located.values[name], located.lengths[name] = [], np.empty(bounds[-1] * span, np.int64)
+            located.values[name] = []
+            located.lengths[name] = np.empty(bounds[-1] * span, np.int64)
             for leaf, rows, places in runs:
                 if span > 1:
                     rows, order = in_order((rows[:, None] + np.arange(span)).ravel())
@@ -205,10 +216,12 @@ class WaveReader:
 
     def _demands(self, located: list[_Located], steps: int) -> tuple[Ints, Ints]:
         """What each step takes in ragged values, and in what is made of them."""
-        read, made = np.zeros(steps, np.int64), np.zeros(steps, np.int64)
+        read = np.zeros(steps, np.int64)
+        made = np.zeros(steps, np.int64)
         for group, forms, it in zip(self._groups, self.forms, located, strict=True):
             rows = np.diff(it.bounds) * group.span
-            some, starts = rows > 0, it.bounds[:-1][rows > 0] * group.span
+            some = rows > 0
+            starts = it.bounds[:-1][rows > 0] * group.span
             for name, form in forms.items() if len(starts) else ():
                 items = np.add.reduceat(it.lengths[name], starts)
                 longest = np.maximum.reduceat(it.lengths[name], starts)
@@ -229,16 +242,19 @@ class WaveReader:
     def _fixed_tasks(
         self, number: int, located: _Located, portion: Portion
     ) -> Iterator[Callable[[], None]]:
-        group, steps = self._groups[number], len(located.bounds) - 1
+        group = self._groups[number]
+        steps = len(located.bounds) - 1
         if not self._pools[number]:
             return
-        shift, targets = (self._schedule.most_rows * group.span - 1).bit_length(), {}
+        shift = (self._schedule.most_rows * group.span - 1).bit_length()
+        targets = {}
         for name, pool in self._pools[number].items():
             portion.fixed[name], addresses = pool.lend(steps)
             targets[name] = Target(addresses, shift, list(portion.fixed[name]))
         slot_of = _slots(located.bounds, group, shift)
         for leaf, rows, places in located.runs:
-            store, slots = self._rows.leaves[leaf].store, slot_of(places)
+            store = self._rows.leaves[leaf].store
+            slots = slot_of(places)
             for some in self._shares(len(rows), self._costs.fixed // self._schedule.most_rows):
                 yield partial(self._read_fixed, store, rows[some], group.span, slots[some], targets)
 
@@ -255,13 +271,15 @@ class WaveReader:
         memory = lease.array(self._allowance.wave_values + 64 * 64)
         for group, it, portion in zip(self._groups, located, portions, strict=True):
             for name, lengths in it.lengths.items():
-                stored, items = group.fields[name], int(lengths.sum())
+                stored = group.fields[name]
+                items = int(lengths.sum())
                 size = items * stored.item_bytes
                 values = memory[:size].view(stored.dtype).reshape(items, *stored.item_shape)
                 memory = memory[size + -size % 16 :]
                 ragged = portion.ragged[name] = Ragged.from_lengths(values, lengths)
                 for store, firsts, counts, rows in it.values[name]:
-                    slots, target = ragged.offsets[rows], Target.of(values)
+                    slots = ragged.offsets[rows]
+                    target = Target.of(values)
                     for some in self._shares(len(rows), size // max(len(lengths), 1)):
                         runs = firsts[some], counts[some], slots[some]
                         yield partial(self._reader.values, store, name, *runs, target)

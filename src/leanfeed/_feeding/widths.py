@@ -18,7 +18,9 @@ class Widths:
     """How many cells each row takes in each of its sequence fields."""
 
     def __init__(self, rows: ReadingList, options: FeedOptions) -> None:
-        self._rows, self._options, self._reader = rows, options, Reader()
+        self._rows = rows
+        self._options = options
+        self._reader = Reader()
         groups, numbers = rows.grouping
         sequences = [
             [form for form in forms_for(g.fields, options).values() if isinstance(form, Sequences)]
@@ -34,7 +36,8 @@ class Widths:
     def __call__(self, positions: Ints, epoch: int) -> Ints:
         """The width that each row needs of a batch, in an array of (rows, fields)."""
         padding = self._options.padding
-        cells, form = self._uncut(positions, epoch), self._forms[0][0]
+        cells = self._uncut(positions, epoch)
+        form = self._forms[0][0]
         cells = np.minimum(cells, padding.max_length) if padding.max_length else cells
         cells = cells if padding.pack_length else form.rounded(cells)
         option = "pack_length" if padding.pack_length else "tokens"

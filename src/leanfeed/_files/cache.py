@@ -41,7 +41,8 @@ class Copy:
     """The pages of one remote file that are on this machine."""
 
     def __init__(self, path: Path, size: int) -> None:
-        self.path, self.size = path, size
+        self.path = path
+        self.size = size
         self.page = _DISK_PAGE * max(1, -(-size // (_MOST_PAGES * _DISK_PAGE)))
         self.pages = -(-size // self.page)
 
@@ -59,7 +60,8 @@ class Copy:
         ends = -(-stops[starts < stops] // self.page)
         if not len(firsts):
             return firsts, ends
-        low, count = int(firsts.min()), int(ends.max() - firsts.min())
+        low = int(firsts.min())
+        count = int(ends.max() - firsts.min())
         steps = np.bincount(firsts - low, minlength=count + 1) - np.bincount(ends - low)
         wanted = np.cumsum(steps[:-1]) > 0
         firsts, ends = _runs(wanted & (self._stamps(descriptor, low, count) == 0))
@@ -172,7 +174,8 @@ def _write(descriptor: int, data: bytes, at: int) -> None:
     rest = memoryview(data)
     while rest:
         count = os.pwrite(descriptor, rest, at)
-        rest, at = rest[count:], at + count
+        rest = rest[count:]
+        at = at + count
 
 
 def _lock_out_readers(descriptor: int) -> bool:

@@ -102,9 +102,11 @@ class RemoteFile(File):
     def __init__(
         self, volume: Volume, name: str, found: Listed, planner: Planner, shared: bool = True
     ) -> None:
-        self.size, self._url = found.size, found.url
+        self.size = found.size
+        self._url = found.url
         self._download = partial(volume.read, name)
-        self._planner, self._cache = planner, Cache()
+        self._planner = planner
+        self._cache = Cache()
         version = found.version if shared and found.version else os.urandom(16).hex()
         key = xxh3_128_hexdigest(f"{found.url} {version}".encode(errors="replace"))
         self._copy = self._cache.copy_of(key, self.size)
@@ -152,7 +154,8 @@ class RemoteFile(File):
         """Ask for what isn't on its way yet, and return all the requests that bring the ranges."""
         with _threads.lock:
             if self._pid != os.getpid():  # what was on its way goes to the parent
-                self._pid, self._coming = os.getpid(), {}
+                self._pid = os.getpid()
+                self._coming = {}
             for done in [span for span, future in self._coming.items() if future.done()]:
                 del self._coming[done]
             spans = np.array(sorted(self._coming), np.int64).reshape(-1, 2)

@@ -24,7 +24,9 @@ class RemoteFolder(Folder):
     remote = True
 
     def __init__(self, url: str, lease: Lease | None = None) -> None:
-        self._volume, self._planner, self._lease = Volume(url), Planner(), lease
+        self._volume = Volume(url)
+        self._planner = Planner()
+        self._lease = lease
         self.location = self._volume.url
         self._opened: dict[str, File] = {}  # they hold no descriptor, and know what is on its way
 
@@ -99,7 +101,9 @@ class _Stream(io.RawIOBase):
     """Fetches by the block, and well ahead wherever two blocks were read in a row."""
 
     def __init__(self, volume: Volume, name: str, found: Listed, shared: bool) -> None:
-        self._volume, self._name, self._found = volume, name, found
+        self._volume = volume
+        self._name = name
+        self._found = found
         self._file = RemoteFile(volume, name, found, Planner(), shared)
         self._visited: set[int] = set()
         self._at = 0

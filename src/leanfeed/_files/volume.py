@@ -147,7 +147,8 @@ class Volume:
     def _ask(self, name: str, request: Callable[[Any, str], T]) -> T:
         if self._pid != os.getpid():  # a connection doesn't survive a fork
             self._connect()
-        began, attempts = time.monotonic(), 0
+        began = time.monotonic()
+        attempts = 0
         while True:
             try:
                 self._fs.invalidate_cache()

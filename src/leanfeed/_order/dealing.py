@@ -21,7 +21,8 @@ class _Pair:
     def __init__(self, share: float, key: int) -> None:
         self._first_is_fewer = share <= 0.5
         fewer = Fraction(min(share, 1 - share)).limit_denominator(_FINEST)
-        self._few, self._all = fewer.numerator, fewer.denominator
+        self._few = fewer.numerator
+        self._all = fewer.denominator
         self._key = key
 
     def deal(self, rows: Ints) -> tuple[NDArray[np.bool_], Ints]:
@@ -29,9 +30,11 @@ class _Pair:
         if self._few:
             strata = ((rows + 1) * self._few - 1) // self._all
             picks = self._picks(strata)
-            fewer, before = rows == picks, strata + (rows > picks)
+            fewer = rows == picks
+            before = strata + (rows > picks)
         else:
-            fewer, before = np.zeros(len(rows), bool), np.zeros_like(rows)
+            fewer = np.zeros(len(rows), bool)
+            before = np.zeros_like(rows)
         return (fewer, before) if self._first_is_fewer else (~fewer, rows - before)
 
     def rows(self, first: bool, numbers: Ints) -> Ints:
@@ -71,7 +74,8 @@ class Dealer:
 
     def deal(self, rows: Ints) -> tuple[Ints, Ints]:
         """The side that each row goes to, and its number there."""
-        sides, numbers = np.full(len(rows), len(self._pairs)), rows.copy()
+        sides = np.full(len(rows), len(self._pairs))
+        numbers = rows.copy()
         left = np.arange(len(rows))
         for side, pair in enumerate(self._pairs):
             first, before = pair.deal(numbers[left])

@@ -55,7 +55,9 @@ class GroupedSchedule(Schedule):
         rank: Rank,
         drop_last: bool,
     ) -> None:
-        self._grouping, self._widths, self._rank = grouping, widths, rank
+        self._grouping = grouping
+        self._widths = widths
+        self._rank = rank
         self._key = key if shuffle else None
         # With rows of this size, a pool is one window of the shuffle: whole chunks.
         self._order = order_for(shuffle, rows, STRETCHES, key, WINDOW_BYTES // _POOL_ROWS)
@@ -70,7 +72,8 @@ class GroupedSchedule(Schedule):
             counts = [-(-min(self._pool_rows, self._rows - first) // even) for first in firsts]
             self.most_rows = rank.width(min(even, rows))
         else:
-            counts, self.most_rows = [], 0
+            counts = []
+            self.most_rows = 0
             for index in range(len(firsts)):
                 pool = self._pool(index)
                 counts.append(len(pool.starts))
@@ -87,7 +90,8 @@ class GroupedSchedule(Schedule):
 
     def _step(self, step: int) -> tuple[Ints, int, Ints | None]:
         index = int(np.searchsorted(self._first_steps, step, side="right")) - 1
-        pool, batch = self._pool(index), step - int(self._first_steps[index])
+        pool = self._pool(index)
+        batch = step - int(self._first_steps[index])
         which, real = self._rank.topped_up(int(pool.stops[batch] - pool.starts[batch]))
         rows = pool.starts[batch] + which
         if not self._grouping.pack_length:
@@ -105,7 +109,8 @@ class GroupedSchedule(Schedule):
     def _make_pool(self, index: int) -> _Pool:
         first = index * self._pool_rows
         positions = self._order.between(first, min(first + self._pool_rows, self._rows))
-        widths, grouping = self._widths(positions), self._grouping
+        widths = self._widths(positions)
+        grouping = self._grouping
         if grouping.pack_length:
             look = _PACKING_CHOICES if grouping.reorder else 1
             order, per_row = fill_rows(widths, grouping.pack_length, look)
@@ -113,12 +118,14 @@ class GroupedSchedule(Schedule):
             row_widths = np.full(len(per_row), grouping.pack_length)
         else:
             order = _by_length(widths) if grouping.reorder else np.arange(len(positions))
-            rows, row_widths = np.arange(len(order) + 1), widths.max(axis=1)[order]
+            rows = np.arange(len(order) + 1)
+            row_widths = widths.max(axis=1)[order]
         if grouping.tokens:
             sizes = cut_by_cells(row_widths, grouping.tokens)
         else:
             sizes = cut_by_cells(np.ones_like(row_widths), grouping.batch_size or 1)
-        stops, turn = np.cumsum(sizes), np.arange(len(sizes))
+        stops = np.cumsum(sizes)
+        turn = np.arange(len(sizes))
         if self._key is not None:
             turn = permute(derive(self._key, "batches", index), turn, len(turn))
         return _Pool(positions[order], rows, (stops - sizes)[turn], stops[turn])

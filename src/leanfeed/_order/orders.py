@@ -28,7 +28,8 @@ class Order:
     """The fewest neighbouring rows that one lane takes."""
 
     def __init__(self, rows: int, width: int) -> None:
-        self.rows, self.width = rows, width
+        self.rows = rows
+        self.width = width
 
     def lanes(self, steps: range, lanes: range) -> Ints:
         """The rows of some lanes in some full batches, a step to a line."""
@@ -92,7 +93,8 @@ class LaneShuffle(Order):
 
     def lanes(self, steps: range, lanes: range) -> Ints:
         out = np.empty((len(steps), len(lanes)), np.int64)
-        filled, visit = 0, -1
+        filled = 0
+        visit = -1
         while (left := steps[filled:]) and left.start < self._length * self._per_lane:
             window, skip = divmod(left.start, self.window)
             done = window * self.chunk
@@ -101,7 +103,8 @@ class LaneShuffle(Order):
                 dealt = self._dealt(visit, lanes)
             chunk = min(self.chunk, self._length - done)
             into = out[filled:][: len(range(skip, chunk * self._per_lane, steps.step))]
-            key, offset = derive(self._key, "window", window), done % self._block
+            key = derive(self._key, "window", window)
+            offset = done % self._block
             shuffle_lanes(into, key, lanes.start, skip, steps.step, *dealt, offset, chunk)
             filled += len(into)
         out[filled:] = super().lanes(steps[filled:], lanes)
@@ -135,7 +138,8 @@ class LaneShuffle(Order):
         blocks = visited_blocks(derive(self._key, "visit"), dealt, visit, whole_blocks)
         turns = (self._turns[dealt] + blocks * self._block) % self._sizes[dealt]
         shape = (len(lanes), self._per_lane)
-        starts, sizes = self._starts[dealt], self._sizes[dealt]
+        starts = self._starts[dealt]
+        sizes = self._sizes[dealt]
         return starts.reshape(shape), sizes.reshape(shape), turns.reshape(shape)
 
     def _at(self, places: Ints) -> Ints:

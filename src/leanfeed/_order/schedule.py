@@ -72,11 +72,13 @@ class EvenSchedule(Schedule):
     """Batches of one size, but for the last."""
 
     def __init__(self, order: Order, rank: Rank, drop_last: bool) -> None:
-        self._order, self._rank = order, rank
+        self._order = order
+        self._rank = rank
         self._full, self._short = divmod(order.rows, order.width)
         self.steps = self._full + bool(self._short and not drop_last)
         self.most_rows = self.usual_rows = rank.width(min(order.width, order.rows))
-        self.window, self.chunk = order.window, order.chunk
+        self.window = order.window
+        self.chunk = order.chunk
         self.scattered = type(order) is not Order
         self.working_bytes = 80 * order.width + 8 * order.window
 
@@ -86,12 +88,15 @@ class EvenSchedule(Schedule):
         lanes = self._order.lanes(full, range(which[0], which[0] + max(real, 1)))
         if lanes.shape[1] < len(which):
             lanes = lanes.take(which - which[0], axis=1)
-        positions, sizes, reals = lanes.ravel(), [len(which)] * len(full), [real] * len(full)
+        positions = lanes.ravel()
+        sizes = [len(which)] * len(full)
+        reals = [real] * len(full)
         if len(full) < len(steps):
             which, real = self._rank.topped_up(self._short)
             short = self._order.between(self._order.rows - self._short, self._order.rows)
             positions = np.concatenate([positions, short[which]])
-            sizes, reals = [*sizes, len(which)], [*reals, real]
+            sizes = [*sizes, len(which)]
+            reals = [*reals, real]
         return Steps(positions, np.array(sizes), reals, [None] * len(steps))
 
     def blocks(self, steps: range) -> Iterator[tuple[Ints, Ints]]:

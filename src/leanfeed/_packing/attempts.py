@@ -57,7 +57,8 @@ class Attempts:
         return self.planner.plan(sample, self.budget.share(self._what, columns)[0])
 
     def _write(self, rejects: Rejects) -> tuple[Blueprint, Packed]:
-        source, plan = self.planner.source, self._plan(self._sample())
+        source = self.planner.source
+        plan = self._plan(self._sample())
         self.planner.forget_sample()
         room, threads = self.budget.share(self._what, len(self.planner.names))
         with Packer(plan, self.folder, room, self.planner.wants, rejects.add) as packer:

@@ -63,4 +63,6 @@ class Surprise(Exception):
 
     def __init__(self, message: str, column: str, finding: Finding) -> None:
         super().__init__(message, column, finding)
-        self.message, self.column, self.finding = message, column, finding
+        self.message = message
+        self.column = column
+        self.finding = finding

@@ -10,7 +10,8 @@ from leanfeed._system import MB, Room, Size, cores, free_memory, parse_size, too
 _OWN = 13 * MB  # leanfeed's modules, the sample, and the threads' stacks
 _BAR = 6 * MB  # Rich, when it draws the progress bar
 _COLUMN = 3000  # for each column's plan, statistics and entry in the manifest
-_LEAST_BLOCK, _BEST_BLOCK = 1 << 16, 1 << 21
+_LEAST_BLOCK = 1 << 16
+_BEST_BLOCK = 1 << 21
 _COPIES = 6  # of a block's size, in a batch on its way: text, spans, values and their results
 _MOST_THREADS = 8
 _LEAST_EXTRA = 3 * MB

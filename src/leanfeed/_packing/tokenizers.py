@@ -67,12 +67,14 @@ def checked_vocabulary(given: Any) -> int | GivenWords:
     if isinstance(given, str | os.PathLike):
         with open_file(path := os.fspath(given)) as file:
             content = file.read(_MOST_PICKLE_BYTES)
-        words, marks = groundhog.read_vocabulary(content, path), groundhog.MARKS
+        words = groundhog.read_vocabulary(content, path)
+        marks = groundhog.MARKS
     elif isinstance(given, Iterable) and not isinstance(given, Integral):
         words = sorted(given, key=str) if isinstance(given, set | frozenset) else list(given)
         if not all(isinstance(word, str) for word in words) or len({*words}) < len(words):
             raise InputError("A list for vocabulary= must hold strings, each of them once.")
-        words, marks = [*MARKS.values(), *(word or EMPTY for word in words)], COUNTED_MARKS
+        words = [*MARKS.values(), *(word or EMPTY for word in words)]
+        marks = COUNTED_MARKS
     else:
         return whole_number("vocabulary", given, len(MARKS) + 1)
     return GivenWords(_digest(ascii(words)), Strings.of(words), marks)

@@ -161,7 +161,8 @@ def _of_spelled(
 
 def _are_faults(words: Counter[str], values: Counter[str]) -> bool:
     """Whether these words, if any, are dirt in a column of numbers rather than part of its kind."""
-    count, total = words.total(), values.total()
+    count = words.total()
+    total = values.total()
     if any("\n" in word for word in words):
         return False
     if 2 * count < total and count <= max(2, total / 50):

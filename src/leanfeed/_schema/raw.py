@@ -26,7 +26,8 @@ class Lists:
     @classmethod
     def sparse(cls, indices: Any, values: Any, offsets: Any, width: int) -> "Lists":
         pairs = np.empty(len(indices), [("index", np.int32), ("value", values.dtype)])
-        pairs["index"], pairs["value"] = indices, values
+        pairs["index"] = indices
+        pairs["value"] = values
         return cls(pairs, offsets.astype(np.int64), width)
 
     def __len__(self) -> int:

@@ -103,13 +103,21 @@ def nanoseconds(text: str, day_first: bool | None) -> int | None:
         return None
     first, mark, middle, last, lead, name, tail, *rest = found.groups()
     if name and len(lead) == 4:
-        year, month, day = lead, _MONTH.get(name), tail
+        year = lead
+        month = _MONTH.get(name)
+        day = tail
     elif name:
-        year, month, day = tail, _MONTH.get(name), lead
+        year = tail
+        month = _MONTH.get(name)
+        day = lead
     elif rest[0]:
-        year, month, day = rest[2], _MONTH.get(rest[0]), rest[1]
+        year = rest[2]
+        month = _MONTH.get(rest[0])
+        day = rest[1]
     elif len(first) == 4:
-        year, month, day = first, int(middle), last
+        year = first
+        month = int(middle)
+        day = last
     elif day_first is None or (mark != "/" and len(last) == 2 and len(first + middle) < 4):
         return None  # 1.2.10 is a version
     else:
@@ -165,7 +173,8 @@ def read_integers(
     cells: Cells, spelling: Spelling, markers: Collection[str]
 ) -> tuple[NDArray[np.int64], NDArray[np.bool_], NDArray[np.bool_] | None]:
     """A column as int64, a mask of its gaps, and a mask of unreadable cells if any are."""
-    values, unknown = np.empty(len(cells), np.int64), np.zeros(len(cells), np.bool_)
+    values = np.empty(len(cells), np.int64)
+    unknown = np.zeros(len(cells), np.bool_)
     gaps = cells.lengths == 0
     if not parse_integers(
         cells.text, cells.starts, cells.ends, False, values, unknown.view(np.uint8)
@@ -181,7 +190,8 @@ def read_times(
     cells: Cells, day_first: bool | None, unit: str, markers: Collection[str]
 ) -> tuple[NDArray[Any], NDArray[np.bool_] | None]:
     """A column as datetime64 in "us" or "ns", and a mask of unreadable cells if any are."""
-    values, unknown = np.full(len(cells), GAP), np.zeros(len(cells), np.bool_)
+    values = np.full(len(cells), GAP)
+    unknown = np.zeros(len(cells), np.bool_)
     if unit == "us":
         parse_integers(cells.text, cells.starts, cells.ends, True, values, unknown.view(np.uint8))
     else:

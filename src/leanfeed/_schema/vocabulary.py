@@ -74,7 +74,8 @@ class Vocabulary:
         tokens = self._split(text) if isinstance(text, str) else text
         if self._field.words is None and self._tokenizer == "function" and isinstance(text, str):
             return [int(token) for token in tokens]
-        ids, unknown = self._ids, self.unknown or 0
+        ids = self._ids
+        unknown = self.unknown or 0
         return [ids.get(token or EMPTY, unknown) for token in tokens]
 
     def decode(self, ids: Any) -> Any:

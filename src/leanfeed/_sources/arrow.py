@@ -62,7 +62,8 @@ def batch_rows(room: Room, row_bytes: float, columns: int, idle: int = 0) -> int
 def batch_of(arrays: Any, origin: str, first: int = 0) -> RawBatch:
     """A `pyarrow.RecordBatch` as a batch."""
     batch = RawBatch(arrays.num_rows, origin, first)
-    names, types = distinct_names(arrays.schema.names), arrays.schema.types
+    names = distinct_names(arrays.schema.names)
+    types = arrays.schema.types
     plain = [n for n, kind in enumerate(types) if kind.id in _IN_GRID]
     if len(plain) > _GRID_FROM and batch.rows:
         numbers = arrays.select(plain).to_tensor(null_to_nan=True, memory_pool=pool())
@@ -111,7 +112,8 @@ def side_by_side(
     ):
         spans = []
         for group in groups:
-            start, writer = sink.tell(), None
+            start = sink.tell()
+            writer = None
             for arrays in group():
                 writer = writer or pa.ipc.new_stream(sink, arrays.schema)
                 writer.write_batch(arrays)
@@ -169,7 +171,8 @@ def _values(name: str, array: Any) -> Values:
 
 
 def _bits(buffer: Any, array: Any) -> NDArray[np.bool_]:
-    skip, stop = array.offset % 8, -(-(array.offset + len(array)) // 8)
+    skip = array.offset % 8
+    stop = -(-(array.offset + len(array)) // 8)
     packed = np.frombuffer(buffer or b"", np.uint8)[array.offset // 8 : stop]
     return np.unpackbits(packed, bitorder="little")[skip : skip + len(array)].view(np.bool_)
 
@@ -186,7 +189,8 @@ def _raw(array: Any, dtype: Any, more: int = 0) -> NDArray[Any]:
 
 
 def _numbers(array: Any) -> NDArray[Any]:
-    kind, gaps = array.type, _gaps(array)
+    kind = array.type
+    gaps = _gaps(array)
     if is_a.is_boolean(kind):
         values = _bits(array.buffers()[1], array)
     else:
@@ -211,7 +215,8 @@ def _cells(array: Any) -> Cells:
         raise InputError("One batch holds more than 2 GiB of text. Give smaller batches.")
     text = np.frombuffer(array.buffers()[2] or b"", np.uint8)
     is_text = array.type in (pa.string(), pa.large_string())
-    cells, gaps = Cells.between(text, offsets, "text" if is_text else "bytes"), _gaps(array)
+    cells = Cells.between(text, offsets, "text" if is_text else "bytes")
+    gaps = _gaps(array)
     return cells if gaps is None else cells.emptied(gaps)
 
 
@@ -220,13 +225,15 @@ def _decoded(name: str, array: Any) -> Values:
     values = _values(name, array.dictionary) if len(array.dictionary) else Cells.of([None])
     if not isinstance(values, Cells):
         values = Cells.of([None if v is None else spell(v) for v in array.dictionary.to_pylist()])
-    codes, gaps = np.asarray(_numbers(array.indices)), _gaps(array.indices)
+    codes = np.asarray(_numbers(array.indices))
+    gaps = _gaps(array.indices)
     cells = values[codes] if gaps is None else values[np.where(gaps, 0, codes)].emptied(gaps)
     return replace(cells, holds="category") if cells.holds == "text" else cells
 
 
 def _decimals(name: str, array: Any) -> Values:
-    kind, gaps = array.type, _gaps(array)
+    kind = array.type
+    gaps = _gaps(array)
     if kind.byte_width >= 8 and 0 <= kind.scale <= 22:
         words = _raw(array, (np.int64, (kind.byte_width // 8,)))
         digits = words[:, 0] if gaps is None else np.where(gaps, 0, words[:, 0])
@@ -241,7 +248,8 @@ def _decimals(name: str, array: Any) -> Values:
 
 
 def _times(array: Any) -> NDArray[Any]:
-    kind, gaps = array.type, _gaps(array)
+    kind = array.type
+    gaps = _gaps(array)
     ticks = _raw(array, f"i{kind.bit_width // 8}").astype(np.int64)
     if is_a.is_duration(kind):
         seconds = ticks / _TICKS[kind.unit]
@@ -264,7 +272,8 @@ def _block(array: Any) -> NDArray[Any]:
     if not is_a.is_fixed_size_list(array.type):
         values = _numbers(array)
         return values.astype(np.float64).filled(np.nan) if np.ma.isMaskedArray(values) else values  # type: ignore[attr-defined]
-    size, gaps = array.type.list_size, _gaps(array)
+    size = array.type.list_size
+    gaps = _gaps(array)
     inner = _block(array.values.slice(array.offset * size, len(array) * size))
     values = inner.reshape(len(array), size, *inner.shape[1:])
     if gaps is not None:
@@ -274,7 +283,8 @@ def _block(array: Any) -> NDArray[Any]:
 
 def _lists(array: Any) -> Lists:
     dtype = np.int64 if is_a.is_large_list(array.type) else np.int32
-    offsets, gaps = _raw(array, dtype, more=1).astype(np.int64), _gaps(array)
+    offsets = _raw(array, dtype, more=1).astype(np.int64)
+    gaps = _gaps(array)
     values = _block(array.values.slice(offsets[0], offsets[-1] - offsets[0]))
     lists = Lists(values, offsets - offsets[0])
     if gaps is None or not lists.lengths[gaps].any():

@@ -148,7 +148,8 @@ def _arrays(name: str, values: Sequence[Any], stack: bool) -> Values:
     if len({shape[1:] for shape in shapes}) > 1:
         if not any(hasattr(value, "shape") for value in values):
             return None
-        first, second = sorted(shapes)[0], sorted(shapes, key=lambda shape: shape[1:])[-1]
+        first = sorted(shapes)[0]
+        second = sorted(shapes, key=lambda shape: shape[1:])[-1]
         raise InputError(
             f"The arrays of {quote(name)} may differ only in their first axis, but there are "
             f"shapes such as {first} and {second}. Pad or resize them, or pack them as bytes."

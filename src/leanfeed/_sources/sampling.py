@@ -8,7 +8,8 @@ from leanfeed._sources.source import SAMPLE_ROWS, Source
 from leanfeed._system import Room
 
 _BLOCK = 1 << 18
-_LEAST_ROWS, _CELLS = 20, 100_000
+_LEAST_ROWS = 20
+_CELLS = 100_000
 _BYTES = 1 << 21
 
 
@@ -27,7 +28,8 @@ def take_sample(source: Source, room: Room) -> list[RawBatch]:
                 sizes = batch.row_bytes().cumsum() + size
                 count = min(batch.rows, most - rows, int(sizes.searchsorted(_BYTES)) + 1)
                 batches.append(batch if count == batch.rows else batch.cut(0, max(count, 0)))
-                rows, size = rows + count, sizes[count - 1] if count > 0 else size
+                rows = rows + count
+                size = sizes[count - 1] if count > 0 else size
                 if rows >= most or size >= _BYTES:
                     break
             if batch.bad_rows and (size := size + 1000 * len(batch.bad_rows)) >= _BYTES:

@@ -114,7 +114,8 @@ class Replayed(Source):
         while wanted is not None and self._seen:
             yield self._seen.pop(0)
         while (batch := self.next_batch(room)) is not None:
-            batch.first, self.done = self.done, self.done + batch.rows
+            batch.first = self.done
+            self.done = self.done + batch.rows
             if wanted is None:
                 self._seen.append(batch)
             yield batch

@@ -30,7 +30,8 @@ class Moments:
             # Measured from a column's first value, the squares lose nothing to a large mean.
             finite = np.isfinite(values[:, self._unseen])
             found = finite.any(axis=0)
-            columns, self._unseen = self._unseen[found], self._unseen[~found]
+            columns = self._unseen[found]
+            self._unseen = self._unseen[~found]
             self._sums[0, columns] = values[finite.argmax(axis=0)[found], columns]
         self._extremes = self._extremes.astype(values.dtype, copy=False)
         add_rows(np.ascontiguousarray(values), self._sums, self._extremes)
@@ -95,7 +96,8 @@ class Sketch:
             self._levels.append(np.empty(self._shape, self._dtype))
             self._filled.append(0)
             self._halvings.append(0)
-        held, size = self._levels[level], self._shape[1]
+        held = self._levels[level]
+        size = self._shape[1]
         while values.shape[1]:
             if self._filled[level] == size:
                 held.sort(axis=1)
@@ -104,7 +106,8 @@ class Sketch:
                 self._add(level + 1, held[:, (self._halvings[level] + level) % 2 :: 2])
             start = self._filled[level]
             count = min(size - start, values.shape[1])
-            held[:, start : start + count], values = values[:, :count], values[:, count:]
+            held[:, start : start + count] = values[:, :count]
+            values = values[:, count:]
             self._filled[level] += count
 
     def sample(self, column: int) -> tuple[Array, Array]:

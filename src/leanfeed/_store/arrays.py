@@ -104,13 +104,15 @@ class StoredArray:
 
     def chunks(self, items: int) -> Iterator[Array]:
         """The array, checked, at most `items` of its first axis at a time."""
-        blocks, pending = self.checked_blocks(), bytearray()
+        blocks = self.checked_blocks()
+        pending = bytearray()
         for start in range(0, self.shape[0], items):
             shape = (min(items, self.shape[0] - start), *self.shape[1:])
             size = self.dtype.itemsize * math.prod(shape)
             while len(pending) < size:
                 pending += next(blocks)
-            chunk, pending = pending, pending[size:]
+            chunk = pending
+            pending = pending[size:]
             yield np.frombuffer(chunk, self.dtype, math.prod(shape)).reshape(shape)
 
     def load(self, items: int | None = None) -> Array:
@@ -139,11 +141,14 @@ class ArrayWriter:
 
     def __init__(self, folder: Folder, dtype: np.dtype[Any], item_shape: tuple[int, ...]) -> None:
         _header(dtype, (2**62, *item_shape))  # refuses too many axes before any work is done
-        self._folder, self._dtype, self._item_shape = folder, dtype, item_shape
+        self._folder = folder
+        self._dtype = dtype
+        self._item_shape = item_shape
         self._scratch = folder.scratch()
         self._file = self._scratch.open("wb")
         self._file.seek(HEADER_BYTES)
-        self._block, self._block_room = xxh3_64(), BLOCK_BYTES
+        self._block = xxh3_64()
+        self._block_room = BLOCK_BYTES
         self._checksums = bytearray()
         self.items = self._on_its_way = 0
 

@@ -18,7 +18,8 @@ class Index:
     def __init__(self, location: str, name: str, count: int, limit: int) -> None:
         self._recipe = location, name, count, limit
         self._array = StoredArray(folder_at(location), name, _number_type(limit), (count,))
-        self.count, self._limit = count, limit
+        self.count = count
+        self._limit = limit
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Index, self._recipe

@@ -181,7 +181,8 @@ def _parse(content: dict[str, Any], folder: Folder) -> Manifest:
 
 
 def _field(entry: dict[str, Any], words: Strings | None) -> Field:
-    kind, options = entry["kind"], _typed(entry.get("options", {}), dict)
+    kind = entry["kind"]
+    options = _typed(entry.get("options", {}), dict)
     _need(kind in get_args(FieldKind), "a field is of no known kind")
     if kind == "sparse":
         return Field.of_sparse(_dtype(dict(entry["dtype"])["value"]), _count(options["width"]))
@@ -198,7 +199,8 @@ def _field(entry: dict[str, Any], words: Strings | None) -> Field:
 
 
 def _column(entry: dict[str, Any], fields: dict[str, Field], values: Strings | None) -> Column:
-    index, inside = entry.get("index"), fields[entry["field"]]
+    index = entry.get("index")
+    inside = fields[entry["field"]]
     _need(entry["kind"] in get_args(ColumnKind), "a column is of no known kind")
     if index is not None:
         width = inside.options["width"] if inside.kind == "sparse" else (*inside.shape, 0)[0]

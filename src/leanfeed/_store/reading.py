@@ -19,7 +19,8 @@ Ints = NDArray[np.int64]
 
 _OPEN_FILES = 64
 _GAP_BYTES = 4096  # reading this much in vain costs about as much as one more system call
-_VALUES, _OFFSETS = 0, 1
+_VALUES = 0
+_OFFSETS = 1
 
 
 class Target(NamedTuple):
@@ -76,7 +77,8 @@ class Reader:
     def __init__(
         self, *, keep: Collection[str] = (), check: bool = False, direct: Collection[str] = ()
     ) -> None:
-        self._check, self.gap_rows = check, _GAP_BYTES
+        self._check = check
+        self.gap_rows = _GAP_BYTES
 
         def chain(store: Store, name: str, which: int) -> Chain:
             arrays = [store.arrays(name, part)[which] for part in range(len(store.manifest.parts))]
@@ -89,7 +91,8 @@ class Reader:
             return _Opened(array.open(), checked, _past_the_cache(array) if direct else None)
 
         # These caches take no lock, which a fork could leave held.
-        self._chain, self._open = cache(chain), lru_cache(_OPEN_FILES)(opened)
+        self._chain = cache(chain)
+        self._open = lru_cache(_OPEN_FILES)(opened)
         self._kept: dict[str, tuple[Array, Array]] = {}
 
     def values(
@@ -101,11 +104,14 @@ class Reader:
 
     def bounds(self, store: Store, name: str, rows: Ints) -> tuple[Ints, Ints]:
         """The first item and the length of each of a ragged field's ascending `rows`."""
-        offsets, values = self._chain(store, name, _OFFSETS), self._chain(store, name, _VALUES)
-        firsts, lengths = np.empty_like(rows), np.empty_like(rows)
+        offsets = self._chain(store, name, _OFFSETS)
+        values = self._chain(store, name, _VALUES)
+        firsts = np.empty_like(rows)
+        lengths = np.empty_like(rows)
         for part, some in Chain(offsets.arrays, store.starts).crossing(rows, 1):
             pairs = np.empty((some.stop - some.start, 2), np.int64)
-            slots, array = np.arange(0, pairs.size, 2), offsets.arrays[part]
+            slots = np.arange(0, pairs.size, 2)
+            array = offsets.arrays[part]
             at = int(store.starts[part])
             self._scatter(array, offsets, at, rows[some], 2, slots, Target.of(pairs), 1)
             piece = store.manifest.parts[part].pieces[name]
@@ -144,11 +150,13 @@ class Reader:
         rows = counts if isinstance(counts, int) else 1
         for index, some in chain.crossing(firsts, rows):
             low, high = chain.starts[index : index + 2].tolist()
-            starts, places = firsts[some], slots[some]
+            starts = firsts[some]
+            places = slots[some]
             sizes = counts if isinstance(counts, int) else counts[some]
             if rows > 1:
                 sizes = np.minimum(starts + rows, high) - np.maximum(starts, low)
-                places, starts = places + np.maximum(low - starts, 0), np.maximum(starts, low)
+                places = places + np.maximum(low - starts, 0)
+                starts = np.maximum(starts, low)
             array = chain.arrays[index]
             self._scatter(array, chain, low, starts, sizes, places, into, per_row)
 
@@ -163,7 +171,8 @@ class Reader:
         into: Target,
         per_row: int,
     ) -> None:
-        opened, unit = self._open(array, chain.direct), array.item_bytes
+        opened = self._open(array, chain.direct)
+        unit = array.item_bytes
         origin = HEADER_BYTES - first_item * unit
         starts = stops = firsts[:0]  # a local file needn't be told, and working them out takes time
         if self._check or array.folder.remote:
@@ -191,14 +200,16 @@ class Reader:
 
     def _expect(self, chain: Chain, starts: Ints, stops: Ints) -> None:
         for index, some in chain.crossing(starts, int((stops - starts).max(initial=0))):
-            array, (low, high) = chain.arrays[index], chain.starts[index : index + 2]
+            array = chain.arrays[index]
+            low, high = chain.starts[index : index + 2]
             firsts, ends = (np.clip(at[some], low, high) - low for at in (starts, stops))
             ranges = (HEADER_BYTES + at[ends > firsts] * array.item_bytes for at in (firsts, ends))
             self._open(array, chain.direct).file.expect(*ranges)
 
 
 def _past_the_cache(array: StoredArray) -> File | None:
-    file, nothing = array.open(), np.empty(0, np.int64)
+    file = array.open()
+    nothing = np.empty(0, np.int64)
     with file.holding(nothing, nothing) as descriptor:
         return file if bypass_cache(descriptor) else None
 

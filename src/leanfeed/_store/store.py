@@ -59,12 +59,14 @@ class Store:
         """The number of a ragged field's longest row. Finding it reads one part's offsets."""
         longest = self.longest(name)
         part = [part.pieces[name].longest for part in self.manifest.parts].index(longest)
-        row, before = int(self.starts[part]) - 1, 0
+        row = int(self.starts[part]) - 1
+        before = 0
         for offsets in self.arrays(name, part)[1].chunks(1 << 14):
             found = np.flatnonzero(np.diff(offsets, prepend=before) == longest)
             if len(found):
                 return max(row + int(found[0]), 0)
-            row, before = row + len(offsets), offsets[-1]
+            row = row + len(offsets)
+            before = offsets[-1]
         raise self.arrays(name, part)[1].damaged("has damaged offsets")
 
     def bytes_of(self, name: str) -> int:

@@ -38,7 +38,8 @@ class PieceWriter:
     def finish(self) -> Piece:
         if self._offsets is None:
             return Piece(self._values.finish())
-        values, offsets = self._values.finish(), self._offsets.finish()
+        values = self._values.finish()
+        offsets = self._offsets.finish()
         return Piece(values, offsets, self._values.items, self._longest)
 
     def discard(self) -> None:
@@ -54,7 +55,8 @@ class RowWriter:
     """
 
     def __init__(self, folder: Folder, fields: Mapping[str, Field]) -> None:
-        self._folder, self._fields = folder, fields
+        self._folder = folder
+        self._fields = fields
         self._parts: list[Future[Part]] = []
         self._syncer = ThreadPoolExecutor(1, "leanfeed-sync")  # rows go on while a part is put
         self._open: dict[str, PieceWriter] = {}
@@ -80,7 +82,9 @@ class RowWriter:
                 if name not in self._open:
                     self._open[name] = PieceWriter(self._folder, field)
                 self._open[name].write(rows[name][done : done + taken])
-            done, self._rows, self._bytes = done + taken, self._rows + taken, self._bytes + size
+            done = done + taken
+            self._rows = self._rows + taken
+            self._bytes = self._bytes + size
             if size >= room:
                 self._end_part()
 
@@ -109,7 +113,9 @@ class RowWriter:
         if self._parts:
             self._parts[-1].result()
         self._parts.append(self._syncer.submit(_finished, self._rows, self._open))
-        self._open, self._rows, self._bytes = {}, 0, 0
+        self._open = {}
+        self._rows = 0
+        self._bytes = 0
 
 
 def _finished(rows: int, writers: Mapping[str, PieceWriter]) -> Part:

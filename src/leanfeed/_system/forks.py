@@ -15,9 +15,12 @@ import numpy as np
 from leanfeed._system import peak_resident, resident, trim
 
 _LINUX = sys.platform == "linux"
-_MADV_POPULATE_READ, _MADV_POPULATE_WRITE = 22, 23
-_PR_SET_PDEATHSIG, _PR_SET_THP_DISABLE = 1, 41
-_SCHED_SETATTR, _TURN_NANOSECONDS = {"x86_64": 314, "aarch64": 274}, 100_000_000
+_MADV_POPULATE_READ = 22
+_MADV_POPULATE_WRITE = 23
+_PR_SET_PDEATHSIG = 1
+_PR_SET_THP_DISABLE = 41
+_SCHED_SETATTR = {"x86_64": 314, "aarch64": 274}
+_TURN_NANOSECONDS = 100_000_000
 _PAGE_OF_A_FILE = np.uint64(1 << 61)
 
 
@@ -87,7 +90,8 @@ def refuse_huge_pages() -> None:
 def take_long_turns() -> None:
     """Where workers outnumber cores, each switch empties the caches. Linux heeds this from 6.12."""
     if _LINUX and (call := _SCHED_SETATTR.get(os.uname().machine)):
-        nice, policy = os.getpriority(os.PRIO_PROCESS, 0), os.sched_getscheduler(0)
+        nice = os.getpriority(os.PRIO_PROCESS, 0)
+        policy = os.sched_getscheduler(0)
         attributes = struct.pack("IIQiIQQQ", 48, policy, 0, nice, 0, _TURN_NANOSECONDS, 0, 0)
         ctypes.CDLL(None).syscall(
             ctypes.c_long(call), ctypes.c_long(0), attributes, ctypes.c_long(0)

@@ -72,12 +72,14 @@ def read_sharing(pid: int) -> Sharing | None:
 def read_effort(process: psutil.Process) -> Effort | None:
     """Processor time, bytes moved, and how often the main thread has woken up."""
     try:
-        times, switches = process.cpu_times(), process.num_ctx_switches()
+        times = process.cpu_times()
+        switches = process.num_ctx_switches()
     except psutil.Error:
         return None
     moved = _numbers(f"/proc/{process.pid}/io")
     seconds = times.user + times.system
-    read, written = moved.get("rchar", 0), moved.get("wchar", 0)
+    read = moved.get("rchar", 0)
+    written = moved.get("wchar", 0)
     scheduling = _read(f"/proc/{process.pid}/schedstat").split()
     queued = int(scheduling[1]) / 1e9 if len(scheduling) > 1 else 0.0
     return Effort(seconds, read, written, switches.voluntary, queued)

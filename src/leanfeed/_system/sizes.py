@@ -24,7 +24,8 @@ def parse_size(size: Size, option: str = "memory") -> int:
     if isinstance(size, Real) and not isinstance(size, bool):
         amount = float(size)
     elif isinstance(size, str) and (match := _SIZE.fullmatch(size.lower())):
-        number, unit = float(match[1]), match[2]
+        number = float(match[1])
+        unit = match[2]
         if unit != "%":
             amount = number * _UNITS.get(unit, 0)
         elif number <= 100:

@@ -15,7 +15,8 @@ class Threads:
     """Like `ThreadPoolExecutor`, but with daemons: that one would join a hung `map` at exit."""
 
     def __init__(self, name: str, count: int) -> None:
-        self._name, self._count = name, count
+        self._name = name
+        self._count = count
         self._tasks: SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None] = SimpleQueue()
         self._threads: list[threading.Thread] = []
         self.closed = False

@@ -56,7 +56,8 @@ class Pass:
     """
 
     def __init__(self, feed: Feed, options: Mapping[str, Any]) -> None:
-        self._feed, self._options = feed, options
+        self._feed = feed
+        self._options = options
         self.wait_seconds = 0.0
 
     def __iter__(self) -> Iterator[tuple[Batch | None, int]]:

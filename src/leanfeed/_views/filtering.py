@@ -42,7 +42,8 @@ class _Offered(dict[str, Any]):
 
     def __init__(self, batch: Batch, schema: Schema, known: dict[tuple[str, str], int]) -> None:
         super().__init__(batch)
-        self._schema, self._known = schema, known
+        self._schema = schema
+        self._known = known
         for column in schema.columns:
             if column.index is None and column.field in batch:
                 self[column.field] = self._comparable(batch[column.field], column)
@@ -56,12 +57,10 @@ class _Offered(dict[str, Any]):
     def _comparable(self, values: Array, column: Column | None) -> Array:
         if column is None or column.values is None:
             return values
-        name, known, strings, first = (
-            column.name,
-            self._known,
-            column.values,
-            column.kind != "class",
-        )
+        name = column.name
+        known = self._known
+        strings = column.values
+        first = column.kind != "class"
 
         def code_of(value: Any) -> Any:
             if not isinstance(value, str):
@@ -80,7 +79,8 @@ def where(view: View, keep: Callable[[Batch], Any], columns: Sequence[str] | Non
     seen = view.select(columns) if columns else view
 
     def kept() -> Iterator[Ints]:
-        start, known = 0, dict[tuple[str, str], int]()
+        start = 0
+        known = dict[tuple[str, str], int]()
         for batch in seen.scan():
             rows = len(next(iter(batch.values())))
             mask = np.asarray(keep(_Offered(batch, seen.schema, known)))

@@ -13,7 +13,8 @@ from leanfeed._store import Index, Store
 
 class Whole(Positions):
     def __init__(self, store: Store) -> None:
-        self._store, self.count = store, store.rows
+        self._store = store
+        self.count = store.rows
 
     def locate(self, positions: Ints, places: Ints, epoch: int) -> Iterator[Run]:
         yield Run(0, positions, places)
@@ -28,7 +29,8 @@ class Chosen(Positions):
     choosing_bytes = 8
 
     def __init__(self, parent: Positions, count: int) -> None:
-        self.parent, self.count = parent, count
+        self.parent = parent
+        self.count = count
         self.row_bytes = max(self.choosing_bytes, parent.row_bytes + 8)
 
     @abstractmethod
@@ -49,14 +51,16 @@ class Chosen(Positions):
 class Sliced(Chosen):
     def __init__(self, parent: Positions, chosen: range) -> None:
         super().__init__(parent, len(chosen))
-        self.start, self.step = chosen.start, chosen.step
+        self.start = chosen.start
+        self.step = chosen.step
 
     def choose(self, positions: Ints) -> Ints:
         return (positions if self.step == 1 else positions * self.step) + self.start
 
     def locate(self, positions: Ints, places: Ints, epoch: int) -> Iterator[Run]:
         if self.step < 0:
-            positions, places = positions[::-1], places[::-1].copy()
+            positions = positions[::-1]
+            places = places[::-1].copy()
         return super().locate(positions, places, epoch)
 
     def recipe(self, count: int) -> object:
@@ -73,7 +77,8 @@ class Side(Chosen):
     choosing_bytes = 56
 
     def __init__(self, parent: Positions, fractions: Sequence[float], seed: int, side: int) -> None:
-        self._dealer, self._side = Dealer(fractions, derive("split", seed)), side
+        self._dealer = Dealer(fractions, derive("split", seed))
+        self._side = side
         self._recipe = "split", tuple(fractions), seed, side
         super().__init__(parent, self._dealer.counts(parent.count)[side])
 
@@ -107,7 +112,9 @@ class Cycled(Positions):
     """`count` draws from a parent: all its rows as often as they fit, then an even spread."""
 
     def __init__(self, parent: Positions, count: int, key: int) -> None:
-        self._parent, self.count, self._key = parent, count, key
+        self._parent = parent
+        self.count = count
+        self._key = key
         self.row_bytes = parent.row_bytes + 56
 
     def locate(self, positions: Ints, places: Ints, epoch: int) -> Iterator[Run]:
@@ -128,7 +135,8 @@ class Joined(Positions):
     """Several datasets' positions, one after another. `leaves` says how many each has."""
 
     def __init__(self, pieces: Sequence[Positions], leaves: Sequence[int]) -> None:
-        self._pieces, self._first_leaves = pieces, np.cumsum([0, *leaves]).tolist()
+        self._pieces = pieces
+        self._first_leaves = np.cumsum([0, *leaves]).tolist()
         self._starts = np.cumsum([0, *(piece.count for piece in pieces)])
         self.count = int(self._starts[-1])
         self.row_bytes = max(piece.row_bytes for piece in pieces) + 8
@@ -151,7 +159,9 @@ class Interleaved(Positions):
     """The pieces of `joined`, which have as many rows as `dealer` deals them, dealt together."""
 
     def __init__(self, joined: Positions, dealer: Dealer) -> None:
-        self._joined, self._dealer, self.count = joined, dealer, joined.count
+        self._joined = joined
+        self._dealer = dealer
+        self.count = joined.count
         self.row_bytes = joined.row_bytes + 64
         self._starts = np.cumsum([0, *dealer.counts(joined.count)])
 

@@ -60,7 +60,8 @@ def _shares(fractions: Sequence[float]) -> list[float]:
 
 def _scanned(view: View, name: str, sides_of: Callable[[Ints], Ints], sides: int) -> list[View]:
     with ExitStack() as stack:
-        writers, start = [stack.enter_context(view.index_writer()) for _ in range(sides)], 0
+        writers = [stack.enter_context(view.index_writer()) for _ in range(sides)]
+        start = 0
         for keys in keys_of(view, name):
             dealt = sides_of(keys)
             for side, writer in enumerate(writers):

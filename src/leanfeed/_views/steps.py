@@ -27,7 +27,9 @@ class Map(Step):
     thread_rows = 0.0
 
     def __init__(self, given: Callable[..., Batch], function: Callable[..., Batch], random: bool):
-        self.given, self.function, self.random = given, function, random
+        self.given = given
+        self.function = function
+        self.random = random
         self.number = 0  # among a view's random maps, which mustn't share their draws
 
     def __call__(self, batch: Batch, context: Context) -> Batch:
@@ -100,7 +102,8 @@ class Pick(Step):
         return picked
 
     def schema(self, before: Schema) -> Schema:
-        fields, columns = {}, []
+        fields = {}
+        columns = []
         for name, field, index in self.picks:
             inside = before.columns_of(field)
             if index is None:
@@ -149,7 +152,8 @@ def column_of(values: Any, index: int) -> Array:
 
 def schema_of(batch: Batch, before: Schema) -> Schema:
     """The schema of a batch that a map returned. Fields of unchanged form keep their columns."""
-    fields, unchanged = {}, set()
+    fields = {}
+    unchanged = set()
     companions = {name + suffix for name in batch for suffix in COMPANIONS[1:]}
     for name, values in batch.items():
         if name in companions and f"{name.rpartition('_')[0]}_mask" in batch:

@@ -30,7 +30,8 @@ class RowByRow(Step):
     span: int
 
     def __post_init__(self) -> None:
-        step, span = self.step, self.span
+        step = self.step
+        span = self.span
         vars(self).update(thread_rows=step.thread_rows / span, row_bytes=step.row_bytes * span)
 
     def __call__(self, batch: Batch, context: Context) -> Batch:
@@ -94,7 +95,8 @@ def windows(
         raise InputError("These rows are windows already. Make longer ones from the rows instead.")
     if max_gap is not None and time is None:
         raise InputError("max_gap needs time=, the column in which to look for gaps.")
-    schema, span = view.schema, length + horizon
+    schema = view.schema
+    span = length + horizon
     if target is None and horizon:
         target = "y" if "y" in schema.fields else "x"
     size = sum(field.item_bytes for field in schema.fields.values()) * span
@@ -125,7 +127,8 @@ def _starts(breaks: Iterator[Array], span: int, stride: int) -> Iterator[Ints]:
         run_starts = np.maximum.accumulate(np.where(broken, positions, run_start))
         into_run = positions - (span - 1) - run_starts
         yield positions[(into_run >= 0) & (into_run % stride == 0)] - (span - 1)
-        done, run_start = done + len(broken), run_starts[-1]
+        done = done + len(broken)
+        run_start = run_starts[-1]
 
 
 def _breaks(view: View, group: str | None, time: str | None, max_gap: Any) -> Iterator[Array]:

@@ -62,7 +62,8 @@ class watch:
     ) -> None:
         self.findings: list[Finding] = []
         self._options = check_options(report, json, stall, name)
-        self._on_finding, self._quiet = on_finding, quiet
+        self._on_finding = on_finding
+        self._quiet = quiet
         self._cleanup: contextlib.ExitStack | None = None
         self._owner = self._address = ""
 
@@ -77,7 +78,9 @@ class watch:
     def __enter__(self) -> Self:
         if self._cleanup is not None:
             raise InputError("This watch is already running. Make another for an inner block.")
-        self.findings, self._address, self._owner = [], "", str(os.getpid())
+        self.findings = []
+        self._address = ""
+        self._owner = str(os.getpid())
         self._cleanup = contextlib.ExitStack()
         try:
             self._start(self._cleanup)
@@ -87,7 +90,8 @@ class watch:
         return self
 
     def __exit__(self, *exception: Any) -> None:
-        cleanup, self._cleanup = self._cleanup, None
+        cleanup = self._cleanup
+        self._cleanup = None
         if cleanup is not None and self._owner == str(os.getpid()):  # not in a forked child
             cleanup.__exit__(*exception)
 

@@ -8,8 +8,12 @@ from leanfeed._watching.findings import Finding
 from leanfeed._watching.job import Job
 from leanfeed._watching.series import Series
 
-_WIDTH, _HEIGHT = 900, 300
-_LEFT, _RIGHT, _TOP, _BOTTOM = 66, 16, 24, 26
+_WIDTH = 900
+_HEIGHT = 300
+_LEFT = 66
+_RIGHT = 16
+_TOP = 24
+_BOTTOM = 26
 _COLOURS = 6
 _TIME_UNITS = (("d", 86400), ("h", 3600), ("min", 60), ("s", 1))
 
@@ -18,7 +22,8 @@ class _Scale:
     """From seconds and bytes to the picture's coordinates."""
 
     def __init__(self, seconds: float, size: float) -> None:
-        self.seconds, self.size = max(seconds, 0.1), max(size, 1.0)
+        self.seconds = max(seconds, 0.1)
+        self.size = max(size, 1.0)
 
     def x(self, time: float) -> float:
         return round(_LEFT + (_WIDTH - _LEFT - _RIGHT) * time / self.seconds, 1)
@@ -85,7 +90,8 @@ def _round_steps(most: float) -> list[float]:
 
 
 def _epochs(job: Job, scale: _Scale) -> list[str]:
-    parts, free_from = [], 0.0
+    parts = []
+    free_from = 0.0
     for time, epoch in job.epochs:
         x = scale.x(time)
         parts.append(_line("epoch", x, _TOP - 4, x, _HEIGHT - _BOTTOM))

@@ -155,7 +155,8 @@ class _SignalRelay:
                 os.kill(job.pid, number)
 
     def _reached_the_group(self, number: int) -> bool:
-        witness, self._witness = self._witness, _start_witness()
+        witness = self._witness
+        self._witness = _start_witness()
         if witness is None:
             return False
         witness.communicate()  # this ends it, unless a signal came first

@@ -12,7 +12,8 @@ Finding = dict[str, Any]
 # The gravest first: the first finding is the verdict.
 KINDS = ("killed", "endless", "stall", "leak", "duplicate", "spike", "input-bound")
 _MOST_OF_A_KIND = 8
-_STACKS_SHOWN, _FRAMES_SHOWN = 16, 6
+_STACKS_SHOWN = 16
+_FRAMES_SHOWN = 6
 
 
 def finding(kind: str, summary: str, next_step: str, **evidence: object) -> Finding:
@@ -24,7 +25,8 @@ class Findings:
     """The findings so far. Each has a key, under which its detector updates or withdraws it."""
 
     def __init__(self, announce: Callable[[Finding], None], say: Callable[[str], None]) -> None:
-        self._announce, self._say = announce, say
+        self._announce = announce
+        self._say = say
         self._by_key: dict[tuple[str, Hashable], Finding] = {}
         self.changed = False
 

@@ -84,7 +84,8 @@ class Process:
 
     def record(self, now: float, reading: Reading) -> None:
         """Add a reading. A risen high-water mark tells of a peak between two readings."""
-        before, self.memory = self.memory, reading
+        before = self.memory
+        self.memory = reading
         risen = 0 < before.peak < reading.peak
         held = reading.heap + reading.shared
         high = max(held, reading.peak - max(before.file, reading.file) if risen else 0)
@@ -96,7 +97,9 @@ class Process:
     def hear(self, now: float, report: Report) -> None:
         """Take in a report from the probe."""
         self.answers.update({key: report.pop(key) for key in _ANSWERS if key in report})
-        before, self.report, self.heard = self.report, report, now
+        before = self.report
+        self.report = report
+        self.heard = now
         self.recent.append((now, report))
         self.steps.add(now, report["steps"])
         if report["ticks"] > before.get("ticks", 0):

@@ -19,7 +19,8 @@ class Chore:
     """Work that is repeated every `interval` seconds, or less often where it proves costly."""
 
     def __init__(self, work: Callable[[], None], interval: float) -> None:
-        self._work, self._interval = work, interval
+        self._work = work
+        self._interval = interval
         self._credit = 0.2  # processor seconds, so that a short job is seen in full detail
         self.due = 0.0
 
@@ -115,11 +116,14 @@ class Sampler:
         if not self._job.processes:
             return
         largest = max(self._job.processes.values(), key=lambda process: process.memory.heap)
-        group, now = processes.control_groups(largest.pid), self._job.now
+        group = processes.control_groups(largest.pid)
+        now = self._job.now
         if group == self._group and now < self._limit_read + _LIMIT_EVERY:
             return
-        self._group, self._limit_read = group, now
-        limit, counter = memory_limit(largest.pid), processes.kill_counter(largest.pid)
+        self._group = group
+        self._limit_read = now
+        limit = memory_limit(largest.pid)
+        counter = processes.kill_counter(largest.pid)
         if processes.read_memory(largest.pid) is None:
             return
         self._job.limit = limit

@@ -5,7 +5,8 @@ from operator import attrgetter
 from typing import NamedTuple
 
 _RESOLUTION = 60  # a bucket may be as wide as this fraction of its age
-_START, _END = attrgetter("start"), attrgetter("end")
+_START = attrgetter("start")
+_END = attrgetter("end")
 
 
 class Bucket(NamedTuple):

@@ -40,7 +40,9 @@ class Watcher:
         self.job = Job(command, options.stall)
         self.findings = Findings(self._announce, self._say)
         self.channel = Channel()
-        self._options, self._show, self._on_finding = options, show, on_finding
+        self._options = options
+        self._show = show
+        self._on_finding = on_finding
         self._detectors = all_detectors()
         self._began = time.monotonic()
         self._sampler: Sampler | None = None
@@ -111,7 +113,8 @@ class Watcher:
             reading[0] -= self._began
         process.is_python = True
         process.hear(now, message)
-        requests, process.requests = process.requests, {}
+        requests = process.requests
+        process.requests = {}
         return requests
 
     def _announce(self, found: Finding) -> None:

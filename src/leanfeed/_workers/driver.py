@@ -105,7 +105,9 @@ class _Team:
     ) -> None:
         self._seats = [seat for seat, _ in placed]
         self._health = [Health(place.rank, place.host) for _, place in placed]
-        self._function, self._on_message, self._budget = function, on_message, budget
+        self._function = function
+        self._on_message = on_message
+        self._budget = budget
         self._by_value: list[set[str]] = [set() for _ in placed]
         self._shared: dict[int, object] = {}
         self._results: dict[int, Any] = {}

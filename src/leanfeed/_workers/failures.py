@@ -86,7 +86,9 @@ class Health:
     moved: float = 0.0
 
     def note(self, pulse: Pulse, now: float) -> None:
-        self.peak_memory, self.phase, self.stack = pulse.peak_memory, pulse.phase, pulse.stack
+        self.peak_memory = pulse.peak_memory
+        self.phase = pulse.phase
+        self.stack = pulse.stack
         self.under_way |= pulse.under_way
         self.heard = now
         if pulse.stack is None:

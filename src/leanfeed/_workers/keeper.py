@@ -47,7 +47,8 @@ def keep(
 ) -> None:
     """Hold slot `index` for the driver. An engine passes what it knows of the slot's share."""
     try:
-        control, line = Channel.dial(driver, secret), Channel.dial(driver, secret)
+        control = Channel.dial(driver, secret)
+        line = Channel.dial(driver, secret)
     except OSError as error:
         raise WorkerError(
             f"{socket.gethostname()} can't reach the driver at {driver[0]}, port {driver[1]}: "

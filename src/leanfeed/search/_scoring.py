@@ -28,7 +28,8 @@ class Scoring:
     """The `scoring` and `error_score` arguments, as one thing to call."""
 
     def __init__(self, estimator: Any, scoring: Any, error_score: Any) -> None:
-        self.error_score, self.is_default = error_score, scoring is None
+        self.error_score = error_score
+        self.is_default = scoring is None
         self.scorer = check_scoring(estimator, scoring, raise_exc=error_score == "raise")
         self.named: dict[str, Any] | None = None
         asked = [scoring]

@@ -92,7 +92,8 @@ class Description:
         return blocks
 
     def _balance(self) -> Table:
-        about, total = "~" * (self.sampled is not None), max(sum(self.classes.values()), 1)
+        about = "~" * (self.sampled is not None)
+        total = max(sum(self.classes.values()), 1)
         counts = [(short(name), count) for name, count in self.classes.items()]
         if len(counts) > _MOST_CLASSES:
             counts.sort(key=lambda pair: -pair[1])

@@ -12,7 +12,8 @@ from leanfeed._system import format_size
 
 class Overview:
     def __init__(self, store: Store, exact: bool) -> None:
-        self._store, self._description = store, describe_store(store, exact)
+        self._store = store
+        self._description = describe_store(store, exact)
         self._read_as: str = store.manifest.notes.get("reading", {}).get("summary", "")
 
     def text(self) -> str:
@@ -22,7 +23,8 @@ class Overview:
         return as_text([title, fields_table(store.schema), *self._description._blocks(None)])
 
     def to_dict(self) -> dict[str, Any]:
-        store, fields = self._store, {}
+        store = self._store
+        fields = {}
         for name, field in store.schema.fields.items():
             dtype, shape = batch_form(field)
             columns = [column.name for column in store.schema.columns_of(name)]

@@ -32,7 +32,8 @@ class _Numbers:
     """The columns of one field of numbers or times, or the lengths of one of rows that vary."""
 
     def __init__(self, columns: Sequence[Column], schema: Schema) -> None:
-        self._columns, self._field = columns, schema.fields[columns[0].field]
+        self._columns = columns
+        self._field = schema.fields[columns[0].field]
         self._dtype, shape = batch_form(self._field)
         self._of_lengths = None in shape or self._dtype.kind in "OUS"
         self._is_whole = self._of_lengths or self._dtype.kind in "biu"
@@ -127,7 +128,8 @@ class _Codes:
 
     def __init__(self, column: Column) -> None:
         assert column.values is not None
-        self._column, self.values = column, column.values
+        self._column = column
+        self.values = column.values
         self.counts = np.zeros(1 + len(self.values), np.int64)
 
     def measure(self, batch: Batch) -> None:
@@ -145,7 +147,8 @@ class _Codes:
         """Its histogram came with the first pass."""
 
     def summaries(self) -> Iterator[tuple[str, ColumnSummary]]:
-        column, counts = self._column, self.counts[1:]
+        column = self._column
+        counts = self.counts[1:]
         top = [code for code in np.argsort(-counts, kind="stable")[:_BINS].tolist() if counts[code]]
         summary = ColumnSummary(column.kind, column.kind, column.field, **self._figures)
         yield (
@@ -212,7 +215,8 @@ def _describe(view: View, pieces: Sequence[View], known: Mapping[str, Any]) -> D
             by_field[column.field].append(column)
     tallies: list[_Numbers | _Codes] = [_Numbers(it, view.schema) for it in by_field.values()]
     tallies += [_Codes(column) for column in columns if column.values is not None]
-    balance, read = _Balance(view.schema), sum(map(len, pieces))
+    balance = _Balance(view.schema)
+    read = sum(map(len, pieces))
     factor = len(view) / read if read else 1
 
     with progress_bar(Activity("scan", "Describing", 2 * read)) as activity:

@@ -48,7 +48,8 @@ def _shape(field: Field) -> str:
 
 
 def _contents(name: str, schema: Schema) -> str:
-    field, columns = schema.fields[name], schema.columns_of(name)
+    field = schema.fields[name]
+    columns = schema.columns_of(name)
     if field.kind == "tokens":
         return f"ids from a vocabulary of {field.options.get('size', 0):,}"
     names = listed([column.name for column in columns])

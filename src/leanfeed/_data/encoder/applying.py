@@ -35,7 +35,8 @@ class _Task(NamedTuple):
 
     def entries(self) -> Array:
         """For each code that comes, the column to write and the bits to write there."""
-        rule, table = self.rule, self.place.table
+        rule = self.rule
+        table = self.place.table
         codes = np.arange(rule.size, dtype=np.int32) if table is None else table
         entries = np.full((len(codes), 2), self.target, np.int32)
         if rule.method in EMBEDDED:
@@ -53,7 +54,8 @@ class Encode:
     """The function from batch to batch. Threads share it, so a call changes nothing in it."""
 
     def __init__(self, learned: Learned, layout: Layout) -> None:
-        self._learned, self._layout = learned, layout
+        self._learned = learned
+        self._layout = layout
         self._widths = dict.fromkeys(_DTYPES, 0)
         self._kinds: dict[tuple[Any, Block, str], list[_Task]] = defaultdict(list)
         placed = list(zip(learned.rules, layout.places, strict=True))
@@ -158,7 +160,8 @@ def _naming(block: Block, tasks: Sequence[_Task]) -> Step:
 def _putting(
     codes_of: Callable[[Batch], Array], sources: Sequence[int], tasks: Sequence[_Task]
 ) -> Step:
-    put, output = Put(sources, [task.entries() for task in tasks]), tasks[0].output
+    put = Put(sources, [task.entries() for task in tasks])
+    output = tasks[0].output
 
     def step(batch: Batch, out: Batch) -> None:
         if (failed := put(codes_of(batch), out[output])) >= 0:

@@ -78,7 +78,8 @@ class Chooser:
     """`choices` come field by field, so that a matrix's columns stay side by side."""
 
     def __init__(self, settings: Settings, schema: Schema) -> None:
-        self._settings, self._schema = settings, schema
+        self._settings = settings
+        self._schema = schema
         self._patterns = [key for key in settings.columns if any(mark in key for mark in "*?[")]
         self._unused = dict.fromkeys(settings.columns)
         self.dropped: list[str] = []
@@ -131,7 +132,8 @@ class Chooser:
         return self._settings.columns[keys[0]] if keys else None
 
     def _default(self, column: Column) -> Method | None:
-        settings, fields = self._settings, self._schema.fields
+        settings = self._settings
+        fields = self._schema.fields
         if column.kind == "integer" and not column.options.get("boolean"):
             # Beside a table's matrices, whole numbers have a field of their own as exact ids.
             return None if "x" in fields or "categories" in fields else settings.numbers
@@ -181,7 +183,8 @@ def _parsed(given: Any, allowed: Sequence[str], what: str) -> tuple[str, int]:
 
 
 def _origin(column: Column, schema: Schema) -> Origin:
-    options, dtype = column.options, str(batch_form(schema.fields[column.field])[0])
+    options = column.options
+    dtype = str(batch_form(schema.fields[column.field])[0])
     markers = list(options.get("markers", ()))
     if column.kind == "category":
         from leanfeed._schema.spelling import WORD_MARKERS

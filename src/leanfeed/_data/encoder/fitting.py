@@ -107,7 +107,9 @@ class _Learner:
     """Learns for some columns of one block."""
 
     def __init__(self, block: Block, choices: Sequence[Choice], settings: Settings) -> None:
-        self.block, self.choices, self.settings = block, choices, settings
+        self.block = block
+        self.choices = choices
+        self.settings = settings
         self.indices = np.array([choice.place.column for choice in choices])
 
     def floats(self, batch: Batch) -> Array:
@@ -131,7 +133,8 @@ class _Scales(_Learner):
         self._moments.add(self.floats(batch))
 
     def rules(self, labels: Sequence[int]) -> Iterator[Rule]:
-        flags, flattened = self.settings.missing_flags, []
+        flags = self.settings.missing_flags
+        flattened = []
         for number, (rule, *_) in enumerate(self.choices):
             found = self._moments.of(number)
             low, high, mean, std = (found.get(key, 0.0) for key in ("min", "max", "mean", "std"))
@@ -215,7 +218,9 @@ class _Counts(_Learner):
         return self._counts[side][:size]
 
     def _codes(self, batch: Batch) -> tuple[Array, int]:
-        index, name, met = self._choice.place.column, self._choice.rule.name, self._met
+        index = self._choice.place.column
+        name = self._choice.rule.name
+        met = self._met
         if self._stored is not None:
             codes = self.block.read(batch)[:, index]
             if not 0 <= codes.min() <= codes.max() <= len(self._stored):
@@ -231,7 +236,8 @@ class _Counts(_Learner):
         return codes[which], len(met)
 
     def rules(self, labels: Sequence[int]) -> Iterator[Rule]:
-        rule, words = self._choice.rule, self._stored or list(self._met)[1:]
+        rule = self._choice.rule
+        words = self._stored or list(self._met)[1:]
         size = 1 + len(words)
         kept = self._kept(words, self._grown(None, size))
         rule = replace(rule, values=[word for word, _ in kept])
@@ -244,9 +250,11 @@ class _Counts(_Learner):
 
     def _kept(self, words: Sequence[str], counts: Array) -> list[tuple[str, int]]:
         """The values that get a code of their own, in order, each with the code it came as."""
-        choice, most = self._choice, self.settings.max_categories
+        choice = self._choice
+        most = self.settings.max_categories
         frequent = counts[1:] >= self.settings.min_count
-        name, found = quote(choice.rule.name), int(frequent.sum())
+        name = quote(choice.rule.name)
+        found = int(frequent.sum())
         if choice.rule.method == "onehot" and found > _MOST_ONEHOT and not (most or choice.asked):
             raise InputError(
                 f"Column {name} has {found:,} values, and one-hot would give x as many columns.\n"
@@ -267,7 +275,8 @@ class _Counts(_Learner):
 def _learners(choices: Sequence[Choice], settings: Settings) -> list[_Learner]:
     groups: dict[tuple[Callable[..., _Learner], Block, str], list[Choice]] = defaultdict(list)
     for choice in choices:
-        method, block = choice.rule.method, choice.place.block
+        method = choice.rule.method
+        block = choice.place.block
         if method in HASHED:
             continue
         if choice.takes_words:

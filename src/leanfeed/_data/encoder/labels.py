@@ -16,8 +16,10 @@ class Relabel:
     """Gives classes the codes that they had when fitted, and makes one-hot labels and weights."""
 
     def __init__(self, learned: Learned, label: Label, classes: Sequence[str] | None) -> None:
-        self._onehot, self._balance = learned.onehot_label, learned.balance
-        self._count, self._weights = len(label.classes), np.array([*label.weights, 0], _FLOAT)
+        self._onehot = learned.onehot_label
+        self._balance = learned.balance
+        self._count = len(label.classes)
+        self._weights = np.array([*label.weights, 0], _FLOAT)
         self._numbers = None if label.is_coded else np.array(label.classes)
         self._classes = list(dict.fromkeys([*label.classes, *(classes or ())]))  # new ones go last
         code_of = {name: code for code, name in enumerate(self._classes)}
@@ -59,7 +61,8 @@ class Relabel:
         return np.where(self._numbers[index] == labels, index, -1)
 
     def schema(self, before: Schema) -> Schema:
-        fields, columns = dict(before.fields), list(before.columns)
+        fields = dict(before.fields)
+        columns = list(before.columns)
         if self._codes is not None:
             values = Strings.of(self._classes)
             columns = [replace(it, values=values) if it.field == "y" else it for it in columns]

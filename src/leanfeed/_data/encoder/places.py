@@ -99,11 +99,14 @@ def _place_of(rule: Rule, columns: Mapping[str, Column], schema: Schema) -> Plac
         )
     column = columns[name]
     if rule.origin.dtype.startswith("datetime"):
-        wanted, fits = "times", column.kind == "time"
+        wanted = "times"
+        fits = column.kind == "time"
     elif rule.takes_words:
-        wanted, fits = "words or numbers", column.kind in ("category", "text", "number", "integer")
+        wanted = "words or numbers"
+        fits = column.kind in ("category", "text", "number", "integer")
     else:
-        wanted, fits = "numbers", column.kind in ("number", "integer")
+        wanted = "numbers"
+        fits = column.kind in ("number", "integer")
     if not fits:
         raise InputError(
             f"The encoder needs {wanted} in column {quote(name)}, but here it is of the kind "

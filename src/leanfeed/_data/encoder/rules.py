@@ -19,7 +19,8 @@ HASHED = ("hash", "hash_onehot")
 EVIDENCE = ("woe", "woe_zscore")
 EMBEDDED = ("codes", "hash", "bin_codes")
 
-MISSING, OTHER = 0, 1
+MISSING = 0
+OTHER = 1
 UNKNOWABLE = -1
 _CHUNK = 4096
 
@@ -91,7 +92,8 @@ class Rule:
 
     def codes_of(self, words: Sequence[str]) -> Array:
         """The code of each word, where an empty one is missing."""
-        codes, left = np.empty(len(words), np.int32), iter(words)
+        codes = np.empty(len(words), np.int32)
+        left = iter(words)
         for start in range(0, len(words), _CHUNK):
             some = list(islice(left, _CHUNK))
             codes[start : start + _CHUNK] = (

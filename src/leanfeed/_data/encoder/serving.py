@@ -27,7 +27,8 @@ class Server:
         self._encode = Encode(learned, Layout(places, list(self._rules)))
 
     def __call__(self, table: Any) -> Batch:
-        columns, batch = _columns_of(table), {}
+        columns = _columns_of(table)
+        batch = {}
         for name, rule in self._rules.items():
             if name not in columns:
                 raise InputError(

@@ -36,7 +36,8 @@ class _Codes:
 
     def __init__(self, column: Column, room: Room) -> None:
         assert column.values is not None
-        self.column, self.known = column, len(column.values)
+        self.column = column
+        self.known = len(column.values)
         self.first = self.known + (column.kind == "category")  # the first code that may change
         self._book = codebook_for(column.name, room)
         _cells(column.values.ragged).codes(self._book)
@@ -50,7 +51,8 @@ class _Codes:
 
     def settle(self, cut: tuple[int | None, int] | None) -> Iterator[str]:
         """Put the values in their final order, and report what is lost."""
-        found, column = Ragged(self._book.text, self._book.offsets), self.column
+        found = Ragged(self._book.text, self._book.offsets)
+        column = self.column
         if column.kind == "class":
             names = found.to_strings()
             self._book = Codebook()
@@ -79,7 +81,8 @@ class Union:
     """Give it every partition with `add`, `settle` it, and then ask for each one's `recoding`."""
 
     def __init__(self, empty: Schema, folder: Folder, room: Room) -> None:
-        self._folder, self._has_rows = folder, False
+        self._folder = folder
+        self._has_rows = False
         self._fields = dict(empty.fields)
         self._columns = {column.name: column for column in empty.columns}
         self._codes = {
@@ -107,9 +110,11 @@ class Union:
 
     def recoding(self, partition: Partition) -> Recoding | None:
         """What is left to do to a partition's parts, if anything."""
-        columns, tables = [], []
+        columns = []
+        tables = []
         for codes, values, _ in self._new_values(partition):
-            table, column = codes.table(values), codes.column
+            table = codes.table(values)
+            column = codes.column
             if (table != codes.first + np.arange(len(table))).any():
                 columns.append(Recoded(column.field, column.index, codes.first, len(table)))
                 tables.append(table)
@@ -125,9 +130,11 @@ class Union:
 
     def _new_values(self, partition: Partition) -> Iterator[tuple[_Codes, Cells, slice]]:
         if partition.values is not None:
-            values, start = partition.values.load(self._folder, TEXT), 0
+            values = partition.values.load(self._folder, TEXT)
+            start = 0
             for name, count in partition.new.items():
-                span, start = slice(start, start + count), start + count
+                span = slice(start, start + count)
+                start = start + count
                 yield self._codes[name], _cells(values[span]), span
 
 

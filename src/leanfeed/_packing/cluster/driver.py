@@ -34,7 +34,8 @@ class ClusterAttempts(Attempts):
     threads: int = 1  # in each task
 
     def __post_init__(self) -> None:
-        planner, source = self.planner, self.planner.source
+        planner = self.planner
+        source = self.planner.source
         self._engine, self._spread = _spreading(source, self.cluster)
         if isinstance(source, Frame) and planner.like is None:
             types: dict[Any, str] = {**source.usual_types()}
@@ -71,7 +72,8 @@ class ClusterAttempts(Attempts):
         token = f"{PARTS}/{os.urandom(16).hex()}.npy"  # named like a part, to be swept like one
         with self.folder.writing(token):
             pass
-        planner, memory = self.planner, self.budget.total or None
+        planner = self.planner
+        memory = self.budget.total or None
         wants = planner.options.is_chosen if planner.like is None else _none
         location = self.folder.location
         task = Packing(plan, wants, known, counted, location, token, memory, self.threads)
@@ -97,7 +99,8 @@ class ClusterAttempts(Attempts):
         raise first
 
     def _recoded_parts(self, answers: list[bytes], union: Union) -> tuple[Part, ...]:
-        parts, waiting = [], {}
+        parts = []
+        waiting = {}
         for number, partition in enumerate(map(opened, answers)):
             parts.append(partition.packed.parts)
             if parts[-1] and (recoding := union.recoding(partition)):

@@ -182,7 +182,8 @@ class Recoding:
         return _answer(self._rewritten)
 
     def _rewritten(self) -> tuple[Part, ...]:
-        folder, parts = folder_at(self.location), list(self.parts)
+        folder = folder_at(self.location)
+        parts = list(self.parts)
         table = self.table.load(folder, NUMBERS) if self.table else np.empty(0, np.int64)
         tables = np.split(table, np.cumsum([column.count for column in self.columns], dtype=int))
         for name, (old, new) in self.fields.items():

@@ -132,7 +132,8 @@ def _of_files(source: Source, request: Request, batch_size: int, ranks: int) -> 
 
 def _scaled(trial: Trial, count: Count) -> tuple[Store, float]:
     """The store as it would be, and how much more text its mean row has than the trial's."""
-    small, fields = trial.store, trial.store.schema.fields
+    small = trial.store
+    fields = trial.store.schema.fields
     if trial.is_whole or not small.rows:
         return small, 0.0
     text = sum(small.items(name) for name in fields if fields[name].kind == "text") / small.rows

@@ -17,7 +17,10 @@ from leanfeed._sources.opening.listing import Listing, open_file
 from leanfeed._system import Room
 
 SECONDS = 2.0
-_LEAST_FILES, _SPOTS, _BLOCK, _LEAST_TEXT = 8, 256, 1 << 16, 1 << 22
+_LEAST_FILES = 8
+_SPOTS = 256
+_BLOCK = 1 << 16
+_LEAST_TEXT = 1 << 22
 
 
 class Count(NamedTuple):
@@ -39,7 +42,9 @@ def count_rows(listing: Listing, seen: Footprint, format: str | None) -> Count |
     """Count in as many files as `SECONDS` allow, in random order. None if they can't tell."""
     first, *others = [(path, size) for path, size, _ in listing if size]
     files = [first, *random.Random(0).sample(others, len(others))]
-    counter, tallies, counted = _Counter(seen, format), [], 0
+    counter = _Counter(seen, format)
+    tallies = []
+    counted = 0
     deadline = time.monotonic() + SECONDS
     for done, (path, size) in enumerate(files):
         left = deadline - time.monotonic()
@@ -65,13 +70,16 @@ class _Counter:
     """`early_line_bytes` is the mean length of the lines that the trial saw."""
 
     def __init__(self, seen: Footprint, format: str | None) -> None:
-        self._format, self._early_lines = format, seen.last_line
+        self._format = format
+        self._early_lines = seen.last_line
         self._is_first = True
         self._buffer = np.empty(_BLOCK, np.uint8)
         self.early_line_bytes = 0.0
 
     def file(self, path: str, size: int, seconds: float) -> _Tally | None:
-        deadline, units, text = time.monotonic() + seconds, 0.0, 0.0
+        deadline = time.monotonic() + seconds
+        units = 0.0
+        text = 0.0
         with open_file(path) as raw:
             members: Any = contents(path, raw, Room(_BLOCK, 1, 1 << 62))
             with closing(members):
@@ -83,7 +91,8 @@ class _Counter:
                     if not FORMATS[self._format].is_text:
                         return None
                     lines, length, covered = self._lines(member, raw, deadline)
-                    units, text = units + lines, text + length
+                    units = units + lines
+                    text = text + length
                     if covered and member.stream is raw:
                         return self._with_spots(_Tally(units, text), raw, size)
                     if covered:  # the rest is taken to be compressed as the start was
@@ -93,12 +102,15 @@ class _Counter:
     def _lines(self, file: Opened, raw: Any, deadline: float) -> tuple[int, int, int | None]:
         """Lines and their bytes; and if time ran out, the bytes on disk that they came from."""
         lines = text = fetched = 0
-        is_first, self._is_first = self._is_first, False
+        is_first = self._is_first
+        self._is_first = False
         while count := fill(file.stream, self._buffer):
             is_early = is_first and lines < self._early_lines
-            lines, text = lines + self._line_ends(count), text + count
+            lines = lines + self._line_ends(count)
+            text = text + count
             # A decoder reads ahead. When it fetches more, it has just used up what it had.
-            used, fetched = fetched, raw.tell()
+            used = fetched
+            fetched = raw.tell()
             if is_early:
                 self.early_line_bytes = text / max(lines, 1)
             elif used < fetched and text >= _LEAST_TEXT and time.monotonic() > deadline:
@@ -111,7 +123,8 @@ class _Counter:
         for spot in range(_SPOTS):
             raw.seek(int(start.text + (size - start.text) * (spot + 0.5) / _SPOTS))
             count = fill(raw, self._buffer)
-            lines, read = lines + self._line_ends(count), read + count
+            lines = lines + self._line_ends(count)
+            read = read + count
         return _Tally(start.units + (size - start.text) * lines / max(read, 1), size)
 
     def _line_ends(self, count: int) -> int:

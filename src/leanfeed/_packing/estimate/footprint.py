@@ -12,7 +12,12 @@ from leanfeed._schema.cells import Cells
 from leanfeed._schema.raw import Lists, RawBatch, Values
 
 # CPython's objects, without the pointer to each.
-_POINTER, _NUMBER, _STRING, _LIST, _TIME, _ARRAY = 8, 24, 49, 56, 48, 112
+_POINTER = 8
+_NUMBER = 24
+_STRING = 49
+_LIST = 56
+_TIME = 48
+_ARRAY = 112
 _MOST_CELLS = 20_000  # of a grid, in one batch
 
 
@@ -51,11 +56,13 @@ class Footprint:
 
     def per_row(self, plan: Blueprint) -> tuple[float, float]:
         """A row's bytes in a list of lists, and in a DataFrame with pandas' default types."""
-        lists, frame = float(_POINTER + _LIST), 0.0
+        lists = float(_POINTER + _LIST)
+        frame = 0.0
         for target in plan.targets:
             column = self._columns.get(target.name, _Column())
             in_lists, in_frame = _cell_bytes(column, target.finding.kind, max(self.rows, 1))
-            lists, frame = lists + _POINTER + in_lists, frame + in_frame
+            lists = lists + _POINTER + in_lists
+            frame = frame + in_frame
         return lists, frame
 
     def _add_lines(self, batch: RawBatch) -> None:
@@ -96,7 +103,8 @@ class Footprint:
 
 def _cell_bytes(column: _Column, kind: str, rows: int) -> tuple[float, float]:
     """The mean size of a cell as a Python object, and in a DataFrame."""
-    characters, items = column.characters / rows, column.items / rows
+    characters = column.characters / rows
+    items = column.items / rows
     string = characters + _STRING * column.strings / rows
     if kind in ("list", "array", "sparse"):
         wrapper = _POINTER + _ARRAY if kind == "list" else 0

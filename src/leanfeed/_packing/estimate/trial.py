@@ -42,14 +42,18 @@ class _Beginning:
 
     def __init__(self, source: Source) -> None:
         self._source = source
-        self.footprint, self.is_whole, self.set_aside = Footprint(), False, 0
+        self.footprint = Footprint()
+        self.is_whole = False
+        self.set_aside = 0
         self.began = time.perf_counter()
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._source, name)
 
     def read(self, room: Room, wanted: Collection[str] | None = None) -> Iterator[Job]:
-        self.footprint, self.is_whole, self.began = Footprint(), False, time.perf_counter()
+        self.footprint = Footprint()
+        self.is_whole = False
+        self.began = time.perf_counter()
         with closing(self._source.read(room, wanted)) as jobs:
             for job in jobs:
                 if self.footprint.rows and time.perf_counter() - self.began > SECONDS:

@@ -23,7 +23,9 @@ class Findings:
         missing: Mapping[str, Sequence[str]],
         summary: str,
     ) -> None:
-        self._sample, self._options, self._missing = sample, options, missing
+        self._sample = sample
+        self._options = options
+        self._missing = missing
         self._markers = NUMBER_MARKERS if options.default_missing else frozenset()
         self.names = dict.fromkeys(name for batch in sample for name in batch.names)
         self._plain = self._plain_numbers()
@@ -65,7 +67,8 @@ class Findings:
         return seen - odd
 
     def _spelling(self, commas_part: bool) -> Spelling:
-        options, spelling = self._options, Spelling()
+        options = self._options
+        spelling = Spelling()
         if options.booleans:
             true, false = (word.lower() for word in options.booleans)
             spelling = Spelling(booleans={**spelling.booleans, true: 1, false: 0})

@@ -53,7 +53,8 @@ class Media:
         if field.kind != "tokens":
             return target
         Vocabulary.of(field)  # refuses a tokenizer of a later release
-        kind, name = field.options["tokenizer"], quote(target.name)
+        kind = field.options["tokenizer"]
+        name = quote(target.name)
         if self._holds_ids(target):
             return _tokenized(target, tokenizer=_IDS)
         if kind == "ids" and field.words is not None:
@@ -120,7 +121,8 @@ class Media:
 
     def _check_use(self, targets: list[Target]) -> None:
         """Refuse options that would do nothing."""
-        options, kinds = self.options, {target.finding.kind for target in targets}
+        options = self.options
+        kinds = {target.finding.kind for target in targets}
         if (options.vocabulary or options.shared_vocabulary) and "tokens" not in kinds:
             raise InputError('A vocabulary needs tokens. Pass tokenize="words" too.')
         if (options.image_size or options.image_mode) and "image" not in kinds:

@@ -27,13 +27,18 @@ class Planner:
     """Plans one pack. `revised` holds what later rows have shown, against the sample."""
 
     def __init__(self, source: Source, options: PackOptions, like: Schema | None, appending: bool):
-        self.source, self.options, self.like, self.appending = source, options, like, appending
+        self.source = source
+        self.options = options
+        self.like = like
+        self.appending = appending
         self.revised: dict[str, Finding] = {}
         self.left_out_before: Sequence[str] = ()  # by the store to be like
 
     def plan(self, sample: list[RawBatch], room: Room) -> Blueprint:
         options = self.options
-        self._sample, self._room, self._reports = sample, room, list[str]()
+        self._sample = sample
+        self._room = room
+        self._reports = list[str]()
         self.names = list(dict.fromkeys(name for batch in sample for name in batch.names))
         self._optional = any(batch.optional for batch in sample) or not self.source.repeatable
         if not self.names:
@@ -124,7 +129,8 @@ class Planner:
             shared = told in ("number", "category") or is_table
             role = "x" if in_x else "categories" if finding.kind == "category" else "field"
             if not shared and role != "field":
-                role, finding = "field", _as_own_field(finding)
+                role = "field"
+                finding = _as_own_field(finding)
         seeds = strings_of(self.findings.pieces(name)) if role == "y" else ()
         return Target(
             name,
@@ -285,7 +291,8 @@ def _as_own_field(finding: Finding) -> Finding:
 
 
 def _finding_like(column: Column, field: Field) -> Finding:
-    options, keeps = column.options, frozenset(column.options.get("keeps", ()))
+    options = column.options
+    keeps = frozenset(column.options.get("keeps", ()))
     if column.kind in ("category", "class"):
         return Finding("category", keeps=keeps)
     if field.kind == "sparse":

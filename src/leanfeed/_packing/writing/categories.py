@@ -35,7 +35,8 @@ class _Coder:
     """One column's codes, given in the order in which its values first come."""
 
     def __init__(self, target: Target, plan: Blueprint, room: Room) -> None:
-        self.target, self._room = target, room
+        self.target = target
+        self._room = room
         self.count = self.missing = 0
         self.book = codebook_for(target.name, room)
         self.options: dict[str, Any] = {}
@@ -233,7 +234,8 @@ class Classes(Output):
         self.room.require(
             f"Sorting the classes of {quote(self.target.name)}", 8 * coder.book.nbytes
         )
-        found, counts = list(coder.values()), coder.book.counts.tolist()
+        found = list(coder.values())
+        counts = coder.book.counts.tolist()
         new = [c for n, c in enumerate(found) if n >= coder.known and counts[n] > (n < self._seeds)]
         self._classes = found[: coder.known] + in_order(new)
         if self._classes == found:
@@ -250,7 +252,8 @@ class Classes(Output):
 
     def reports(self) -> Iterator[str]:
         yield from self._coder.reports()
-        name, known = quote(self.target.name), self._coder.known
+        name = quote(self.target.name)
+        known = self._coder.known
         if known and (new := self._classes[known:]):
             yield f"The label {name} has {len(new):,} new classes, such as {quote(new[0])}."
         elif 2 * len(self._classes) > self._coder.count >= 100:
@@ -286,7 +289,8 @@ class Tags(Output):
         return [self.describe(self.target, "integer")]
 
     def statistics(self) -> Statistics:
-        count, ones = int(self._counts.sum()), int(self._counts[1])
+        count = int(self._counts.sum())
+        ones = int(self._counts[1])
         mean = ones / max(count, 1)
         figures = {"min": float(ones == count), "max": float(ones > 0), "mean": mean}
         figures["std"] = (mean * (1 - mean)) ** 0.5

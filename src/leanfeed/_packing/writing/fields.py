@@ -77,7 +77,8 @@ class Arrays(Output):
         self.field = Field(_dtype_of(self.target), self.target.finding.shape)
 
     def convert(self, rows: Conversion) -> Any:
-        target, shape = self.target, self.field.item_shape
+        target = self.target
+        shape = self.field.item_shape
         values = rows.column(target, has_shape=bool(shape))
         if isinstance(values, np.ndarray) and values.shape[1:] == shape:
             return self.cast(rows, values)
@@ -96,7 +97,8 @@ class Arrays(Output):
 
     def cast(self, rows: Conversion, values: Array) -> Array:
         """Values in the field's type, which is widened if it was only a guess."""
-        target, dtype = self.target, _dtype_of(self.target)
+        target = self.target
+        dtype = _dtype_of(self.target)
         if hasattr(values, "mask"):
             values = np.where(np.ma.getmaskarray(values), np.nan, np.asarray(values))
         if values.dtype == dtype or not values.size:
@@ -140,7 +142,8 @@ class RaggedArrays(Arrays):
         self.field = Field(self.field.dtype, (None, *self.field.shape))
 
     def convert(self, rows: Conversion) -> Lists:
-        values, shape = rows.column(self.target, has_shape=True), self.field.item_shape
+        values = rows.column(self.target, has_shape=True)
+        shape = self.field.item_shape
         lists = _as_lists(values, rows.batch.rows, self.field.dtype, shape)
         if lists.width is not None or lists.values.shape[1:] != shape:
             raise self.other_shape(rows, lists)
@@ -161,11 +164,14 @@ class Sparse(Arrays):
         lists = rows.column(self.target, has_shape=True)
         if not isinstance(lists, Lists) or lists.width is None:
             raise rows.mismatch(self.target, lists)
-        pairs, offsets, width = lists.values, lists.offsets, lists.width
+        pairs = lists.values
+        offsets = lists.offsets
+        width = lists.width
         if self.plan.like and width > (width := self.target.finding.shape[0]):
             known = pairs["index"] < width
             rows.notes[UNKNOWN_INDICES] += len(known) - int(known.sum())
-            pairs, offsets = pairs[known], np.append(0, known.cumsum())[offsets]
+            pairs = pairs[known]
+            offsets = np.append(0, known.cumsum())[offsets]
         return Lists.sparse(pairs["index"], self.cast(rows, pairs["value"]), offsets, width)
 
     def commit(self, values: Lists) -> Ragged:

@@ -11,7 +11,8 @@ from leanfeed._schema.cells import Cells, offsets_of
 from leanfeed._sources.opening.listing import scratch_file
 from leanfeed._system import Room
 
-_ROWS, _BYTES = 1 << 14, 1 << 19
+_ROWS = 1 << 14
+_BYTES = 1 << 19
 _MOST_SHARES = 1 << 12
 
 
@@ -19,7 +20,8 @@ class Spool:
     """Cells on disk, to be read back in order."""
 
     def __init__(self) -> None:
-        self._lengths, self._text = scratch_file(), scratch_file()
+        self._lengths = scratch_file()
+        self._text = scratch_file()
         self._rows = 0
 
     def write(self, cells: Cells) -> None:
@@ -51,7 +53,8 @@ class Spool:
         doesn't fit in memory is dealt again.
         """
         what = f"Counting the values of {quote(name)}"
-        kept, counts = Cells.of([]), np.empty(0, np.int64)
+        kept = Cells.of([])
+        counts = np.empty(0, np.int64)
         waiting = [(0, 1)]
         while waiting:
             share, shares = waiting.pop()

@@ -65,7 +65,8 @@ class Images(Output):
         self._other_sizes = 0
 
     def convert(self, rows: Conversion) -> _Inspected:
-        cells, batch = rows.column(self.target), rows.batch
+        cells = rows.column(self.target)
+        batch = rows.batch
         cells = Cells.of([None] * batch.rows) if cells is None else cells
         if not isinstance(cells, Cells):
             raise rows.mismatch(self.target, cells)
@@ -92,7 +93,8 @@ class Images(Output):
 
     def finish(self, folder: Folder, parts: list[Part]) -> list[Part]:
         if not self.plan.like:
-            sorts, settings = self._sorts.keys(), self.target.settings
+            sorts = self._sorts.keys()
+            settings = self.target.settings
             mode = "L" if sorts <= {_GREY, _DEEP} else "RGBA" if sorts == {_CLEAR} else "RGB"
             size = settings.get("size") or (None if self._other_sizes else self._size)
             options: dict[str, Any] = {"mode": settings.get("mode") or mode}
@@ -108,7 +110,8 @@ class Images(Output):
         return {self.target.name: {"count": self._sorts.total(), "missing": 0}}
 
     def reports(self) -> Iterator[str]:
-        options, sorts = self.field.options, self._sorts
+        options = self.field.options
+        sorts = self._sorts
         is_told = bool(self.target.settings.get("mode"))
         is_resized = "size" in options and not options.get("resized")
         changes = {
@@ -126,7 +129,8 @@ class Images(Output):
 
     def _inspect(self, content: Array, where: str) -> tuple[int, int, int]:
         with self._pillow.open(io.BytesIO(content.data), formats=self._formats) as image:
-            (width, height), sort = image.size, _sort_of(image)
+            width, height = image.size
+            sort = _sort_of(image)
             size = _PIXEL_BYTES * width * height
             if not image.info.get("progressive"):
                 image.draft(None, (1, 1))  # a JPEG is still read to its end, at an eighth the size

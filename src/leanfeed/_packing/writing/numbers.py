@@ -81,7 +81,8 @@ class Matrix(Output):
         for slot, target in enumerate(self.targets):
             alike = (target.missing, target.told) if target.name in positions else None
             slots.setdefault(alike, []).append(slot)
-        groups, singles = [], slots.pop(None, [])
+        groups = []
+        singles = slots.pop(None, [])
         for some in slots.values():
             targets = [self.targets[slot] for slot in some]
             names = [target.name for target in targets]
@@ -91,7 +92,8 @@ class Matrix(Output):
         return groups, singles
 
     def _from_grid(self, rows: Conversion, group: _Group) -> Array:
-        grid, first = rows.batch.grid, group.targets[0]
+        grid = rows.batch.grid
+        first = group.targets[0]
         if isinstance(grid, Cells):
             spelling = self.plan.spelling
             values, bad = read_floats(grid, group.positions, spelling, first.markers, first.told)
@@ -158,7 +160,8 @@ class Integers(Output):
         self._has_least = bool(self.target.settings.get("least"))
 
     def convert(self, rows: Conversion) -> Array:
-        target, dtype = self.target, self.field.dtype
+        target = self.target
+        dtype = self.field.dtype
         values, gaps = as_integers(rows, target, dtype)
         if not drop_unlabeled(rows, target, gaps) and gaps.any():
             if target.role == "y":
@@ -167,11 +170,13 @@ class Integers(Output):
                 remedy = f'Pass types={{{quote(target.name)}: "int64"}}, which can have gaps.'
                 rows.fault(gaps, target, f"a value of type {dtype}", remedy)
         pairs = np.empty(len(values), [("value", dtype), ("gap", np.bool_)])
-        pairs["value"], pairs["gap"] = values, gaps
+        pairs["value"] = values
+        pairs["gap"] = gaps
         return pairs
 
     def commit(self, values: Array) -> Array:
-        numbers, gaps = values["value"], values["gap"]
+        numbers = values["value"]
+        gaps = values["gap"]
         self._figures.add(np.where(gaps, np.nan, numbers))
         if self.field.dtype != np.int64:
             return numbers
@@ -206,7 +211,8 @@ class WholeOrNot(Output):
         self.field = Field(np.dtype(np.int64))
         self._floats = np.dtype(np.float32 if self.target.role == "y" else np.float64)
         self._figures = ColumnFigures([self.target.name], np.dtype(np.float64))
-        self._whole_rows, self._is_whole = 0, True
+        self._whole_rows = 0
+        self._is_whole = True
         self._changed: float | None = None
 
     def convert(self, rows: Conversion) -> Array:
@@ -223,7 +229,8 @@ class WholeOrNot(Output):
         return pairs
 
     def commit(self, values: Array) -> Array:
-        whole, floats = values["whole"], np.ascontiguousarray(values["float"])
+        whole = values["whole"]
+        floats = np.ascontiguousarray(values["float"])
         self._figures.add(floats)
         self._is_whole = self._is_whole and bool((whole == floats).all())
         self._whole_rows += len(values) * self._is_whole
@@ -244,7 +251,8 @@ class WholeOrNot(Output):
             self._changed = self._changed or (lost[0] if len(lost) else None)
             return floats
 
-        old, self.field = self.field, Field(self._floats)
+        old = self.field
+        self.field = Field(self._floats)
         return rewrite(folder, parts, self.name, old, self.field, as_floats)
 
     def columns(self) -> list[Column]:

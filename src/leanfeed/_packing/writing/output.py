@@ -24,8 +24,11 @@ class Output(ABC):
     field: Field
 
     def __init__(self, targets: list[Target], plan: Blueprint, room: Room) -> None:
-        self.targets, self.plan, self.room = targets, plan, room
-        self.target, self.name = targets[0], targets[0].field
+        self.targets = targets
+        self.plan = plan
+        self.room = room
+        self.target = targets[0]
+        self.name = targets[0].field
 
     def meet(self, outputs: Sequence["Output"]) -> None:  # noqa: B027
         """Find what is shared with the other fields, before any row comes."""

@@ -58,7 +58,8 @@ class Converted:
 def output_for(targets: list[Target], plan: Blueprint) -> type[Output]:
     """What makes the field of these columns."""
     target = targets[0]
-    kind, dtype = target.finding.kind, target.finding.dtype
+    kind = target.finding.kind
+    dtype = target.finding.dtype
     if target.role == "x" or (target.role == "y" and len(targets) > 1):
         return numbers.Matrix
     if target.role == "categories":
@@ -92,7 +93,10 @@ class Packer:
         wants: Callable[[str], bool] = lambda name: False,
         rejected: Rejected = lambda origin, row: None,
     ) -> None:
-        self.plan, self._folder, self._wants, self._rejected = plan, folder, wants, rejected
+        self.plan = plan
+        self._folder = folder
+        self._wants = wants
+        self._rejected = rejected
         by_field: dict[str, list[Target]] = {}
         order = {"x": 0, "categories": 1, "y": 2, "weight": 3, "field": 4}
         for target in sorted(plan.targets, key=lambda target: order[target.role]):
@@ -184,7 +188,8 @@ class Packer:
 
     def _check_names(self, batch: RawBatch) -> Counter[str]:
         """Notice columns that the plan has and the batch lacks, or the other way round."""
-        names, (checked, notes) = batch.names, self._checked
+        names = batch.names
+        checked, notes = self._checked
         if names != checked:
             notes = Counter()
             for name in sorted({*names} - self.wanted - self.plan.ignored):

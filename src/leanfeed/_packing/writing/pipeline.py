@@ -21,7 +21,8 @@ class _Heap:
     """glibc can't reuse the holes that Arrow's aligned buffers leave, so they are given back."""
 
     def __init__(self) -> None:
-        self._trimmed, self._unchecked = resident(), 0
+        self._trimmed = resident()
+        self._unchecked = 0
 
     def passed(self, size: int) -> None:
         self._unchecked += size
@@ -105,4 +106,5 @@ def _pieces(batch: RawBatch, room: Room) -> Iterator[tuple[RawBatch, int]]:
         size = int(ends[stop - 1]) - before
         room.require(f"{batch.where(batch.place(start))}: this row", 3 * (size - 2 * room.block))
         yield batch.cut(start, stop), size
-        start, before = stop, before + size
+        start = stop
+        before = before + size

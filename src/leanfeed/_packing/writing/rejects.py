@@ -30,7 +30,8 @@ class Rejects:
     def clear(self) -> None:
         if self._file:
             self._file.close()
-        self._file, self.count = None, 0
+        self._file = None
+        self.count = 0
 
     def add(self, origin: str, row: BadRow) -> None:
         if self._file is None:

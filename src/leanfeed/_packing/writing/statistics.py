@@ -20,7 +20,8 @@ class ColumnFigures:
     """The statistics of some columns of numbers, and what is odd about their values."""
 
     def __init__(self, names: Sequence[str], dtype: np.dtype[Any]) -> None:
-        self._names, self._moments = names, Moments(len(names))
+        self._names = names
+        self._moments = Moments(len(names))
         self._dtype = np.float32 if dtype in (np.float32, np.float16) else np.float64
 
     def add(self, rows: Array) -> None:
@@ -82,7 +83,8 @@ def _merged(first: dict[str, Any], second: dict[str, Any]) -> dict[str, Any]:
     if not first["count"] or not second["count"]:
         return (first if first["count"] else second) | both
     if "mean" in first and "mean" in second:
-        share, step = second["count"] / both["count"], second["mean"] - first["mean"]
+        share = second["count"] / both["count"]
+        step = second["mean"] - first["mean"]
         within = (1 - share) * first["std"] ** 2 + share * second["std"] ** 2
         both |= {"min": min(first["min"], second["min"]), "max": max(first["max"], second["max"])}
         both["mean"] = first["mean"] + share * step

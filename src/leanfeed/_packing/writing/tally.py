@@ -24,7 +24,8 @@ class Lexicon:
     """Words with their final ids."""
 
     def __init__(self, words: Strings, marks: Mapping[str, int | None], room: Room, name: str):
-        self.words, self.marks = words, dict(marks)
+        self.words = words
+        self.marks = dict(marks)
         ragged = words.ragged
         what = f"The vocabulary of {quote(name)}, with {len(words):,} words,"
         size = 3 * ragged.values.nbytes + 2 * _WORD_BYTES * len(words)
@@ -48,7 +49,9 @@ class Tally:
     """
 
     def __init__(self, name: str, size: int | None, room: Room) -> None:
-        self._name, self._room, self._holder = name, room, f"words of {name}"
+        self._name = name
+        self._room = room
+        self._holder = f"words of {name}"
         self._most = None if size is None else size - len(MARKS)
         self._book = Codebook()
         self._late: Spool | None = None
@@ -78,7 +81,8 @@ class Tally:
             self._room.taken[self._holder] = self._book.nbytes
             lexicon = Lexicon(words, COUNTED_MARKS, self._room, self._name)
             self._chosen = lexicon, np.append(np.int32(0), lexicon.look_up(seen))
-            self._book, self._room.taken[self._holder] = Codebook(), self._chosen[1].nbytes
+            self._book = Codebook()
+            self._room.taken[self._holder] = self._chosen[1].nbytes
         return self._chosen
 
     def close(self) -> None:

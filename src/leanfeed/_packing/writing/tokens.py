@@ -61,7 +61,8 @@ class Tokens(Output):
     def commit(self, values: Any) -> Ragged:
         pieces = [self.encode(piece) for piece in _pieces(values)]
         ids, lengths = (np.concatenate(arrays) for arrays in zip(*pieces, strict=True))
-        self._rows, self._tokens = self._rows + len(lengths), self._tokens + len(ids)
+        self._rows = self._rows + len(lengths)
+        self._tokens = self._tokens + len(ids)
         self._empty += len(lengths) - int(np.count_nonzero(lengths))
         self._longest = max(self._longest, int(lengths.max()))
         return Ragged.from_lengths(self.counted(ids) if self.field.options else ids, lengths)
@@ -185,11 +186,13 @@ class Ids(Tokens):
     def encode(self, piece: Cells | Lists) -> tuple[Array, Array]:
         if isinstance(piece, Cells):
             rows = [tokens_of(self.tokenizer, text) for text in piece.strings()]
-            ids, lengths = np.array([*chain.from_iterable(rows)]), _lengths(rows)
+            ids = np.array([*chain.from_iterable(rows)])
+            lengths = _lengths(rows)
             if ids.size and (ids.dtype.kind not in "iu" or ids.ndim != 1):
                 raise _mixed(self.name)
         else:
-            ids, lengths = piece.values, piece.lengths
+            ids = piece.values
+            lengths = piece.lengths
         size = self.field.options.get("size", 2**31)
         if (outside := (ids < 0) | (ids >= size)).any():
             if (unknown := self.field.options.get("unknown")) is None or ids.min() < 0:
@@ -223,7 +226,8 @@ class Subwords(Tokens):
     def meet(self, outputs: Sequence[Output]) -> None:
         twins = (it for it in outputs if isinstance(it, Subwords) and it._key == self._key)
         if (first := next(twins)) is not self:
-            self._engine, self.field = first._engine, first.field
+            self._engine = first._engine
+            self.field = first.field
             return
         definition = self._definition()
         what = f"The tokenizer of {quote(self.name)}"
@@ -290,7 +294,8 @@ def drop_empty(rows: Conversion, cells: Cells) -> None:
 
 
 def _pieces(values: Any) -> Iterator[Any]:
-    offsets, start = offsets_of(values.lengths + 1), 0
+    offsets = offsets_of(values.lengths + 1)
+    start = 0
     while start < len(values):
         stop = max(int(offsets.searchsorted(offsets[start] + _PIECE)) - 1, start + 1)
         yield values[start:stop]

@@ -128,7 +128,8 @@ def without_markers(values: Array, plan: Blueprint, target: Target) -> Array:
 
 def as_integers(rows: Conversion, target: Target, dtype: np.dtype[Any]) -> tuple[Array, Array]:
     """A column as whole numbers, exactly, and a mask of the missing."""
-    values, count = rows.column(target), rows.batch.rows
+    values = rows.column(target)
+    count = rows.batch.rows
     if values is None:
         return np.zeros(count, dtype), np.ones(count, np.bool_)
     bad: Array | None = None
@@ -147,7 +148,8 @@ def as_integers(rows: Conversion, target: Target, dtype: np.dtype[Any]) -> tuple
         gaps = gaps | marked
     if values.dtype != dtype:
         with np.errstate(invalid="ignore"):
-            exact, values = values, values.astype(dtype)
+            exact = values
+            values = values.astype(dtype)
         wrong = ((values != exact) | ((values < 0) != (exact < 0))) & ~gaps
         bad = wrong if bad is None else bad | wrong
     if bad is not None and bad.any():
@@ -157,7 +159,8 @@ def as_integers(rows: Conversion, target: Target, dtype: np.dtype[Any]) -> tuple
 
 
 def as_times(rows: Conversion, target: Target) -> Array:
-    values, dtype = rows.column(target), target.finding.dtype
+    values = rows.column(target)
+    dtype = target.finding.dtype
     assert dtype is not None
     if values is None:
         return np.full(rows.batch.rows, GAP).view(dtype)
@@ -182,7 +185,8 @@ def as_times(rows: Conversion, target: Target) -> Array:
 
 def as_cells(rows: Conversion, target: Target) -> Cells:
     """A column as strings, empty where it is missing."""
-    values, kind = rows.column(target), target.finding.kind
+    values = rows.column(target)
+    kind = target.finding.kind
     if values is None:
         return Cells.of([None])[np.zeros(rows.batch.rows, np.intp)]
     if kind == "json":
@@ -258,10 +262,12 @@ def _marked(values: Array, plan: Blueprint, target: Target) -> Array | None:
 
 def _with_large(cells: Cells, values: Array, gaps: Array, bad: Array) -> tuple[Array, Array]:
     """Read the whole numbers from 2**63 up, which only uint64 holds."""
-    wrong, values = bad | ((values < 0) & ~gaps), values.view(np.uint64)
+    wrong = bad | ((values < 0) & ~gaps)
+    values = values.view(np.uint64)
     for row, text in zip(np.flatnonzero(bad), cells[bad].strings(), strict=True):
         if text.isascii() and text.isdigit() and len(text) <= 20 and int(text) < 2**64:
-            values[row], wrong[row] = int(text), False
+            values[row] = int(text)
+            wrong[row] = False
     return values, wrong
 
 
@@ -286,7 +292,8 @@ def _as_json(target: Target, values: Any) -> Cells:
 
 @lru_cache(maxsize=64)
 def _book_of(markers: frozenset[str]) -> tuple[Codebook, int, int]:
-    book, cells = Codebook(), Cells.of(sorted(markers))
+    book = Codebook()
+    cells = Cells.of(sorted(markers))
     cells.codes(book)
     return book, int(cells.lengths.min()), int(cells.lengths.max())
 

@@ -28,7 +28,9 @@ def is_groundhog(arrays: dict[str, Any]) -> bool:
 
 def read_sentences(arrays: dict[str, Any], origin: str, room: Room) -> Iterator[RawBatch]:
     """Each sentence's ids, as the column "text"."""
-    indices, phrases, position = arrays["indices"], arrays["phrases"], 0
+    indices = arrays["indices"]
+    phrases = arrays["phrases"]
+    position = 0
     for first in range(0, len(indices), room.rows):
         index = indices[first : first + room.rows]
         lengths = index["length"].astype(np.int64)
@@ -38,7 +40,9 @@ def read_sentences(arrays: dict[str, Any], origin: str, room: Room) -> Iterator[
                 f"{printable(origin)}, row {first + int(outside.argmax()) + 1:,}: the sentence "
                 f"lies outside the file's {len(phrases):,} tokens.\nCopy or write the file again."
             )
-        position, offsets, row = int(starts[-1] + lengths[-1]), offsets_of(lengths), 0
+        position = int(starts[-1] + lengths[-1])
+        offsets = offsets_of(lengths)
+        row = 0
         while row < len(lengths):
             stop = max(int(offsets.searchsorted(offsets[row] + room.block // 8)) - 1, row + 1)
             what = f"{printable(origin)}, row {first + row + 1:,}: this sentence"

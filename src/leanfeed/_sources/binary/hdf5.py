@@ -29,7 +29,8 @@ class Hdf5(Npz):
                 paths = [p for p in paths if isinstance(root[p], h5py.Dataset)]
                 arrays = {p: _dataset(h5py, root, p, name, room) for p in paths}
                 if groundhog.is_groundhog(arrays):
-                    self.summary, self.named = "GroundHog's HDF5", True
+                    self.summary = "GroundHog's HDF5"
+                    self.named = True
                     self.types = {"text": "tokens"}
                     yield from groundhog.read_sentences(arrays, file.name, room)
                 else:
@@ -67,7 +68,8 @@ def _dataset(h5py: Any, root: Any, path: str, name: str, room: Room) -> Any:
         across = math.prod(-(-size // each) for size, each in sizes)
         if dataset.compression or dataset.chunks[1:] != dataset.shape[1:]:
             cache = chunk * across if 2 * chunk * across < room.spare else chunk
-            what, held = f"{name}: a chunk of {quote(path)}", cache + 2 * chunk
+            what = f"{name}: a chunk of {quote(path)}"
+            held = cache + 2 * chunk
             room.take(f"chunks of {path}", what, held, "Write it in smaller chunks")
     del dataset  # HDF5 keeps the cache that a dataset was first opened with
     access = h5py.h5p.create(h5py.h5p.DATASET_ACCESS)

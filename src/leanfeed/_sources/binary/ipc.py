@@ -47,7 +47,9 @@ class ArrowIpc(Reader):
 
 class _Mapped:
     def __init__(self, pages: mmap.mmap, file: Opened, room: Room) -> None:
-        self._pages, self._room, self._name = pages, room, printable(file.name)
+        self._pages = pages
+        self._room = room
+        self._name = printable(file.name)
         self._buffer = pa.py_buffer(pages)
         self._is_file = file.head.startswith(FILE_MAGIC)
         room.take("mapped pages", f"Reading {self._name}", 3 * _PAGES)
@@ -115,7 +117,8 @@ class _Mapped:
         rows = number("q", member(batch, 0)) if member(batch, 0) else 0
         if not member(batch, 3):
             return rows, len(body), False
-        buffers, size = member(batch, 2) + number("I", member(batch, 2)), 0
+        buffers = member(batch, 2) + number("I", member(batch, 2))
+        size = 0
         for at in range(buffers + 4, buffers + 4 + 16 * number("I", buffers), 16):
             if stored := number("q", at + 8):  # its first eight bytes are its decoded size
                 size += max(struct.unpack_from("<q", body, number("q", at))[0], stored)

@@ -24,7 +24,8 @@ class StreamedArray:
     """An array in a `.npy` stream, whose rows must be sliced in order."""
 
     def __init__(self, stream: Any, name: str, stack: ExitStack) -> None:
-        self._stream, self._name = stream, printable(name)
+        self._stream = stream
+        self._name = printable(name)
         try:
             major, _ = npy.read_magic(stream)
             read_header = npy.read_array_header_1_0 if major == 1 else npy.read_array_header_2_0
@@ -47,7 +48,8 @@ class StreamedArray:
         return int(self.shape[0]) if self.shape else 0
 
     def __getitem__(self, rows: slice) -> NDArray[Any]:
-        count, inner = rows.stop - rows.start, self.shape[1:]
+        count = rows.stop - rows.start
+        inner = self.shape[1:]
         if not self._by_column:
             return self._filled(np.empty((count, *inner), self.dtype))
         columns = np.empty((math.prod(inner), count), self.dtype)

@@ -62,7 +62,8 @@ class Parquet(Reader):
             yield empty_batch(reader.schema_arrow, file.name)
             for group in range(reader.num_row_groups):
                 for batch in _row_group(reader, native, raw, group, room, file.name, wanted):
-                    batch.first, first = first, first + batch.rows
+                    batch.first = first
+                    first = first + batch.rows
                     yield from self._tensors.decoded(batch, room, wanted)
             if native is not raw:
                 native.close()
@@ -156,8 +157,10 @@ def _survey(
     for leaf, path in enumerate(reader.column_paths):
         if not columns or columns[-1].name != path[0]:
             columns.append(_Column(path[0], []))
-        column, chunk = columns[-1], chunks.column(leaf)
-        size, width = chunk.total_uncompressed_size, _WIDTHS.get(chunk.physical_type)
+        column = columns[-1]
+        chunk = chunks.column(leaf)
+        size = chunk.total_uncompressed_size
+        width = _WIDTHS.get(chunk.physical_type)
         entries = entry_bytes = 0
         if chunk.has_dictionary_page and not (is_small and width):
             entry_bytes, _, entries = _page_header(raw, chunk.dictionary_page_offset)
@@ -167,7 +170,8 @@ def _survey(
         column.buffers += 2 * max(page, stored, later, entry_bytes) + entry_bytes + 2 * _BUFFER
         mean = entry_bytes // max(entries, 1)
         if not width and len(path) == 1 and mean > _LONG_VALUE:
-            long_strings[leaf], mean = path[0], 0
+            long_strings[leaf] = path[0]
+            mean = 0
             column.buffers += 4 * entry_bytes
         column.leaves.append(leaf)
         column.buffers += 0 if width else 16 * entries
@@ -183,7 +187,8 @@ def _page_header(raw: BinaryIO, offset: int) -> tuple[int, int, int]:
     nested = False
     for tag in header:
         if tag & 15 == 12:  # a nested structure, which starts with the count
-            numbers, nested = numbers[:3], True
+            numbers = numbers[:3]
+            nested = True
             continue
         number = 0
         for shift, byte in enumerate(header):

@@ -64,7 +64,9 @@ class Tensors:
             if 2 * total >= room.block or row + 1 == batch.rows:
                 piece = batch.cut(start, row + 1)
                 values = {name: column_of(name, some) for name, some in arrays.items()}
-                start, total, arrays = row + 1, 0, {name: [] for name in columns}
+                start = row + 1
+                total = 0
+                arrays = {name: [] for name in columns}
                 yield replace(piece, values=piece.values | values)
 
     def _codec(self, name: str, cells: Cells) -> _Codec | None:

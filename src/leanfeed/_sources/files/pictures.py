@@ -40,8 +40,11 @@ class Pictures(Source):
     summary = "images"
 
     def __init__(self, listing: Listing, name: str) -> None:
-        self.name, self.listing, self.held = name, listing, listing.held
-        self._files, self.types = listing, {"image": "image"}
+        self.name = name
+        self.listing = listing
+        self.held = listing.held
+        self._files = listing
+        self.types = {"image": "image"}
         folders = {posixpath.dirname(path) + "/" for path in listing.paths if _is_picture(path)}
         given = name if is_url(name) else os.path.expanduser(local_path(name))
         is_folder = all(folder.startswith(given.rstrip("/") + "/") for folder in folders)
@@ -59,7 +62,8 @@ class Pictures(Source):
         for paths, size, others in self._groups(room):
             job = partial(self._batch, paths, first, others)
             job.size = size  # type: ignore[attr-defined]
-            first, self.done = first + len(paths), self.done + size
+            first = first + len(paths)
+            self.done = self.done + size
             yield job
 
     def _groups(self, room: Room) -> Iterator[tuple[list[str], int, int]]:
@@ -72,7 +76,9 @@ class Pictures(Source):
                 continue
             if paths and (total + size > room.block or len(paths) == _MOST_FILES):
                 yield paths, total, others
-                paths, total, others = [], 0, 0
+                paths = []
+                total = 0
+                others = 0
             room.require(f"{printable(path)}: this image", _COPIES * (size - room.block))
             paths.append(path)
             total += size

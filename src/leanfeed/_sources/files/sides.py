@@ -71,7 +71,8 @@ class Sides(Source):
         """One side's rows, under its name."""
         side = self._sides[name]
         # Readers name what they set aside alike, so each side keeps an account of its own.
-        block, extra = room.block // len(self._sides), room.spare // len(self._sides)
+        block = room.block // len(self._sides)
+        extra = room.spare // len(self._sides)
         own = replace(room, block=block, extra=extra, taken={})
         with closing(side.read(own, None if wanted is None else ())) as jobs:
             for job in jobs:

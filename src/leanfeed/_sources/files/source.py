@@ -32,7 +32,9 @@ class Files(Source):
         self, files: Listing | Once, reading: Reading, name: str, lines: bool = False
     ) -> None:
         """With `lines`, a text file is never taken for a table, and may be empty."""
-        self.name, self._reading, self._lines = name, reading, lines
+        self.name = name
+        self._reading = reading
+        self._lines = lines
         self.listing = files if isinstance(files, Listing) else None
         self._pipe = files if isinstance(files, Once) else None
         self._format = reading.format
@@ -63,9 +65,12 @@ class Files(Source):
                 self._check_format(file)
                 with closing(reader.read(file, room, wanted)) as jobs:
                     for job in jobs:
-                        self.summary, self.named = reader.summary, reader.named
-                        self.label, self.passed_over = reader.label, reader.passed_over
-                        self.types, self.done = reader.types, position()
+                        self.summary = reader.summary
+                        self.named = reader.named
+                        self.label = reader.label
+                        self.passed_over = reader.passed_over
+                        self.types = reader.types
+                        self.done = position()
                         yield partial(_with_partition, job, partition) if partition else job
         self.done = self.total or self.done
 
@@ -73,7 +78,8 @@ class Files(Source):
         """Some of the files, for another machine to read as the sample was read here."""
         assert self.listing is not None
         other = copy(self)
-        other.listing, other._reader = self.listing.narrowed(some), deepcopy(self._reader)
+        other.listing = self.listing.narrowed(some)
+        other._reader = deepcopy(self._reader)
         other.name = other.listing.paths[0] + " and others" * (len(other.listing) > 1)
         other.held = other.listing.held
         return other
@@ -112,6 +118,7 @@ class Files(Source):
 def _with_partition(job: Job, partition: dict[str, str]) -> RawBatch:
     """Add the columns that a path such as year=2024/month=1 spells."""
     batch = job() if callable(job) else job
-    names, same = batch.names, np.zeros(batch.rows, np.intp)
+    names = batch.names
+    same = np.zeros(batch.rows, np.intp)
     added = {k: Cells.of([v], "spelled")[same] for k, v in partition.items() if k not in names}
     return replace(batch, values=batch.values | added, order=[*names, *added])

@@ -63,7 +63,9 @@ def read_matrix(array: Any, origin: str, room: Room, reading: Reading) -> Iterat
         if len(array.shape) == 2 and not is_records:
             if not isinstance(matrix, np.ndarray):
                 raise InputError(f"{printable(origin)} is a matrix, but not of numbers.")
-            batch.values, batch.grid, batch.positions = {}, matrix, positions
+            batch.values = {}
+            batch.grid = matrix
+            batch.positions = positions
         yield batch
 
 

@@ -24,7 +24,8 @@ class _Table(Source):
     libraries = ("pyarrow", "pyarrow.compute")
 
     def __init__(self, table: Any) -> None:
-        self.table, self.total = table, len(table)
+        self.table = table
+        self.total = len(table)
         self.name = f"the {type(table).__name__}"
 
     def read(self, room: Room, wanted: Collection[str] | None = None) -> Jobs:

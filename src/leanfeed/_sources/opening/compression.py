@@ -77,7 +77,9 @@ class Decompressed(io.RawIOBase):
     """A decoder's output, with its many ways of failing turned into one error."""
 
     def __init__(self, stream: Any, name: str, kind: str) -> None:
-        self._stream, self._name, self._kind = stream, name, kind
+        self._stream = stream
+        self._name = name
+        self._kind = kind
         self._count = 0
 
     def readable(self) -> bool:

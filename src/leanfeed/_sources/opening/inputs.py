@@ -53,7 +53,8 @@ class Opened:
 
 def fill(stream: Any, buffer: Any) -> int:
     """Read until `buffer` is full or the stream ends, and return the count of bytes."""
-    view, count = memoryview(buffer), 0
+    view = memoryview(buffer)
+    count = 0
     while count < len(view) and (size := stream.readinto(view[count:])):
         count += size
     return count
@@ -72,14 +73,16 @@ class Once(io.RawIOBase):
 
     def __init__(self, stream: Any, owned: bool = False) -> None:
         is_text = isinstance(stream, io.StringIO)
-        self._stream, self._owned = io.BytesIO(stream.read().encode()) if is_text else stream, owned
+        self._stream = io.BytesIO(stream.read().encode()) if is_text else stream
+        self._owned = owned
         self._record = scratch_file()
         self._recording = True
         self.count = 0
 
     def rewind(self, recording: bool) -> None:
         self._record.seek(0)
-        self._recording, self.count = recording, 0
+        self._recording = recording
+        self.count = 0
 
     def readable(self) -> bool:
         return True
@@ -182,7 +185,8 @@ def _unwrapped(file: Opened, room: Room, stack: ExitStack) -> Opened:
         stream = Decompressed(decoder, file.name, codec.name)
         file.head, file.stream = _peek(stream)
         # A thread that waits on a pipe couldn't be stopped.
-        file.local_path, file.is_slow = None, file.repeatable
+        file.local_path = None
+        file.is_slow = file.repeatable
         file.libraries += codec.libraries
     raise InputError(f"{printable(file.name)} is compressed {_MOST_LAYERS} times over or more.")
 
@@ -200,7 +204,8 @@ def _peek(stream: Any) -> tuple[bytes, Any]:
 
 class _Prefixed(io.RawIOBase):
     def __init__(self, head: bytes, rest: Any) -> None:
-        self._head, self._rest = io.BytesIO(head), rest
+        self._head = io.BytesIO(head)
+        self._rest = rest
 
     def readable(self) -> bool:
         return True

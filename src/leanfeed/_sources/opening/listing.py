@@ -72,16 +72,19 @@ class Listing:
 
     def narrowed(self, some: slice) -> "Listing":
         """Some of the files, by paths that don't depend on the current folder."""
-        other, paths = copy(self), self.paths[some]
+        other = copy(self)
+        paths = self.paths[some]
         other.paths = [it if is_url(it) else os.path.join(os.getcwd(), it) for it in paths]
         added = [len(new) - len(old) for new, old in zip(other.paths, paths, strict=True)]
-        other._roots, other._facts = self._roots[some] + added, self._facts[some]
+        other._roots = self._roots[some] + added
+        other._facts = self._facts[some]
         other.held = self.held * len(paths) // len(self)
         return other
 
     def keep(self, wanted: NDArray[np.bool_]) -> None:
         self.paths = [path for path, is_wanted in zip(self.paths, wanted, strict=True) if is_wanted]
-        self._roots, self._facts = self._roots[wanted], self._facts[wanted]
+        self._roots = self._roots[wanted]
+        self._facts = self._facts[wanted]
 
 
 def is_hidden(name: str) -> bool:
@@ -125,9 +128,13 @@ def _expand(location: str) -> tuple[int, list[str]]:
     if os.path.isfile(location):
         return len(location), [location]
     if os.path.isdir(location):
-        root, found, nothing = len(location), list(_walk(location)), "holds no data files"
+        root = len(location)
+        found = list(_walk(location))
+        nothing = "holds no data files"
     elif magic := re.search(r"[*?[]", location):
-        root, found, nothing = location.rfind("/", 0, magic.start()) + 1, [], "matches no files"
+        root = location.rfind("/", 0, magic.start()) + 1
+        found = []
+        nothing = "matches no files"
         wants_hidden = is_hidden(os.path.basename(location))
         for match in sorted(glob.iglob(location, recursive=True), key=natural_order):
             if wants_hidden or not any(map(is_hidden, match[root:].split("/"))):
@@ -176,11 +183,14 @@ def _hint(location: str) -> str:
 
 
 def _facts(paths: list[str]) -> Iterator[tuple[int, int, int]]:
-    folder, real, header = None, "", (0, 0)
+    folder = None
+    real = ""
+    header = (0, 0)
     for path in paths:
         parent, name = os.path.split(path)
         if parent != folder:
-            folder, real = parent, os.path.realpath(parent)
+            folder = parent
+            real = os.path.realpath(parent)
             beside = os.path.join(parent, SHIFU_HEADER)
             header = _version(beside) if os.path.exists(beside) else (0, 0)
         version = _version(path)

@@ -16,7 +16,9 @@ from leanfeed._system import Room
 T = TypeVar("T")
 Task = Callable[[Source], bytes]
 
-_SAMPLE_ROWS, _SAMPLE_CELLS, _SAMPLE_BYTES = 5000, 100_000, 1 << 22
+_SAMPLE_ROWS = 5000
+_SAMPLE_CELLS = 100_000
+_SAMPLE_BYTES = 1 << 22
 _FIRST_LOOK = 20  # rows
 _GROUP_BYTES = 1 << 28
 
@@ -90,7 +92,8 @@ class DaskFrame(Frame):
 
     def __init__(self, frame: Any) -> None:
         frame = frame.to_frame() if frame.ndim == 1 else frame
-        self._partitions, self.columns = frame.to_delayed(), len(frame.columns)
+        self._partitions = frame.to_delayed()
+        self.columns = len(frame.columns)
         self.engine = DaskEngine()
 
     def head(self, rows: int, room: Room) -> list[RawBatch]:

@@ -53,8 +53,10 @@ class SparkFrame(Frame):
             # Built anew, the members may be null; otherwise `toArrow` refuses a null vector.
             members = (vector[it].alias(it) for it in ("type", "size", "indices", "values"))
             frame = frame.withColumn(name, functions.struct(*members))
-        self._frame, self.engine = frame, SparkEngine(frame.sparkSession)
-        self._vector_names, self._vectors = names, dict[str, Vectors]()
+        self._frame = frame
+        self.engine = SparkEngine(frame.sparkSession)
+        self._vector_names = names
+        self._vectors = dict[str, Vectors]()
         self.columns = len(kinds)
         self.has_large_cells = any(it.typeName() in _LARGE_TYPES for it in kinds.values())
 
@@ -160,5 +162,6 @@ def _decoded(column: Any, name: str, how: Vectors, batch: RawBatch) -> Values:
         batch.notes["{} missing vectors were packed as zeros."] += int((widths == 0).sum())
         return Lists.sparse(indices, values.values, values.offsets, how.width)
     matrix = np.zeros((len(widths), how.width))
-    matrix[rows, indices], matrix[widths == 0] = values.values, np.nan
+    matrix[rows, indices] = values.values
+    matrix[widths == 0] = np.nan
     return matrix

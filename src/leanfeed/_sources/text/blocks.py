@@ -25,12 +25,14 @@ class Text:
 
     def __init__(self, file: Opened, encoding: str | None, room: Room, lines: int = 1) -> None:
         """`head` is made long enough to hold `lines` lines."""
-        self.name, self._room = printable(file.name), room
+        self.name = printable(file.name)
+        self._room = room
         self.encoding = encoding or find_encoding(file.head)
         self._stream: Any = file.stream
         if codecs.lookup(self.encoding).name not in ("utf-8", "utf-8-sig", "ascii"):
             self._stream = Transcoder(file.stream, self.encoding)
-        self._read_ahead, self.whole = file.is_slow, False
+        self._read_ahead = file.is_slow
+        self.whole = False
         head = self._read(min(_HEAD, len(file.head) * 3 + 1))
         self.head = head.tobytes().removeprefix(codecs.BOM_UTF8)
         if encoding is None and b"\0\0" in self.head[:64]:
@@ -57,7 +59,8 @@ class Text:
 
     def next_block(self, rest: NDArray[np.uint8], line: int, newline: bytes) -> NDArray[np.uint8]:
         """The unfinished `rest` of a block, which starts `line`, and more text after it."""
-        pieces, size = [rest], len(rest)
+        pieces = [rest]
+        size = len(rest)
         if self._is_too_long(size):
             if (rest == newline[0]).any():
                 raise self.open_quote(line, f"within {format_size(size)}")
@@ -77,7 +80,9 @@ class Text:
 
     def lines(self) -> Iterator[tuple[bytes, int]]:
         """Blocks of whole lines, each with the number of its first line."""
-        block, line, blank = self.first_block(), 1, 0
+        block = self.first_block()
+        line = 1
+        blank = 0
         while True:
             text = block.tobytes()
             end = len(text) if self.whole else text.rfind(b"\n") + 1

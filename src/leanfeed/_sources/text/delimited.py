@@ -50,7 +50,8 @@ class Delimited(Reader):
             notes = Counter({_TITLES: layout.titles})
             yield RawBatch(0, file.name, grid=_no_cells(layout), positions=positions, notes=notes)
             for batch in self._batches(text, dialect, layout, room):
-                batch.origin, batch.positions = file.name, positions
+                batch.origin = file.name
+                batch.positions = positions
                 yield batch
 
     def _arrangement(self, text: Text, file: Opened) -> tuple[Dialect, Layout]:
@@ -73,9 +74,11 @@ class Delimited(Reader):
 
     def _settle(self, text: Text, file: Opened) -> tuple[Dialect, Layout]:
         reading = self.reading
-        names, named_in = reading.names, "names="
+        names = reading.names
+        named_in = "names="
         if names is None and reading.header is not True:
-            names, named_in = _shifu_names(file), SHIFU_HEADER
+            names = _shifu_names(file)
+            named_in = SHIFU_HEADER
             if names:  # Shifu's parts have no header, and it knows no quoting
                 reading = replace(reading, header=False)
                 if not reading.separator and text.head.count(b"|") >= len(names) - 1 > 0:
@@ -90,10 +93,14 @@ class Delimited(Reader):
             return dialect, layout
         found = "a header" if layout.header else "no header"
         if not names and not layout.header:
-            names, named_in = reading.names_for(len(layout.names)), "the other store"
+            names = reading.names_for(len(layout.names))
+            named_in = "the other store"
         if names:
-            layout, found = _named(layout, names, named_in, dialect, text), f"names from {named_in}"
-        self._dialect, self._layout, self._positions = dialect, layout, _positions(layout)
+            layout = _named(layout, names, named_in, dialect, text)
+            found = f"names from {named_in}"
+        self._dialect = dialect
+        self._layout = layout
+        self._positions = _positions(layout)
         self._preamble = text.head[: layout.start] if found == "a header" or reading.header else b""
         if not self._preamble.endswith(dialect.newline.encode()):
             self._preamble += dialect.newline.encode() * bool(self._preamble)
@@ -102,7 +109,8 @@ class Delimited(Reader):
         return dialect, layout
 
     def _find(self, text: Text, reading: Reading, known: Collection[str]) -> tuple[Dialect, Layout]:
-        head, whole = text.head, text.whole
+        head = text.head
+        whole = text.whole
         table = head.split(b"\n", reading.skip_rows or 0)[-1] or head
         dialect = find_dialect(table, whole, reading.separator, reading.quote, reading.escape)
         layout = find_layout(
@@ -116,8 +124,11 @@ class Delimited(Reader):
     def _batches(
         self, text: Text, dialect: Dialect, layout: Layout, room: Room
     ) -> Iterator[RawBatch]:
-        block, line = text.first_block(layout.start), layout.line + 1
-        width, barren, pads = len(layout.names), 0, self.reading.pad_rows
+        block = text.first_block(layout.start)
+        line = layout.line + 1
+        width = len(layout.names)
+        barren = 0
+        pads = self.reading.pad_rows
         lacking = layout.lacking if pads is None else width * pads
         while True:
             # Escapes are undone in place, and a bad row should be kept as it was written.
@@ -146,7 +157,8 @@ class Delimited(Reader):
                 barren = 0 if rows or odd else barren + end - at
                 text.check_blank_run(barren, line)
                 yield batch
-                at, line = end, line + lines
+                at = end
+                line = line + lines
             if text.whole:
                 if at < len(block):
                     raise text.open_quote(line)
@@ -175,14 +187,17 @@ class Delimited(Reader):
         return BadRow(base + line, f"{problem}, in {quote(text)}", remedy, text=text)
 
     def _keep_empty_columns(self) -> None:
-        self._keep_empty, self._layout = True, None
+        self._keep_empty = True
+        self._layout = None
 
 
 class _Lines:
     """Finds a row's own text again, by its line."""
 
     def __init__(self, block: NDArray[Any], lines: NDArray[Any], places: NDArray[Any]) -> None:
-        self._block, self._lines, self._places = block, lines, places
+        self._block = block
+        self._lines = lines
+        self._places = places
 
     def text_of(self, line: int) -> str:
         _, start, end = self._places[np.searchsorted(self._lines, line)]
@@ -200,11 +215,14 @@ def _set_aside_undecodable(
         if first_invalid(block[start:end]) is not None and any(
             cell.decode("utf-8", "ignore").encode() != cell for cell in batch.grid[row].raw()
         ):
-            sound[row], line = False, batch.place(row)
+            sound[row] = False
+            line = batch.place(row)
             spelled = batch.spelled_row(line)
             problem = f"{text.encoding_problem}, in {quote(spelled)}"
             batch.bad_rows.append(BadRow(line, problem, ENCODING_REMEDY, text=spelled))
-    batch.grid, batch.lines, batch.rows = batch.grid[sound], batch.lines[sound], int(sound.sum())
+    batch.grid = batch.grid[sound]
+    batch.lines = batch.lines[sound]
+    batch.rows = int(sound.sum())
 
 
 def _note_totals(batch: RawBatch, name: str) -> None:

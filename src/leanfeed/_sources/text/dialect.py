@@ -18,7 +18,9 @@ MOST_COLUMNS = 100_000
 _SEPARATORS = ("\t", "\x01", "::", "|", ";", ",", " ")  # the earlier one wins a tie
 _NAMES = {"\t": "tabs", "|": "pipes", ";": "semicolons", ",": "commas", " ": "spaces"}
 _NUMBER = re.compile(r"[-+\u2212]?([.,]?\d[\d.,\u00a0\u202f]*(e[-+]?\d+)?|inf)|true|false", re.I)
-_SAMPLE_RECORDS, _SAMPLE_CELLS, _MOST_TITLES = 200, 12_000, 100
+_SAMPLE_RECORDS = 200
+_SAMPLE_CELLS = 12_000
+_MOST_TITLES = 100
 
 
 @dataclass(frozen=True)
@@ -78,7 +80,8 @@ def records(head: bytes, whole: bool, dialect: Dialect) -> list[Record]:
         found += [Record(line + first, *rest) for first, *rest in odd]
         if after == at:
             break
-        at, line = after, line + lines
+        at = after
+        line = line + lines
     return found[:_SAMPLE_RECORDS]
 
 
@@ -101,12 +104,14 @@ def find_dialect(
     if separator is None and (told := re.match(rb'"?sep=([\x01-\x7f])"?[\r\n]', head)):
         separator = told[1].decode()
     separators = [separator] if separator else [s for s in _SEPARATORS if s.encode() in head]
-    best, best_score = Dialect(separator or ",", quote or '"', escape or "", newline), (0, 0.0)
+    best = Dialect(separator or ",", quote or '"', escape or "", newline)
+    best_score = (0, 0.0)
     for candidate in separators:
         for marks in _quotings(head, candidate, quote, escape):
             dialect = Dialect(candidate, *marks, newline)
             if (score := _score(head, whole, dialect)) > best_score:
-                best, best_score = dialect, score
+                best = dialect
+                best_score = score
     if not best_score[0] and not separator:  # one column, whose cells may hold commas
         best = replace(best, separator=next((s for s in ",\t" if s.encode() not in head), "\x1f"))
     return best if quote is None else replace(best, quote=quote)
@@ -190,7 +195,8 @@ def find_layout(
     start = 0
     for _ in range(skip_rows or 0):
         start = head.find(dialect.newline.encode(), start) + 1 or len(head)
-    skipped, head = skip_rows or 0, head[start:]
+    skipped = skip_rows or 0
+    head = head[start:]
     found = records(head, whole, dialect)
     if not found:
         return Layout((), start + len(head), skipped)
@@ -201,7 +207,8 @@ def find_layout(
         return Layout(("",) * (MOST_COLUMNS + 1))
     width, lacking = _full_width(rows, width)
     first, named = _first_row(rows, width, header, skip_rows is not None, known)
-    top, names = found[first], rows[first] if named else [""] * width
+    top = found[first]
+    names = rows[first] if named else [""] * width
     body = [row for row in rows[first + named :] if len(row) == width]
     if named and _lacks_row_name(head[top.start :], names, body):
         names = ["", *names]
@@ -273,7 +280,8 @@ def _is_header(row: list[str], body: list[list[str]], known: Collection[str]) ->
     body = body[:20]
     shift = len(body[0]) - len(row) if body and any(below[-1] for below in body) else 0
     columns = list(zip(*body, strict=True))[max(shift, 0) :] or [()] * len(row)
-    names, values = 0, []
+    names = 0
+    values = []
     for cell, column in list(zip(row, columns, strict=False))[:500]:
         below = [text for text in column if text and text not in NUMBER_MARKERS]
         if cell and cell not in NUMBER_MARKERS and 2 * sum(map(_is_value, below)) > len(below):

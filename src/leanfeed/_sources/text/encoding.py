@@ -26,7 +26,9 @@ def find_encoding(head: bytes) -> str:
         if head.startswith(mark):
             return encoding
     if b"\0" in head[:64]:
-        even, odd, pairs = head[:512:2].count(0), head[1:512:2].count(0), len(head[:512]) // 2
+        even = head[:512:2].count(0)
+        odd = head[1:512:2].count(0)
+        pairs = len(head[:512]) // 2
         if max(even, odd) > pairs / 2 and min(even, odd) <= pairs / 8:
             return "utf-16-be" if even > odd else "utf-16-le"
     if head.isascii():
@@ -80,5 +82,6 @@ class Transcoder(io.RawIOBase):
                 return 0
             self._pending = memoryview(text.encode("utf-8", "surrogatepass"))
         size = min(len(buffer), len(self._pending))
-        memoryview(buffer)[:size], self._pending = self._pending[:size], self._pending[size:]
+        memoryview(buffer)[:size] = self._pending[:size]
+        self._pending = self._pending[size:]
         return size

@@ -51,7 +51,8 @@ class JsonLines(Reader):
             batch = _with_python(block, line, origin, room)
             self._schema = _schema_of(batch.values, self._schema) or self._schema
         batch.values = {name: _dated(values) for name, values in batch.values.items()}
-        batch.spelled_row, batch.optional = _Lines(block, line).text_of, True
+        batch.spelled_row = _Lines(block, line).text_of
+        batch.optional = True
         return batch
 
     def _with_arrow(self, block: bytes, line: int, origin: str) -> RawBatch | None:
@@ -77,7 +78,8 @@ class JsonLines(Reader):
 
 class _Lines:
     def __init__(self, block: bytes, first: int) -> None:
-        self._block, self._first = block, first
+        self._block = block
+        self._first = first
         self._lines: list[bytes] = []
 
     def text_of(self, line: int) -> str:

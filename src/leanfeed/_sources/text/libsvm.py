@@ -88,7 +88,8 @@ class Libsvm(Reader):
 
     def _batch(self, block: bytes, line: int, origin: str) -> RawBatch:
         rows = _parse(block, line)
-        count, indices = len(rows.lines), rows.indices - self._base
+        count = len(rows.lines)
+        indices = rows.indices - self._base
         width = int(indices.max(initial=-1)) + 1
         if indices.min(initial=0) < 0:
             if "libsvm" in self.reading.remembered:
@@ -112,7 +113,8 @@ class Libsvm(Reader):
             raise LookAgain("A late index is higher.", partial(self._settle, self._base, wider))
         known = indices < self._width
         batch.notes[UNKNOWN_INDICES] = len(known) - int(known.sum())
-        batch.grid, batch.positions = np.zeros((count, self._width)), self._positions
+        batch.grid = np.zeros((count, self._width))
+        batch.positions = self._positions
         owners = np.repeat(np.arange(count), np.diff(rows.offsets))
         batch.grid[owners[known], indices[known]] = rows.values[known]
         return batch
@@ -135,7 +137,8 @@ def _parse(block: bytes, first: int) -> _Rows:
     words = Cells(text, breaks[filled] + 1, breaks[filled + 1], "spelled")
     lines = np.cumsum(marks == 10, dtype=np.int32)[filled]
     is_label = np.diff(lines, prepend=0) > 0
-    is_index, is_value = marks[filled + 1] == 58, marks[filled] == 58
+    is_index = marks[filled + 1] == 58
+    is_value = marks[filled] == 58
     followed = np.append(is_value[1:] & (np.diff(filled) == 1), False)
     wrong = (is_label.view(np.uint8) + is_index + is_value != 1) | (is_index != followed)
     pairs = np.flatnonzero(is_index & followed)
@@ -150,7 +153,8 @@ def _parse(block: bytes, first: int) -> _Rows:
     if wrong.any():
         return _without(block, first, lines[wrong], words[wrong])
     owners = (np.cumsum(is_label) - 1)[pairs]
-    count, queries = int(is_label.sum()), None
+    count = int(is_label.sum())
+    queries = None
     if is_query.any():
         queries = np.ma.MaskedArray(np.zeros(count, np.int64), True)
         queries[owners[is_query]] = read_integers(words[pairs[is_query] + 1], Spelling(), ())[0]

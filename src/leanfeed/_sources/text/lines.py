@@ -18,7 +18,8 @@ from leanfeed._sources.text.encoding import first_invalid
 from leanfeed._system import Room
 
 _TABLE_NAME = re.compile(r"\.(csv|tsv|psv|tab|svm|libsvm)(\.\w+)?$", re.IGNORECASE)
-_LINE_FEED, _RETURN = 10, 13
+_LINE_FEED = 10
+_RETURN = 13
 
 
 class Lines(Reader):
@@ -29,13 +30,16 @@ class Lines(Reader):
 
     def __init__(self, reading: Reading) -> None:
         super().__init__(reading)
-        self.types, self.remember = {"text": "text"}, {"lines": True}
+        self.types = {"text": "text"}
+        self.remember = {"lines": True}
 
     def read(self, file: Opened, room: Room, wanted: Collection[str] | None) -> Jobs:
         # A guess at the encoding would hide damage, so only a byte-order mark changes it.
         is_marked = file.head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
         with Text(file, self.reading.encoding or (None if is_marked else "utf-8"), room) as text:
-            block, line, skipped = text.first_block(), 1, self.reading.skip_rows or 0
+            block = text.first_block()
+            line = 1
+            skipped = self.reading.skip_rows or 0
             while True:
                 cells, used = _lines_of(block, text.whole)
                 holds = self._checked(text, block[:used], line)

@@ -7,14 +7,17 @@ import numpy as np
 from leanfeed._training.distributed.group import Group
 from leanfeed._training.distributed.rules import Rule
 
-_DONE, _OFFER = 0, 1
+_DONE = 0
+_OFFER = 1
 
 
 class Centre:
     """One round of commits. Every worker makes one, uses `exchange` at its own pace, and closes."""
 
     def __init__(self, rule: Rule, weights: np.ndarray, group: Group) -> None:
-        self._rule, self._weights, self._group = rule, weights.copy(), group
+        self._rule = rule
+        self._weights = weights.copy()
+        self._group = group
         self._commits = 0
         self._pulled_at = [0] * group.world_size
         self._lock = threading.Lock()
@@ -53,7 +56,8 @@ class Centre:
 
     def _serve(self) -> None:
         working = self._group.world_size - 1
-        header, offer = np.array([_DONE]), np.empty_like(self._weights)
+        header = np.array([_DONE])
+        offer = np.empty_like(self._weights)
         try:
             while working:
                 rank = self._group.receive(header)

@@ -83,7 +83,8 @@ class Group:
 @few_collections()
 def form_group(worker: Worker, timeout: float | None) -> Group:
     """Start the default process group among the workers of a run."""
-    distributed, place = _distributed(), worker.place
+    distributed = _distributed()
+    place = worker.place
     # The driver notices a stall first, and can say whose it is.
     patience = timedelta(seconds=max(1800, 2 * (timeout or 0)))
     # Left alone, the store would listen on every interface, and gloo on the host name's.
@@ -91,7 +92,8 @@ def form_group(worker: Worker, timeout: float | None) -> Group:
     listener = socket.create_server((place.address, 0), family=family) if not place.rank else None
     _bind_collectives_to(place.address)
     everyone = worker.share((place, listener and listener.getsockname()[1]))
-    host, port = everyone[0][0].address, everyone[0][1]
+    host = everyone[0][0].address
+    port = everyone[0][1]
     store = distributed.TCPStore(
         host,
         port,
@@ -134,7 +136,8 @@ def existing_group(workers: int, cluster: object, timeout: float | None) -> Grou
             "joins. Leave workers out, or start the script with python alone."
         )
     if not formed:
-        cuda, local_rank = require("torch", "torch").cuda, int(os.environ.get("LOCAL_RANK", 0))
+        cuda = require("torch", "torch").cuda
+        local_rank = int(os.environ.get("LOCAL_RANK", 0))
         if cuda.is_available():
             cuda.set_device(local_rank % cuda.device_count())
         enough = int(os.environ.get("LOCAL_WORLD_SIZE", 1)) <= cuda.device_count()

@@ -21,7 +21,8 @@ class Method:
     one_optimizer = False
 
     def __init__(self, learner: Learner, group: Group) -> None:
-        self._learner, self._group = learner, group
+        self._learner = learner
+        self._group = group
 
     def step(self, batch: Batch | None, rows: int) -> None:
         """Learn from this worker's part of a batch, which is `None` if it has no rows."""

@@ -18,8 +18,10 @@ class KerasHooks:
     def __init__(self, callbacks: Sequence[Any], learner: Learner, group: Group) -> None:
         if callbacks and not hasattr(learner.model, "compiled"):
             raise InputError("Keras callbacks need a Keras model. Pass functions of the record.")
-        self._any, self._callbacks = bool(callbacks), [] if group.rank else callbacks
-        self._learner, self._group = learner, group
+        self._any = bool(callbacks)
+        self._callbacks = [] if group.rank else callbacks
+        self._learner = learner
+        self._group = group
 
     def begin(self, epochs: int, steps: int) -> None:
         self._call("set_params", {"epochs": epochs, "steps": steps, "verbose": 0})

@@ -55,7 +55,10 @@ def _watching(job: Job, group: Group, link: Link) -> contextlib.AbstractContextM
 class _Training:
     @few_collections()
     def __init__(self, job: Job, group: Group, link: Link, activity: Activity) -> None:
-        self._job, self._group, self._link, self._activity = job, group, link, activity
+        self._job = job
+        self._group = group
+        self._link = link
+        self._activity = activity
         self._position = Position()
         self._reported = 0.0
         self._factor: float | None = None
@@ -79,7 +82,9 @@ class _Training:
         return self._own_weights()
 
     def _open_feeds(self) -> None:
-        job, rank, world_size = self._job, self._group.rank, self._group.world_size
+        job = self._job
+        rank = self._group.rank
+        world_size = self._group.world_size
         self._feed = training_feed(
             job.train, job.feed_options, rank, world_size, job.worker_memory, _FIRST_STEP
         )
@@ -125,10 +130,13 @@ class _Training:
         return not (verdict.stop or asked_to_stop)
 
     def _train(self) -> None:
-        position, steps, every = self._position, len(self._feed), self._job.checkpoint_every
+        position = self._position
+        steps = len(self._feed)
+        every = self._job.checkpoint_every
         self._enter("training", position.step, steps)
         batches = Pass(self._feed, self._job.feed_options)
-        began, rows_seen = time.perf_counter(), 0
+        began = time.perf_counter()
+        rows_seen = 0
         for batch, rows in batches:
             if self._job.schedule:
                 self._scale_rate(self._job.schedule(position.epoch + position.step / steps))
@@ -139,12 +147,14 @@ class _Training:
             if every and position.step % every == 0 and position.step < steps:
                 self._end_round(rows_seen, began, batches)
                 self._save()
-                began, rows_seen = time.perf_counter(), 0
+                began = time.perf_counter()
+                rows_seen = 0
         self._end_round(rows_seen, began, batches)
 
     def _end_round(self, rows: int, began: float, batches: Pass) -> None:
         """Bring the workers to one model, and their sums into the position."""
-        learner, position = self._learner, self._position
+        learner = self._learner
+        position = self._position
         self._method.settle()
         if not self._alone and self._group.world_size > 1:
             for tensor in learner.statistics:
@@ -204,7 +214,9 @@ class _Training:
 
     def _enter(self, phase: str, done: int, total: int) -> None:
         activity = self._activity
-        activity.phase, activity.done, activity.total = phase, done, total
+        activity.phase = phase
+        activity.done = done
+        activity.total = total
         activity.facts["epoch"] = self._position.epoch
 
     def _advance(self) -> None:

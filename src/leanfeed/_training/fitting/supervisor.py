@@ -40,8 +40,12 @@ class Supervisor:
         callbacks: Sequence[Callable[[Record], object]],
         activity: Activity,
     ) -> None:
-        self._job, self._world_size, self._checkpoint = job, world_size, checkpoint
-        self._stopping, self._callbacks, self._activity = stopping, callbacks, activity
+        self._job = job
+        self._world_size = world_size
+        self._checkpoint = checkpoint
+        self._stopping = stopping
+        self._callbacks = callbacks
+        self._activity = activity
         self._model = ""
         self._snapshots: dict[int, Snapshot] = {}
         self._saved = checkpoint.load() if checkpoint else None
@@ -58,7 +62,9 @@ class Supervisor:
     def on_message(self, rank: int, message: object) -> object:
         match message:
             case Progress(phase, done, total):
-                self._activity.phase, self._activity.done, self._activity.total = phase, done, total
+                self._activity.phase = phase
+                self._activity.done = done
+                self._activity.total = total
             case Ready(model):
                 return self._welcome(rank, xxhash.xxh3_128_hexdigest(model.encode()))
             case dict():
@@ -98,7 +104,9 @@ class Supervisor:
             return None, False
         if saved["model"] != model:
             raise self._refusal("another model or optimizer")
-        models, optimizers, random = saved["models"], saved["optimizers"], saved["random"]
+        models = saved["models"]
+        optimizers = saved["optimizers"]
+        random = saved["random"]
         snapshot = Snapshot(
             Position(**saved["position"]),
             saved["feed"],
@@ -115,7 +123,8 @@ class Supervisor:
         if stopping := self._stopping:
             score = stopping.score(record)
             if improved := stopping.improves(score, self.best):
-                epoch, monitor = record["epoch"], stopping.monitor
+                epoch = record["epoch"]
+                monitor = stopping.monitor
                 self.best = {"monitor": monitor, "epoch": epoch, "score": score, "models": {}}
         answers = [callback(record) for callback in self._callbacks]
         # Only a plain yes stops the run, so that a callback may end in `file.write(...)`.

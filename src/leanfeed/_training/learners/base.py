@@ -140,7 +140,8 @@ class Learner(ABC):
 
     def split(self, vector: Any, reshape: Callable[..., Any]) -> list[Any]:
         """Views of the start of a flat array or tensor, in the parameters' shapes."""
-        views, start = [], 0
+        views = []
+        start = 0
         for shape in (tuple(tensor.shape) for tensor in self.parameters):
             stop = start + int(np.prod(shape))
             views.append(reshape(vector[start:stop], shape))

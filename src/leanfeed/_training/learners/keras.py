@@ -35,7 +35,8 @@ class KerasLearner(Learner):
     def prepare(self, sample: Callable[[], Batch], shares_gradients: bool) -> None:
         if shares_gradients and self._loss_options.get("reduction") == "sum":
             raise InputError('Workers can\'t share a loss with reduction="sum". Use the default.')
-        batch, recipe = sample(), self._recipe
+        batch = sample()
+        recipe = self._recipe
         if recipe.label == "y" and "y" not in batch:
             raise no_label("The data", batch)
         self._roles = Roles.of(batch, recipe.inputs, recipe.label, recipe.weight)
@@ -77,7 +78,8 @@ class KerasLearner(Learner):
         # The state of every Keras metric is a sum.
         variables = enumerate(self.model.metrics_variables)
         tallies = {str(index): self.read(v).astype(np.float64) for index, v in variables}
-        tallies["loss"], self._loss = self._loss, np.zeros(2)
+        tallies["loss"] = self._loss
+        self._loss = np.zeros(2)
         self.model.reset_metrics()
         return tallies
 

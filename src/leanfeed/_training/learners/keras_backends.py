@@ -38,7 +38,8 @@ class TensorFlow:
     def __init__(self, model: Any) -> None:
         import tensorflow
 
-        self._tf, self._model = tensorflow, model
+        self._tf = tensorflow
+        self._model = model
 
     def gradient(self, objective: Objective, variables: list[Any]) -> tuple[list[Any], Any]:
         with self._tf.GradientTape() as tape:
@@ -60,7 +61,8 @@ class Jax:
     def __init__(self, model: Any) -> None:
         import jax
 
-        self._jax, self._model = jax, model
+        self._jax = jax
+        self._model = model
         every = [*model.variables, *model.metrics_variables, *model.optimizer.variables]
         self._state = list({id(variable): variable for variable in every}.values())
 

@@ -42,7 +42,8 @@ class TorchLearner(Learner):
             )
         self._device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
         self.model = model.to(self._device)
-        self._recipe, self._loss = recipe, recipe.loss
+        self._recipe = recipe
+        self._loss = recipe.loss
         self._tallies: dict[str, list[Any]] = {}
 
     def prepare(self, sample: Callable[[], Batch], shares_gradients: bool) -> None:
@@ -101,7 +102,8 @@ class TorchLearner(Learner):
             self._measure(batch, training=False)
 
     def take_tallies(self) -> Tallies:
-        taken, self._tallies = self._tallies, {}
+        taken = self._tallies
+        self._tallies = {}
         return {name: np.array(pair, np.float64) for name, pair in taken.items()}
 
     def scores(self, tallies: Tallies) -> dict[str, Any]:

@@ -11,7 +11,8 @@ from leanfeed._errors import InputError, quote, suggest
 from leanfeed._schema import Array, Batch
 
 _TASKS = ("classification", "regression")
-_MOST_GUESSED, _MOST_CLASSES = 20, 10_000
+_MOST_GUESSED = 20
+_MOST_CLASSES = 10_000
 _MOST_COLUMNS = 100  # of probabilities, in a file of predictions
 _SCORE_BINS = 1 << 14
 Pairs = Iterable[tuple[Array, Array]]  # a model's outputs, and the prepared labels
@@ -51,7 +52,8 @@ class Classes:
 
     def metrics(self, pairs: Pairs) -> dict[str, float]:
         """`baseline_accuracy` is that of always giving the commonest class."""
-        right, counts = 0, np.zeros(self.outputs, np.int64)
+        right = 0
+        counts = np.zeros(self.outputs, np.int64)
         scores = np.zeros((2, _SCORE_BINS + 1))
         for outputs, y in pairs:
             chances = _softmax(outputs)

@@ -17,11 +17,16 @@ from leanfeed._training.learners import learner_type
 from leanfeed._training.no_code.design import Code, Design, is_keras
 from leanfeed._training.no_code.goals import Classes, Number
 
-METRICS, CURVES = "metrics.json", "curves.png"
+METRICS = "metrics.json"
+CURVES = "curves.png"
 
-_DESIGN, _WEIGHTS, _ENCODER, _COLUMNS = "model.json", "weights.npz", "encoder.json", "columns"
+_DESIGN = "model.json"
+_WEIGHTS = "weights.npz"
+_ENCODER = "encoder.json"
+_COLUMNS = "columns"
 _FILES = {_DESIGN, _WEIGHTS, _ENCODER, _COLUMNS, METRICS, CURVES}
-_FORMAT, _VERSION = "leanfeed model", 1
+_FORMAT = "leanfeed model"
+_VERSION = 1
 
 
 @dataclass(frozen=True)
@@ -102,7 +107,8 @@ def _design(found: dict[str, Any], location: str) -> Design:
 
 def _inputs_of(store: Store) -> Manifest:
     """Without the label, no row that is to be scored can be dropped or refused for its label."""
-    schema, reading = store.schema, dict(store.manifest.notes.get("reading", {}))
+    schema = store.schema
+    reading = dict(store.manifest.notes.get("reading", {}))
     fields = {name: it for name, it in schema.fields.items() if name not in ("y", "weight")}
     gone = [column.name for column in schema.columns if column.field not in fields]
     reading["left_out"] = [*reading.get("left_out", ()), *gone]

@@ -25,7 +25,8 @@ from leanfeed._training.no_code.goals import Classes, goal_of
 from leanfeed._training.no_code.saved import CURVES, METRICS, Saved, check_room, save
 
 _LEAST_ROWS = 10
-_MOST_EMBEDDED, _MOST_ONE_HOT = 100_000, 100
+_MOST_EMBEDDED = 100_000
+_MOST_ONE_HOT = 100
 _RATE = 3e-3
 
 
@@ -53,14 +54,16 @@ def train_on_table(
         raise InputError(f"--valid is the share of rows to hold out, such as 0.2, not {valid}.")
     if learning_rate is not None and not 0 < learning_rate < math.inf:
         raise InputError(f"--learning-rate must be above 0, not {learning_rate}.")
-    code, target = None if model is None else Code.named(model), folder_at(output)
+    code = None if model is None else Code.named(model)
+    target = folder_at(output)
     check_room(target, overwrite)
 
     data = _labelled(sources, {**packing, "memory": fitting["memory"]})
     train, held_out = data.split(1 - valid, valid, seed=fitting["seed"])
     if len(train) < _LEAST_ROWS or not len(held_out):
         raise InputError(f"{len(data):,} rows are too few to train and validate on.")
-    goal, encoder = goal_of(data, train, task), _encoder(train, one_matrix=code is not None)
+    goal = goal_of(data, train, task)
+    encoder = _encoder(train, one_matrix=code is not None)
     design = Design(goal, len(encoder.names), list(encoder.sizes.values()), code)
     what = f"one of {goal.outputs:,} classes" if isinstance(goal, Classes) else "a number"
     say(f"Predicting {quote(goal.label)}, {what}.")

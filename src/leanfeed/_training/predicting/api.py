@@ -153,7 +153,8 @@ def _feed_memory(
     if memory is None:
         return None
     imports = sum(size for module, size in _IMPORT_BYTES.items() if module not in sys.modules)
-    budget, others = parse_size(memory), _WRITING_BYTES + imports if to_file else 3 * _PIECE_BYTES
+    budget = parse_size(memory)
+    others = _WRITING_BYTES + imports if to_file else 3 * _PIECE_BYTES
     if budget < least + others:
         raise too_small("Predicting", least + others, budget)
     return budget - others
@@ -176,7 +177,9 @@ class _Collector:
     """Takes a piece from each worker, and passes them on in the order of the ranks."""
 
     def __init__(self, workers: int, write: Callable[[Piece], None], activity: Activity) -> None:
-        self._workers, self._write, self._activity = workers, write, activity
+        self._workers = workers
+        self._write = write
+        self._activity = activity
         self._waiting: dict[int, Piece | None] = {}
         self._turn = 0
 
@@ -210,8 +213,10 @@ def _score(
     options = dict(task.feed_options)
     if task.worker_memory and not options["memory"]:
         options["memory"] = feed_budget(task.data, options, task.worker_memory, _WRITING_BYTES)
-    batch_size, total = options["batch_size"], len(task.data)
-    start, batches = 0, 1
+    batch_size = options["batch_size"]
+    total = len(task.data)
+    start = 0
+    batches = 1
     while start < total:
         batches = min(batches, -(-(total - start) // (world_size * batch_size)))
         stretch = batches * batch_size
@@ -222,10 +227,8 @@ def _score(
             piece = Piece(joined(parts), _table_of(task.ids[rows], ids) if task.ids else None)
         send(piece)
         batch_bytes = max(share(piece.nbytes / batches if piece else 0))
-        start, batches = (
-            start + world_size * stretch,
-            max(1, int(_PIECE_BYTES / (batch_bytes + 200))),
-        )
+        start = start + world_size * stretch
+        batches = max(1, int(_PIECE_BYTES / (batch_bytes + 200)))
 
 
 def _mean(predictors: list[Callable[[Batch], Any]], batch: Batch) -> dict[str, np.ndarray]:

@@ -19,7 +19,8 @@ def prepared_like(data: Dataset, train: Dataset) -> Dataset:
         data = _select_present(data, train._view.rows.leaves[0].names)
     for step in train._view.rows.shared_steps:
         if isinstance(step, Map) and not step.random:
-            data, selecting = data.map(step.given), True
+            data = data.map(step.given)
+            selecting = True
         elif isinstance(step, Pick) and selecting:
             data = _select_present(data, [name for name, _, _ in step.picks])
     return data

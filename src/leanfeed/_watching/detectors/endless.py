@@ -43,7 +43,8 @@ def _overruns(current: dict[str, Any], longest: dict[str, int]) -> bool:
 
 
 def _finding(process: Process, current: dict[str, Any], longest: dict[str, int]) -> Finding:
-    phase, step = current["phase"], current["step"]
+    phase = current["phase"]
+    step = current["step"]
     earlier = longest.get(phase) or max(longest.values(), default=None)
     if current.get("repeats"):
         why = f"will never end: it reads {current['repeats']}, with no number of steps."

@@ -32,7 +32,8 @@ def find_growth(series: Series, since: float, now: float) -> Growth | None:
     """The longest stretch up to `now` in which the floor of the series rose steadily."""
     run = span = now - since
     while span >= max(_SHORTEST, min(run / 4, _LONG / 2)):
-        start, part = now - span, span / _PARTS
+        start = now - span
+        part = span / _PARTS
         floors = [series.lowest(start + i * part, start + (i + 1) * part) for i in range(_PARTS)]
         rise = floors[-1] - floors[0]
         if _is_steady(floors):

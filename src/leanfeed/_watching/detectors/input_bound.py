@@ -7,8 +7,10 @@ from leanfeed._watching.findings import Finding, Findings, finding
 from leanfeed._watching.job import Job, Process
 from leanfeed._watching.probe.reporter import INTERVAL
 
-_BOUND, _CLEARED = 0.35, 0.25
-_SECONDS_WHILE_RUNNING, _SECONDS_AT_THE_END = 8.0, 1.0
+_BOUND = 0.35
+_CLEARED = 0.25
+_SECONDS_WHILE_RUNNING = 8.0
+_SECONDS_AT_THE_END = 1.0
 _LEAST_SAMPLES = 25
 _ADVICE = {
     "map": (
@@ -67,7 +69,8 @@ class InputWaits:
                 samples.all += 1
                 samples.waiting += waiting
                 samples.returns += (waiting, report["ticks"]) != samples.last
-                samples.until, samples.last = time, (waiting, report["ticks"])
+                samples.until = time
+                samples.last = (waiting, report["ticks"])
         # A loader that doesn't come back is a stall.
         if samples.all < _LEAST_SAMPLES or samples.returns < max(8, samples.all / 50):
             return {}, 0

@@ -49,7 +49,8 @@ def _finding(job: Job, process: Process, how: str, confirmed: bool) -> Finding:
     end = process.held.buckets[-1].end
     held = process.held.highest(end - 1, end)
     feed = min(process.feed.get("bytes", 0), held)
-    phase, step = process.report.get("phase"), process.report.get("steps")
+    phase = process.report.get("phase")
+    step = process.report.get("steps")
     when = (f" in {phase}" if phase else "") + (f" at step {step:,}" if step else "")
     share = f"At most {format_size(feed)} of that was" if feed else "None of that was"
     readings = [

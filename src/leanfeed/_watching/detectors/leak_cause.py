@@ -78,7 +78,8 @@ def _growth_during(process: Process, readings: list[list[Any]]) -> tuple[int, in
     Floors are compared, so that what a single step needs for a moment doesn't count.
     """
     third = max(len(readings) // 3, 1)
-    early, late = readings[1 : third + 1] or readings, readings[-third:]
+    early = readings[1 : third + 1] or readings
+    late = readings[-third:]
 
     def floors(part: list[list[Any]]) -> tuple[int, int]:
         held = process.held.lowest(part[0][0], part[-1][0]) - part[0][2]

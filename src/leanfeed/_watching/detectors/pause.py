@@ -26,7 +26,9 @@ class Pause:
     """In a pass, only a step ends a pause. Elsewhere, any sign of life does."""
 
     def __init__(self, job: Job) -> None:
-        self._job, self._since, self._dumped = job, job.now, float("-inf")
+        self._job = job
+        self._since = job.now
+        self._dumped = float("-inf")
         self._baselines = {
             p: _Baseline(_resident(p), p.effort, p.report.get("gc_seconds", 0))
             for p in job.processes.values()
@@ -76,8 +78,11 @@ class Pause:
         return any(used > 0.05 or used + queued > 0.5 for used, queued in shares)
 
     def _shares(self, process: Process) -> tuple[float, float]:
-        now, then, seconds = process.effort, self._baselines[process].effort, max(self.seconds, 0.5)
-        used, queued = now.cpu_seconds - then.cpu_seconds, now.queued_seconds - then.queued_seconds
+        now = process.effort
+        then = self._baselines[process].effort
+        seconds = max(self.seconds, 0.5)
+        used = now.cpu_seconds - then.cpu_seconds
+        queued = now.queued_seconds - then.queued_seconds
         return used / seconds, queued / seconds
 
     def gc_share(self, process: Process) -> float | None:
@@ -93,7 +98,8 @@ class Pause:
 
     def _shows_life(self, process: Process) -> bool:
         before = self._baselines[process]
-        now, then = process.effort, before.effort
+        now = process.effort
+        then = before.effort
         moved = now.bytes_read + now.bytes_written - then.bytes_read - then.bytes_written
         if moved > 2 * MB or self._has_resized(process):
             return True
@@ -122,5 +128,6 @@ def _resident(process: Process) -> int:
 
 def _update(before: _Baseline, variables: int | None) -> bool:
     """Note a digest of the variables, and say whether it differs from the last."""
-    earlier, before.variables = before.variables, variables
+    earlier = before.variables
+    before.variables = variables
     return earlier not in (None, variables)

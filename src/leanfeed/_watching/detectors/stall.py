@@ -11,7 +11,8 @@ from leanfeed._watching.probe.frames import is_users
 # How many times `stall` a busy job may take.
 _FOR_A_FIRST_STEP = 4
 _FOR_A_COMPILER = 20
-_MOST_THREADS, _MOST_FRAMES = 64, 50
+_MOST_THREADS = 64
+_MOST_FRAMES = 50
 
 
 class Stalls:
@@ -23,8 +24,10 @@ class Stalls:
         self._key: str | None = None  # of the finding about this pause
 
     def examine(self, job: Job, findings: Findings) -> None:
-        gap, self._looked = job.now - self._looked, job.now
-        pause, reported = self._pause, findings.get("stall", self._key)
+        gap = job.now - self._looked
+        self._looked = job.now
+        pause = self._pause
+        reported = findings.get("stall", self._key)
         if job.is_over or not job.processes:
             return
         # After a long gap, the watcher was suspended too, as it is by Ctrl-Z.
@@ -32,7 +35,9 @@ class Stalls:
             if pause and reported:
                 reported["evidence"]["resumed"] = findings.changed = True
                 reported["summary"] += f" It went on after {spell_seconds(pause.seconds)}."
-            self._pause, self._key, self._excused = Pause(job), None, 0.0
+            self._pause = Pause(job)
+            self._key = None
+            self._excused = 0.0
             return
         if pause.seconds >= job.stall / 3:
             pause.look_closer()
@@ -71,12 +76,14 @@ def _allowance(job: Job, pause: Pause) -> float:
 
 def _read_stacks(job: Job, processes: list[Process]) -> tuple[list[dict[str, Any]], str | None]:
     """Every thread's stack, and what kept any from being read."""
-    stacks, problem = [], None
+    stacks = []
+    problem = None
     for process in processes[:MOST_PROCESSES]:
         own = process.answers.get("stacks", [])
         if process.is_python and not (own and process.is_reporting(job.now)):
             dump = spy.dump(process.pid)
-            own, problem = dump.stacks or own, problem or dump.problem
+            own = dump.stacks or own
+            problem = problem or dump.problem
         stacks += [dict(s, pid=process.pid, frames=s["frames"][-_MOST_FRAMES:]) for s in own]
     return stacks[:_MOST_THREADS], problem
 
@@ -85,7 +92,9 @@ def _finding(job: Job, pause: Pause) -> Finding:
     ranked = sorted(
         job.processes.values(), key=lambda p: (not p.report.get("in_pass"), not p.is_python)
     )
-    main, cpu, busy = ranked[0], pause.cpu_share(), pause.is_busy()
+    main = ranked[0]
+    cpu = pause.cpu_share()
+    busy = pause.is_busy()
     stacks, problem = _read_stacks(job, ranked)
     calls = stacks[0]["frames"] if stacks else []
     own = next((call for call in reversed(calls) if is_users(call["file"])), None)

@@ -59,7 +59,8 @@ class Activities:
         return now
 
     def _note_feeds(self, recent: list[Any], still_open: list[Any]) -> None:
-        before, self._time = self._time, time.monotonic()
+        before = self._time
+        self._time = time.monotonic()
         if not recent:
             return
         longest = max(recent, key=lambda feed: feed.total or 0)  # training, and not validation

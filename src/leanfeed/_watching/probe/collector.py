@@ -43,7 +43,8 @@ def stop_timing_collections() -> None:
 def collector_seconds() -> float:
     """Seconds in the collections that have ended since the clock started."""
     global _seconds
-    (started, start_sum), (stopped, stop_sum) = _starts[0], _stops[0]
+    started, start_sum = _starts[0]
+    stopped, stop_sum = _stops[0]
     if started == stopped:
         _seconds = (stop_sum - start_sum) / 1e9
     return _seconds

@@ -103,7 +103,8 @@ def _weigh_tensor(tensor: Any, count_nodes: bool) -> Weight:
     graph = getattr(tensor, "grad_fn", None)
     if graph is None:
         return Weight(size, 0, size, item="byte")
-    seen, waiting = {graph}, [graph]
+    seen = {graph}
+    waiting = [graph]
     while count_nodes and waiting and len(seen) < LARGEST_GRAPH:
         inputs = {node for node, _ in waiting.pop().next_functions if node is not None} - seen
         seen.update(inputs)

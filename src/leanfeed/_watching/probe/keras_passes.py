@@ -53,7 +53,8 @@ class KerasPasses:
 
     def _step_begins(self, phase: str, callbacks: object, batch: int, logs: object = None) -> None:
         self._steps += 1
-        self._step, self._phase = batch + 1, phase
+        self._step = batch + 1
+        self._phase = phase
 
     def _pass_ends(self, *arguments: object, **options: object) -> None:
         if self._phase is not None:

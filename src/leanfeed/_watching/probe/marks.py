@@ -22,13 +22,17 @@ class _Marks:
     site: tuple[CodeType, int] | None = None
 
 
-_marks, _keras, _activities = _Marks(), KerasPasses(), Activities()
+_marks = _Marks()
+_keras = KerasPasses()
+_activities = Activities()
 
 
 def step(phase: str, epoch: int | None, caller: FrameType) -> None:
     """Count one step of the user's own loop."""
     _marks.steps += 1
-    _marks.phase, _marks.epoch, _marks.site = phase, epoch, (caller.f_code, caller.f_lasti)
+    _marks.phase = phase
+    _marks.epoch = epoch
+    _marks.site = (caller.f_code, caller.f_lasti)
 
 
 def attach() -> None:
@@ -74,7 +78,8 @@ def progress(stacks: Stacks) -> dict[str, Any]:
 def _marked(stacks: Stacks) -> dict[str, Any]:
     if _marks.site is None:
         return {"steps": 0}
-    code, loop = _marks.site[0], _enclosing_loop(*_marks.site)
+    code = _marks.site[0]
+    loop = _enclosing_loop(*_marks.site)
     in_loop = any(f.f_code is code and f.f_lasti in loop for s in stacks.values() for f in s)
     left = bool(loop) and not in_loop
     phase = None if left else _marks.phase

@@ -97,7 +97,8 @@ class Probe:
         return answers
 
     def _drop_trace(self) -> None:
-        trace, self._trace = self._trace, None
+        trace = self._trace
+        self._trace = None
         if trace is not None:
             trace.close()
 
@@ -130,7 +131,8 @@ def _stop_all() -> None:
 
 
 def _restart_after_fork() -> None:
-    inherited, _running[:] = list(_running), []
+    inherited = list(_running)
+    _running[:] = []
     with contextlib.suppress(Exception):
         marks.forget()
         for probe in inherited:

@@ -108,7 +108,8 @@ def _start_tracemalloc() -> None:
     with contextlib.suppress(ImportError):
         import ctypes
 
-        raw_domain, allocator = 0, (ctypes.c_void_p * 5)()
+        raw_domain = 0
+        allocator = (ctypes.c_void_p * 5)()
         put_back = ctypes.pythonapi.PyMem_SetAllocator
         ctypes.pythonapi.PyMem_GetAllocator(raw_domain, allocator)
         tracemalloc.start(_DEPTH)

@@ -34,7 +34,8 @@ class _Futures:
         threads = client.nthreads()
         in_turn = sorted((turn, name) for name in threads for turn in range(threads[name]))
         chosen = [name for _, name in in_turn[:count]]
-        self._client, self._chosen = client, Counter(chosen)
+        self._client = client
+        self._chosen = Counter(chosen)
         self._futures = [
             client.submit(
                 keep,

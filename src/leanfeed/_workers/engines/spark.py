@@ -37,7 +37,8 @@ class _Stage:
     def __init__(self, context: Any, keep: Keep, count: int) -> None:
         from pyspark import InheritableThread
 
-        self._context, self._group = context, f"leanfeed-{uuid.uuid4().hex}"
+        self._context = context
+        self._group = f"leanfeed-{uuid.uuid4().hex}"
         self._error: Exception | None = None
         self._thread = InheritableThread(functools.partial(self._run, keep, count), daemon=True)
         self._thread.start()

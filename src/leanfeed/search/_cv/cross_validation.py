@@ -39,7 +39,9 @@ class Run:
         self, search: Any, candidates: Candidates, X: Any, y: Any, params: dict[str, Any]
     ) -> None:
         _check_options(search)
-        self._search, self._candidates, self._stored = search, candidates, isinstance(X, Dataset)
+        self._search = search
+        self._candidates = candidates
+        self._stored = isinstance(X, Dataset)
         estimator = clone(search.estimator)
         check_names(estimator, candidates)
         self._scoring = scoring = Scoring(estimator, search.scoring, search.error_score)
@@ -63,12 +65,13 @@ class Run:
         self._resources = replace(resources, tasks=len(candidates) * splits.count)
 
     def plan(self) -> Plan:
-        (plan, *others) = self._resources.run(Trial(self._job), print)
+        plan, *others = self._resources.run(Trial(self._job), print)
         return replace(plan, seconds=plan.seconds / (1 + len(others)))
 
     def fit(self) -> None:
         """Search, and set the search's attributes."""
-        search, count = self._search, len(self._candidates)
+        search = self._search
+        count = len(self._candidates)
         parts = ["test", "train"] if search.return_train_score else ["test"]
         results = Results(count, self._job.splits.count, parts, search.error_score)
         if self._scoring.named:
@@ -81,7 +84,8 @@ class Run:
         np.random.random()  # the next unseeded search must differ from this one
         results.report_errors()
         search.cv_results_ = results.table(self._candidates.first(count))
-        search.n_splits_, search.multimetric_ = self._job.splits.count, results.multimetric
+        search.n_splits_ = self._job.splits.count
+        search.multimetric_ = results.multimetric
         report_losses(results.losses, search.on_crash)
         warn_of_gaps(search.cv_results_)
         if results.multimetric:
@@ -93,7 +97,9 @@ class Run:
         search.scorer_ = self._scoring.named or self._scoring.scorer
 
     def _cross_validate(self, results: Results) -> None:
-        search, job, checkpoint = self._search, self._job, self._open_checkpoint()
+        search = self._search
+        job = self._job
+        checkpoint = self._open_checkpoint()
         total = len(self._candidates) * job.splits.count
         activity = Activity("search", "Searching", total, "fits")
         best = _BestSoFar(results, search.refit)
@@ -125,7 +131,8 @@ class Run:
         return checkpoint
 
     def _choose(self, metric: str) -> None:
-        search, table = self._search, self._search.cv_results_
+        search = self._search
+        table = self._search.cv_results_
         if callable(search.refit):
             search.best_index_ = index = search.refit(table)
             if not isinstance(index, Integral):
@@ -138,7 +145,8 @@ class Run:
         search.best_params_ = table["params"][search.best_index_]
 
     def _refit(self, index: int, results: Results) -> None:
-        search, job = self._search, self._job
+        search = self._search
+        job = self._job
         layout = job.layout(index)
         copied = job.fold_bytes(layout, job.splits.rows, 0) if self._stored or layout.dtype else 0
         growth = (job.splits.rows / job.splits.most_trained_on) ** 2  # the worst that is common
@@ -156,7 +164,8 @@ class _BestSoFar:
     """The best mean over the folds that each candidate has finished, for the progress bar."""
 
     def __init__(self, results: Results, refit: object) -> None:
-        self._results, self._refit = results, refit
+        self._results = results
+        self._refit = refit
         self._means = np.full(len(results.peak_memory), -math.inf)
         self._leader = 0
 

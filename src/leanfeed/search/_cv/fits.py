@@ -137,7 +137,8 @@ class FitAndScore:
 
     def _fit_and_score(self, work: Work, fold: Fold) -> Fit:
         np.random.seed([work.seed, self.fold, self.candidate])
-        model, params = configured(work.estimator, self.params), fold.fit.params
+        model = configured(work.estimator, self.params)
+        params = fold.fit.params
         if fold.steps_done:
             params = pipelines.params_for(model, fold.steps_done, len(model), params)
             model = pipelines.with_steps(model, model.steps[fold.steps_done :])
@@ -162,7 +163,8 @@ class FitAndScore:
 
 def refit(work: Work, params: Params, layout: Layout) -> tuple[Any, float]:
     """A candidate fitted on all rows, and the seconds that it took."""
-    model, data = configured(work.estimator, params), work.data.open()
+    model = configured(work.estimator, params)
+    data = work.data.open()
     started = time.perf_counter()
     _fit(model, data.rows.whole(layout), data.y, data.fit_params)
     return model, time.perf_counter() - started

@@ -38,8 +38,10 @@ class Trial:
     search: CrossValidation
 
     def __call__(self, machine: Machine) -> Plan:
-        search, limits = self.search, machine.limits
-        folds, fits = search.splits.count, search.splits.count * len(search.candidates)
+        search = self.search
+        limits = machine.limits
+        folds = search.splits.count
+        fits = search.splits.count * len(search.candidates)
         costs = self._costs(machine)
         *shared, fit = costs
         fold = sum(cost.output for cost in shared)

@@ -21,7 +21,8 @@ class Results:
     """A few numbers for each candidate and fold. Fits that haven't finished are NaN."""
 
     def __init__(self, candidates: int, folds: int, parts: list[str], error_score: Any) -> None:
-        self._shape, self._parts = (candidates, folds), parts
+        self._shape = (candidates, folds)
+        self._parts = parts
         self._error_score = np.nan if isinstance(error_score, str) else error_score
         self._times = {name: self._table() for name in ("fit_time", "score_time")}
         self._scores: dict[str, dict[str, Table]] = {}  # by metric, then by part
@@ -33,9 +34,11 @@ class Results:
         self.reached = 0  # how many candidates there are up to the last one heard of
 
     def add(self, news: Finished) -> None:
-        fit, at = news.fit, (news.candidate, news.fold)
+        fit = news.fit
+        at = (news.candidate, news.fold)
         self.reached = max(self.reached, news.candidate + 1)
-        self._times["fit_time"][at], self._times["score_time"][at] = fit.fit_time, fit.score_time
+        self._times["fit_time"][at] = fit.fit_time
+        self._times["score_time"][at] = fit.score_time
         self.peak_memory[news.candidate] = max(self.peak_memory[news.candidate], fit.peak_memory)
         if fit.error:
             self._errors[fit.error] += 1
@@ -68,7 +71,8 @@ class Results:
 
     def report_errors(self) -> None:
         """Warn of fits that raised, or raise if all did."""
-        failed, fits = self._errors.total(), self._unscored.size
+        failed = self._errors.total()
+        fits = self._unscored.size
         details = "".join(
             f"\n{'-' * 80}\n{count} fits failed with the following error:\n{error}"
             for error, count in self._errors.items()
@@ -133,7 +137,8 @@ def param_columns(params: list[Params]) -> dict[str, Any]:
         values = np.empty(len(params), _column_type(list(given.values())))
         mask = np.ones(len(params), bool)
         for at, value in given.items():
-            values[at], mask[at] = value, False
+            values[at] = value
+            mask[at] = False
         columns[f"param_{name}"] = np.ma.MaskedArray(values, mask)
     return columns | {"params": params}
 

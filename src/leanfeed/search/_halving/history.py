@@ -18,7 +18,9 @@ class History:
     """Takes in each model's news, and saves and shows it. With a `prefix`, it prints it too."""
 
     def __init__(self, job: Hyperband, checkpoint: Checkpoint | None, prefix: str | None) -> None:
-        self._job, self._checkpoint, self._prefix = job, checkpoint, prefix
+        self._job = job
+        self._checkpoint = checkpoint
+        self._prefix = prefix
         self._brackets = {model: bracket for bracket in job.brackets for model in bracket.models}
         self._started = time.perf_counter()
         self.activity = Activity("search", "Searching", sum(b.calls for b in job.brackets), "calls")
@@ -28,7 +30,8 @@ class History:
         self._best = -math.inf
 
     def hear(self, news: Trained) -> None:
-        key, bracket = turn_key(news.model, news.target), self._brackets[news.model]
+        key = turn_key(news.model, news.target)
+        bracket = self._brackets[news.model]
         if news.lost:
             self.losses.append(news.lost)
         elif self._checkpoint and key not in self._job.saved:
@@ -43,7 +46,8 @@ class History:
         before = history[-1]["partial_fit_calls"] if history else 0
         history += (records := [about | record for record in news.records])
         self.history += records
-        calls, score = history[-1]["partial_fit_calls"], history[-1]["score"]
+        calls = history[-1]["partial_fit_calls"]
+        score = history[-1]["score"]
         self._best = max(self._best, score)
         self.activity.done += calls - before
         self.activity.note = f"best score so far {self._best:.4g}"

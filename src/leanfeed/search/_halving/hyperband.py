@@ -114,13 +114,17 @@ class HyperbandSearchCV(FittedState, model_selection.RandomizedSearchCV):  # typ
         finally:
             if log.histories:
                 self.cv_results_ = log.table()
-        self.history_, self.model_history_ = log.history, log.by_model_id()
-        self.metadata_, self.n_splits_, self.multimetric_ = log.metadata(), 1, False
+        self.history_ = log.history
+        self.model_history_ = log.by_model_id()
+        self.metadata_ = log.metadata()
+        self.n_splits_ = 1
+        self.multimetric_ = False
         report_losses(log.losses, self.on_crash if any(winners) else "raise")
         best, pickled = min(
             filter(None, winners), key=lambda w: standing(w[0], log.histories[w[0]])
         )
-        self.best_index_, self.best_params_ = best, job.candidates[best]
+        self.best_index_ = best
+        self.best_params_ = job.candidates[best]
         self.best_score_ = self.cv_results_["test_score"][best]
         self.best_estimator_ = pickle.loads(pickled)[0]
         if hasattr(self.best_estimator_, "feature_names_in_"):
@@ -135,7 +139,8 @@ class HyperbandSearchCV(FittedState, model_selection.RandomizedSearchCV):  # typ
         return brackets_for(whole_number("max_iter", self.max_iter, 1), float(self.aggressiveness))
 
     def _job(self, X: Any, y: Any, params: dict[str, Any]) -> Hyperband:
-        estimator, brackets = clone(self.estimator), self._brackets()
+        estimator = clone(self.estimator)
+        brackets = self._brackets()
         if not hasattr(estimator, "partial_fit"):
             raise InputError(
                 f"HyperbandSearchCV trains through partial_fit, and {type(estimator).__name__} "

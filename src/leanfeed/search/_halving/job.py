@@ -81,14 +81,17 @@ def standing(model: int, history: list[Record]) -> tuple[float, int]:
 
 class _Contest:
     def __init__(self, job: Hyperband, machine: Machine, shelf: "_Shelf") -> None:
-        self._job, self._machine, self._shelf = job, machine, shelf
+        self._job = job
+        self._machine = machine
+        self._shelf = shelf
         self._history: dict[int, list[Record]] = defaultdict(list)
         self._places: dict[int, Place] = {}
         self._lost: set[int] = set()
         self._waiting: set[int] = set()
 
     def run(self) -> tuple[int, bytes] | None:
-        job, machine = self._job, self._machine
+        job = self._job
+        machine = self._machine
         mine = job.brackets[machine.rank :: machine.count]
         self._run(Node(children=self._rungs(bracket)) for bracket in mine)
         if not (ranked := self._ranked(self._history)):
@@ -126,7 +129,8 @@ class _Contest:
         return Node(turn, kind="turn", subject=model)
 
     def _finished(self, node: Node, result: Outcome | Loss) -> bool:
-        model, target = node.task.model, node.task.target
+        model = node.task.model
+        target = node.task.target
         self._waiting.discard(model)
         if isinstance(result, Loss):
             lost = self._machine.lost(describe(self._job.candidates[model]), result)
@@ -168,16 +172,20 @@ class _Turn:
     def __call__(self, context: tuple[Hyperband, "_Shelf"], *_: None) -> tuple[Place, list[Record]]:
         job, shelf = context
         if self.place is None:
-            model, calls, position = configured(job.estimator, job.candidates[self.model]), 0, None
+            model = configured(job.estimator, job.candidates[self.model])
+            calls = 0
+            position = None
         else:
             model, calls, position = pickle.loads(shelf.get(self.place))
-        stream, records = job.stream.open(), list[Record]()
+        stream = job.stream.open()
+        records = list[Record]()
         while calls < self.target and not (records and _has_levelled(job, self.history + records)):
             step = job.patience or self.target
             stop = min(max(calls, self.scored) + step, self.target)
             started = time.perf_counter()
             position = self._train(job, model, stream.training(position), range(calls, stop))
-            calls, trained = stop, time.perf_counter()
+            calls = stop
+            trained = time.perf_counter()
             if not self.is_repeat:
                 score = score_held_out(model, stream, job.scoring, job.weighted)
                 times = {"partial_fit_time": trained - started}

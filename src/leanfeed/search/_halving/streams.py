@@ -67,13 +67,15 @@ class _MemoryStream:
         self, X: Any, y: Any, params: dict[str, Any], chunk_size: Any, test_size: Any, seed: int
     ) -> None:
         inputs = read_inputs(X, y, params)
-        self._all, self._seed = Part(inputs.X, inputs.y, inputs.params), seed
+        self._all = Part(inputs.X, inputs.y, inputs.params)
+        self._seed = seed
         row_bytes = inputs.rows.bytes_per_row(Layout())
         self._chunk, held = _sizes(inputs.count, row_bytes, chunk_size, test_size)
         self.chunk_bytes = int(self._chunk * row_bytes)
         self.weighted = params.get("sample_weight") is not None
         order = np.random.RandomState(seed).permutation(inputs.count)
-        self._test, self._train = order[:held], order[held:]
+        self._test = order[:held]
+        self._train = order[held:]
 
     def training(self, position: int | None) -> Iterator[tuple[Part, int]]:
         steps = math.ceil(len(self._train) / self._chunk)
@@ -90,7 +92,8 @@ class _MemoryStream:
         return None if self._all.y is None else np.unique(self._all.y)
 
     def _part(self, order: Indices, start: int) -> Part:
-        rows, count = order[start : start + self._chunk], len(self._train) + len(self._test)
+        rows = order[start : start + self._chunk]
+        count = len(self._train) + len(self._test)
         whole = self._all
         return Part(
             take(whole.X, rows), take(whole.y, rows), take_params(whole.params, rows, count)
@@ -106,7 +109,8 @@ class _StoredStream:
         row_bytes = StoredRows(data, roles.features).bytes_per_row(Layout())
         self._chunk, held = _sizes(len(data), row_bytes, chunk_size, test_size)
         self.chunk_bytes = int(self._chunk * row_bytes)
-        self._data, self._seed = data.select(*roles.names), seed
+        self._data = data.select(*roles.names)
+        self._seed = seed
         self.weighted = "sample_weight" in roles.per_row
         share = held / len(data)
         self._train, self._test = self._data.split(1 - share, share, seed=seed)

@@ -78,7 +78,8 @@ class StoredRows:
     """One field of a dataset, read in a single pass for each fold."""
 
     def __init__(self, data: Dataset, field: str) -> None:
-        self._data, self._field = data.select(field), field
+        self._data = data.select(field)
+        self._field = field
         first = self._data[:1].read()
         if f"{field}_mask" in first or first[field].dtype.kind not in "biuf":
             raise InputError(

@@ -131,7 +131,8 @@ class _WorkerSettings:
 
     def __init__(self, threads: int | None, grow_slowly: bool) -> None:
         self._config = sklearn.get_config()
-        self._threads, self._grow_slowly = threads, grow_slowly
+        self._threads = threads
+        self._grow_slowly = grow_slowly
         pools = _thread_pools(len(sys.modules)).lib_controllers
         self._pools = [(pool, pool.num_threads) for pool in pools]
 
@@ -173,7 +174,8 @@ def _run_in_fresh_process(
 
 def resources_of(search: Any, *used: object) -> Resources:
     """Read a search's options. `used` is all of the user's code that workers will run."""
-    cluster, n_jobs = search.cluster, search.n_jobs
+    cluster = search.cluster
+    n_jobs = search.n_jobs
     scheduler = getattr(search, "scheduler", None)
     if scheduler in ("sync", "synchronous", "single-threaded"):
         n_jobs = 1

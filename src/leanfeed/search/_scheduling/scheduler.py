@@ -83,7 +83,10 @@ class Scheduler:
         prepare: Prepare,
         finished: Callable[[Node, Outcome | Loss], bool],
     ) -> None:
-        self._limits, self._run, self._prepare, self._finished = limits, run, prepare, finished
+        self._limits = limits
+        self._run = run
+        self._prepare = prepare
+        self._finished = finished
         self._cores = cores()
         self._idle: list[Worker] = []
         self._busy: dict[Worker, _Shift] = {}
@@ -236,7 +239,8 @@ class Scheduler:
             if len(shift.nodes) == 1:
                 outcome.peak = max(outcome.peak, shift.peak)
             self._learn(node, outcome)
-            node.output, node.alone = shift.output, False
+            node.output = shift.output
+            node.alone = False
             if self._finished(node, outcome) and node.output is not None and node.parent:
                 node.parent.settle()
             else:

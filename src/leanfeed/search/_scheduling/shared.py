@@ -127,7 +127,8 @@ def read(mapping: mmap.mmap) -> Any:
 def write_at(descriptor: int, piece: memoryview, offset: int) -> None:
     while piece.nbytes:
         written = os.pwrite(descriptor, piece, offset)
-        piece, offset = piece[written:], offset + written
+        piece = piece[written:]
+        offset = offset + written
 
 
 def close_inherited() -> None:

@@ -106,7 +106,9 @@ class _Server:
     def __init__(
         self, channel: socket.socket, run: Run, prepare: Prepare, inherited: memoryview
     ) -> None:
-        self._channel, self._run, self._prepare = channel, run, prepare
+        self._channel = channel
+        self._run = run
+        self._prepare = prepare
         self._inherited = inherited
         self._overhead = OVERHEAD
         self._measure_at = time.process_time() + 0.1
@@ -161,7 +163,8 @@ class _Server:
         if source is None:
             self._mapped = None
             return None
-        inode, last = os.fstat(source.descriptor).st_ino, self._mapped
+        inode = os.fstat(source.descriptor).st_ino
+        last = self._mapped
         if last is None or last[0] != inode or not forks.is_unwritten(last[1]):
             self._mapped = last = (inode, source.map())
         return read(last[1])
