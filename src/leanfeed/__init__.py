@@ -3,9 +3,8 @@
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
-from leanfeed._data import Dataset, concat, mix, open
+from leanfeed._data import Dataset, Feed, concat, mix, open
 from leanfeed._errors import BudgetError, DataWarning, Error, InputError, StoreError, WorkerError
-from leanfeed._feeding import Feed
 
 if _TYPE_CHECKING:
     from leanfeed._data.encoder import Encoder

@@ -12,21 +12,21 @@ import numpy as np
 
 from leanfeed._adapters.roles import Names, Roles
 from leanfeed._errors import InputError, quote, require, warn
-from leanfeed._feeding.feed import Feed
+from leanfeed._feeding import Passes
 from leanfeed._schema import Batch
 
 keras = require("keras", "keras")
 
 
 class KerasFeed(keras.utils.PyDataset):  # type: ignore[name-defined,misc]
-    def __init__(self, feed: Feed, inputs: Names, label: Names, weight: str | None) -> None:
+    def __init__(self, feed: Passes, inputs: Names, label: Names, weight: str | None) -> None:
         self._feed = feed
         self._lock = threading.RLock()
         self._pass: Generator[Batch, None, None] | None = None
         self._served = self._steps = 0
         self._most: int | None = None
         super().__init__()
-        self._roles = Roles.of(feed._sample(), inputs, label, weight)
+        self._roles = Roles.of(feed.sample(), inputs, label, weight)
         self._cut_to_32_bits = keras.backend.backend() != "tensorflow"
 
     def __len__(self) -> int:
@@ -37,7 +37,7 @@ class KerasFeed(keras.utils.PyDataset):  # type: ignore[name-defined,misc]
         """Exact as an epoch begins; before, a bound. Keras never exceeds what it first hears."""
         if self._pass is not None and not self._served:
             return self._steps
-        self._most = len(self) + (len(self) // 16 + 8 if self._feed._length_varies else 0)
+        self._most = len(self) + (len(self) // 16 + 8 if self._feed.length_varies else 0)
         return self._most
 
     @property
@@ -53,7 +53,7 @@ class KerasFeed(keras.utils.PyDataset):  # type: ignore[name-defined,misc]
     def on_epoch_begin(self) -> None:
         with self._lock:
             self.on_epoch_end()
-            self._steps = len(self._feed) - self._feed._cursor.place.step
+            self._steps = len(self._feed) - self._feed.cursor.place.step
             if self._most is not None and self._steps > self._most:
                 raise InputError("This epoch has more steps than Keras was told. Call fit again.")
             self._pass = iter(self._feed)
@@ -65,7 +65,7 @@ class KerasFeed(keras.utils.PyDataset):  # type: ignore[name-defined,misc]
                 if not 0 <= index < len(self) and self._pass is None:
                     raise IndexError(index)
                 # TensorFlow fixes each axis on which its two samples agree.
-                return self._roles(self._feed._sample(other=index % 2 == 1))
+                return self._roles(self._feed.sample(other=index % 2 == 1))
             self._served += 1
             batch = next(self._pass)
         if self._cut_to_32_bits:

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from leanfeed._errors import BudgetError, InputError, require
+from leanfeed._feeding import Passes
 from leanfeed._feeding import state as states
 from leanfeed._feeding.cursor import Cursor
-from leanfeed._feeding.feed import Feed
 from leanfeed._feeding.state import Place
 from leanfeed._progress import Activity
 from leanfeed._schema import Batch
@@ -60,11 +60,11 @@ class SharedCursor(Cursor):
 class TorchFeed(torch.utils.data.IterableDataset):  # type: ignore[name-defined,misc]
     """Dicts of tensors. Of `n` workers, each makes every `n`th batch in an `n`th of the budget."""
 
-    def __init__(self, feed: Feed) -> None:
+    def __init__(self, feed: Passes) -> None:
         self.feed = feed
-        if not isinstance(feed._cursor, SharedCursor):
-            feed._cursor = SharedCursor(feed._cursor.place, feed._cursor.start_of(0))
-        self._cursor = feed._cursor
+        if not isinstance(feed.cursor, SharedCursor):
+            feed.cursor = SharedCursor(feed.cursor.place, feed.cursor.start_of(0))
+        self._cursor = feed.cursor
         self._resumed: Place | None = None
         self._worker_pass: tuple[Place, Activity] | None = None
 
@@ -93,20 +93,20 @@ class TorchFeed(torch.utils.data.IterableDataset):  # type: ignore[name-defined,
             return self.feed.state_dict()
         place, activity = self._worker_pass
         place = place._replace(step=place.step + activity.done * worker.num_workers)
-        return states.dump(place, self.feed._rows, self.feed._options)
+        return states.dump(place, self.feed.rows, self.feed.options)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         if torch.utils.data.get_worker_info() is None:
             self.feed.load_state_dict(state)
         else:
-            self._resumed = states.load(state, self.feed._rows, self.feed._options)
+            self._resumed = states.load(state, self.feed.rows, self.feed.options)
 
     def _share(
         self, worker: int, workers: int, place: Place, activity: Activity
     ) -> Iterator[Batch]:
         if workers > _MOST_WORKERS:
             raise InputError(f"A feed serves at most {_MOST_WORKERS} workers, not {workers}.")
-        for batch in self.feed._one_of(workers)._batches(place, activity, workers):
+        for batch in self.feed.one_of(workers).batches(place, activity, workers):
             yield _in_shared_memory(to_tensors(batch), workers)
         self._cursor.mark(worker, workers, epoch=place.epoch + 1, busy=False)
 

@@ -5,12 +5,13 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
+from leanfeed._data.feed import Feed
 from leanfeed._errors import InputError, quote, whole_number
 from leanfeed._feeding import (
-    Feed,
     FeedOptions,
     Merger,
     Padding,
+    Passes,
     batch_form,
     fill_of,
     warn_of_unnamed_ranks,
@@ -280,7 +281,8 @@ class Dataset:
         )
         if world_size is None:
             warn_of_unnamed_ranks()
-        return Feed(filtering.within_length(self._view, options).rows, options, epoch)
+        view = filtering.within_length(self._view, options)
+        return Feed(Passes(view.rows, options, epoch), view)
 
 
 def stores_of(dataset: Dataset) -> list[Store]:

@@ -1,24 +1,24 @@
-"""`Feed`: read-ahead, padding, state, and one small adapter per framework."""
+"""Passes over a dataset: their budget, read-ahead, padding and state."""
 
-from leanfeed._adapters.roles import Roles
-from leanfeed._feeding.feed import Feed, warn_of_unnamed_ranks
+from leanfeed._feeding.budget import FeedPlan
 from leanfeed._feeding.forms import COMPANIONS, batch_form, fill_of
 from leanfeed._feeding.merging import Merger
 from leanfeed._feeding.options import FeedOptions, Padding
+from leanfeed._feeding.passes import Passes, warn_of_unnamed_ranks
 from leanfeed._feeding.rows import Context, Leaf, Positions, ReadingList, Run, Step
 from leanfeed._feeding.widths import Widths
 
 __all__ = [
     "COMPANIONS",
     "Context",
-    "Feed",
     "FeedOptions",
+    "FeedPlan",
     "Leaf",
     "Merger",
     "Padding",
+    "Passes",
     "Positions",
     "ReadingList",
-    "Roles",
     "Run",
     "Step",
     "Widths",

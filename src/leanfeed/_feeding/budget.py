@@ -42,11 +42,16 @@ class Demand(NamedTuple):
 
 @dataclass(frozen=True)
 class FeedPlan:
-    """What a feed will add to the process's memory, in bytes.
+    """What a feed will add to the process's memory, in bytes. Made by `Feed.plan`; print it.
 
-    `peak` is the sum of `parts`, and `least` the smallest budget that would do. `reads` is how
-    often an epoch reads each byte of its rows, on average.
+    Attributes:
+        peak: The most that a pass adds, which is the sum of `parts`.
+        parts: What it goes to: `read-ahead`, `kept`, `batches`, `order` and `overhead`.
+        least: The smallest `memory` that would do.
+        reads: How often an epoch reads each byte of its rows, on average.
     """
+
+    __module__ = "leanfeed"
 
     peak: int
     parts: Mapping[str, int]

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from leanfeed._data import Dataset
-from leanfeed._feeding import COMPANIONS, Feed
+from leanfeed._data import Dataset, Feed
+from leanfeed._feeding import COMPANIONS
 from leanfeed._schema import Batch
 from leanfeed._system import MB, resident, too_small
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from leanfeed._feeding import Feed, FeedOptions, Leaf, Positions, ReadingList, Step, batch_form
+from leanfeed._feeding import FeedOptions, Leaf, Passes, Positions, ReadingList, Step, batch_form
 from leanfeed._order import Ints
 from leanfeed._schema import Batch, Schema
 from leanfeed._store import IndexWriter, Store
@@ -100,7 +100,7 @@ class View:
             most = 16 if "image" in kinds else 1024 if kinds else 32_768
             rows = max(1, min(_SCAN_BYTES // size, most))
         options = FeedOptions(rows, False, threads=threads or default_threads(), once=True)
-        return iter(Feed(self.rows, options))
+        return iter(Passes(self.rows, options))
 
     @property
     def known_schema(self) -> Schema:

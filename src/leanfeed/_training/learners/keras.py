@@ -10,8 +10,8 @@ import numpy as np
 from keras import ops
 from keras.src.backend.common.masking import get_keras_mask
 
+from leanfeed._adapters.roles import Roles
 from leanfeed._errors import InputError
-from leanfeed._feeding import Roles
 from leanfeed._schema import Batch
 from leanfeed._training.learners.base import Learner, Recipe, Tallies, no_label
 from leanfeed._training.learners.keras_backends import backend_for

@@ -1,4 +1,4 @@
-"""`Feed`: passes over a dataset, and where they stand."""
+"""Passes over a dataset, and where they stand."""
 
 import os
 import sys
@@ -9,7 +9,6 @@ from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from leanfeed._adapters.roles import Names
 from leanfeed._errors import BudgetError, InputError, warn, whole_number
 from leanfeed._feeding import state as states
 from leanfeed._feeding.budget import DEFAULT_BUDGET, FeedPlan
@@ -29,41 +28,35 @@ from leanfeed._system import too_small
 _first_orders: WeakKeyDictionary[Store, str] = WeakKeyDictionary()
 
 
-class Feed:
-    """Batches of a dataset, as dicts of NumPy arrays. Made by `Dataset.batches`.
-
-    Each pass is one epoch: `for batch in feed` gives every row once, and the next pass gives them
-    in a new order. A look at the first batch alone, as in `next(iter(feed))`, changes nothing.
-    """
-
-    __module__ = "leanfeed"
+class Passes:
+    """One epoch after another over some rows. `Feed` is its public face, and says what it does."""
 
     def __init__(self, rows: ReadingList, options: FeedOptions, epoch: int = 0) -> None:
-        self._rows = rows
-        self._options = options
+        self.rows = rows
+        self.options = options
         self._streamer = Streamer(rows, options)
         start = Place.start(rows, whole_number("epoch", epoch))
-        self._cursor = Cursor(start, start)
+        self.cursor = Cursor(start, start)
         self._pass: tuple[Place, Activity] | None = None  # the latest; it may have ended
-        self._running = self._used = False
+        self._running = False
+        self.warns_of_repeat = bool(options.shuffle)
         self._scheduled: tuple[Place, Schedule] | None = None
         if options.padding.pack_length and len(rows.grouping[0]) > 1:
             raise InputError(
                 "pack_length needs datasets with the same fields and maps.\n"
                 "Pack them with like=, and map them after concat or mix."
             )
-        self._streamer.allowance(self._schedule(self._cursor.place))
+        self._streamer.allowance(self._schedule(self.cursor.place))
 
     def __len__(self) -> int:
-        """The steps of the epoch under way, or else of the coming one."""
         return self._schedule(self._current).steps
 
     def __iter__(self) -> Generator[Batch, None, None]:
-        place = self._cursor.place
+        place = self.cursor.place
         before = self._pass
         activity = Activity("feed", "feeding", self._schedule(place).steps, "batches", place.step)
         this = place, activity
-        with closing(self._batches(place, activity)) as batches:
+        with closing(self.batches(place, activity)) as batches:
             self._pass = this
             self._running = True
             try:
@@ -72,7 +65,7 @@ class Feed:
                     break
                 if self._pass is this:  # the caller asks for more, so this is a pass, not a look
                     self._warn_of_repeat(place)
-                    self._cursor.move(self._cursor.start_of(place.epoch + 1))
+                    self.cursor.move(self.cursor.start_of(place.epoch + 1))
                     before = this
                 batch = {}  # let go of the first
                 yield from batches
@@ -81,84 +74,48 @@ class Feed:
                     self._pass = before
                     self._running = False
 
-    def __repr__(self) -> str:
-        size = f"{len(self._rows):,} rows in {len(self):,} batches"
-        return f"<leanfeed.Feed: {size}, epoch {self.epoch}>"
-
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_running": False, "_scheduled": None}
 
     @property
     def epoch(self) -> int:
-        """The epoch under way, or else the coming one."""
         return self._current.epoch
 
     def set_epoch(self, epoch: int) -> None:
-        """Choose the next pass's epoch. If a loaded state stands in it, the pass goes on there."""
-        if whole_number("epoch", epoch) != self._cursor.place.epoch:
-            self._cursor.move(self._cursor.start_of(int(epoch)))
+        if whole_number("epoch", epoch) != self.cursor.place.epoch:
+            self.cursor.move(self.cursor.start_of(int(epoch)))
         self._pass = None
         self._running = False
 
     def state_dict(self) -> dict[str, Any]:
-        """The next batch's place, as a few JSON values. It is the same on every rank."""
-        if self._cursor.unsettled:
+        if self.cursor.unsettled:
             raise InputError(
                 "A DataLoader's workers are in the middle of a pass, and only they know how far.\n"
                 "Use torchdata's StatefulDataLoader and its state_dict(), or num_workers=0: the "
                 "feed reads ahead on threads of its own."
             )
-        place = self._cursor.place
+        place = self.cursor.place
         if self._pass and place.epoch <= self._pass[0].epoch + 1:
             place, activity = self._pass
             place = place._replace(step=activity.done)
             if activity.done == activity.total:
-                place = self._cursor.start_of(place.epoch + 1)
-        return states.dump(place, self._rows, self._options)
+                place = self.cursor.start_of(place.epoch + 1)
+        return states.dump(place, self.rows, self.options)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Make the next pass finish the saved epoch, with any budget and number of ranks."""
-        place = states.load(state, self._rows, self._options)
+        place = states.load(state, self.rows, self.options)
         if place.step > self._schedule(place).steps:
             raise InputError(f"The state's step, {place.step:,}, lies beyond its epoch's end.")
-        self._cursor.move(place)
+        self.cursor.move(place)
         self._pass = None
         self._running = False
 
     def plan(self) -> FeedPlan:
-        """The memory that a pass will add (`peak`, `parts`), and how often it reads each byte."""
         return self._streamer.allowance(self._schedule(self._current)).plan
-
-    def torch(self) -> Any:
-        """An `IterableDataset` of dicts of tensors, which shares this feed's epoch and state.
-
-        Loop over it, or give it to `DataLoader(..., batch_size=None)` with any number of workers.
-        """
-        from leanfeed._adapters.torch import TorchFeed
-
-        return TorchFeed(self)
-
-    def keras(self, inputs: Names = None, label: Names = "y", weight: str | None = "weight") -> Any:
-        """A `keras.utils.PyDataset` for `fit`, `evaluate` and `predict`, on any backend.
-
-        The model gets one array for a name, and a dict for a list of names. `label=None` leaves
-        the label out, and so do data without `y`.
-        """
-        from leanfeed._adapters.keras import KerasFeed
-
-        return KerasFeed(self, inputs, label, weight)
-
-    def tensorflow(
-        self, inputs: Names = None, label: Names = "y", weight: str | None = "weight"
-    ) -> Any:
-        """A finite `tf.data.Dataset` of known cardinality. The arguments are those of `keras`."""
-        from leanfeed._adapters.tensorflow import dataset_of
-
-        return dataset_of(self, inputs, label, weight)
 
     @property
     def _current(self) -> Place:
-        return self._pass[0] if self._pass and self._running else self._cursor.place
+        return self._pass[0] if self._pass and self._running else self.cursor.place
 
     def _schedule(self, place: Place) -> Schedule:
         place = place._replace(step=0)
@@ -168,12 +125,12 @@ class Feed:
         return scheduled[1]
 
     def _make_schedule(self, place: Place) -> Schedule:
-        options = self._options
-        key = derive("order", self._options.seed, place.epoch)
+        options = self.options
+        key = derive("order", self.options.seed, place.epoch)
         if options.grouping:
             return GroupedSchedule(
                 options.grouping,
-                partial(Widths(self._rows, options), epoch=place.epoch),
+                partial(Widths(self.rows, options), epoch=place.epoch),
                 rows=place.rows,
                 shuffle=options.shuffle,
                 key=key,
@@ -184,7 +141,7 @@ class Feed:
         order = order_for(options.shuffle, place.rows, width, key, place.row_bytes)
         return EvenSchedule(order, options.share, options.drop_last)
 
-    def _batches(
+    def batches(
         self, place: Place, activity: Activity, every: int = 1
     ) -> Generator[Batch, None, None]:
         """Every `every`th batch from `place` on, leaving the feed's own place as it is."""
@@ -201,43 +158,43 @@ class Feed:
                             break
 
     @property
-    def _length_varies(self) -> bool:
-        options = self._options
+    def length_varies(self) -> bool:
+        options = self.options
         return bool(options.shuffle and (options.tokens or options.padding.pack_length))
 
-    def _sample(self, other: bool = False) -> Batch:
+    def sample(self, other: bool = False) -> Batch:
         """The coming epoch's first batch, or an `other` one that differs on each axis that may."""
-        place = self._cursor.place._replace(step=0)
-        options = self._options
+        place = self.cursor.place._replace(step=0)
+        options = self.options
         schedule = self._schedule(place)
         if not schedule.steps:
             raise InputError("This feed has no batches. Check the view's len(), and drop_last.")
-        fields = (field for leaf in self._rows.leaves for field in leaf.fields.values())
+        fields = (field for leaf in self.rows.leaves for field in leaf.fields.values())
         padded = any(None in batch_form(field)[1] for field in fields)
         step = min(int(other and not padded), schedule.steps - 1)
         options = replace(options, once=True, padding=replace(options.padding, spare=int(other)))
         steps = range(step, step + 1)
         activity = Activity("scan", "sampling")
-        (batch,) = Streamer(self._rows, options).batches(schedule, place.epoch, steps, activity)
+        (batch,) = Streamer(self.rows, options).batches(schedule, place.epoch, steps, activity)
         return batch
 
-    def _one_of(self, workers: int) -> "Feed":
-        """This feed with one worker's share of the budget."""
-        budget = self._options.memory or max(DEFAULT_BUDGET, 2 * workers * self.plan().least)
+    def one_of(self, workers: int) -> "Passes":
+        """These passes with one worker's share of the budget."""
+        budget = self.options.memory or max(DEFAULT_BUDGET, 2 * workers * self.plan().least)
         try:
-            return Feed(self._rows, replace(self._options, memory=budget // workers, threads=1))
+            return Passes(self.rows, replace(self.options, memory=budget // workers, threads=1))
         except BudgetError as error:
             what = f"Feeding among {workers} workers"
             needed = workers * (error.needed or budget)
             raise too_small(what, needed, budget, instead="Use fewer workers") from None
 
     def _warn_of_repeat(self, place: Place) -> None:
-        options = self._options
-        store = self._rows.leaves[0].store
-        if self._used or not options.shuffle:
+        options = self.options
+        store = self.rows.leaves[0].store
+        if not self.warns_of_repeat:
             return
-        self._used = True
-        order = repr((self._rows.positions.identity(place.rows), place, replace(options, memory=0)))
+        self.warns_of_repeat = False
+        order = repr((self.rows.positions.identity(place.rows), place, replace(options, memory=0)))
         if _first_orders.get(store) == order:
             warn(
                 "This feed repeats the order of the last one that was made. Make the feed once, "
