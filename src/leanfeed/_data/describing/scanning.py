@@ -15,7 +15,7 @@ from leanfeed._data.describing.summary import type_of
 from leanfeed._feeding import batch_form
 from leanfeed._progress import Activity, progress_bar
 from leanfeed._schema import Array, Batch, Column, Schema
-from leanfeed._statistics.tallies import FiniteMoments
+from leanfeed._statistics import Moments
 from leanfeed._store import Store
 from leanfeed._system import MB
 from leanfeed._views.positions import Sliced
@@ -37,7 +37,7 @@ class _Numbers:
         self._dtype, shape = batch_form(self._field)
         self._of_lengths = None in shape or self._dtype.kind in "OUS"
         self._is_whole = self._of_lengths or self._dtype.kind in "biu"
-        self._moments = FiniteMoments(len(columns))
+        self._moments = Moments(len(columns))
         self._ends: list[Any] = []  # of an id or a time, which a float would round
         self._histograms = np.zeros((len(columns), _BINS + 1), np.int64)
         self.figures: list[dict[str, Any]] = []
@@ -73,7 +73,8 @@ class _Numbers:
     def settle(self, known: Mapping[str, Any], factor: float) -> None:
         """End the first pass. What is `known` of all rows outranks what a sample showed."""
         for number, column in enumerate(self._columns):
-            found: dict[str, Any] = self._moments.of(number)
+            found: dict[str, Any] = self._moments.of(number).to_json()
+            found.pop("infinite", None)
             if self._ends and self._dtype.kind != "M":
                 found |= {"min": int(self._ends[0]), "max": int(self._ends[1])}
             self.figures.append(_completed(found, known.get(column.name, {}), factor))

@@ -16,7 +16,7 @@ from leanfeed._data.encoder.rules import EVIDENCE, HASHED, OTHER, SCALED, Label,
 from leanfeed._errors import InputError, quote, warn
 from leanfeed._feeding import batch_form
 from leanfeed._schema import Array, Batch, Schema
-from leanfeed._statistics.tallies import FiniteMoments, Sketch
+from leanfeed._statistics import Moments, Sketch
 from leanfeed._views.view import View
 
 _MOST_ONEHOT = 1000
@@ -127,7 +127,7 @@ class _Learner:
 class _Scales(_Learner):
     def __init__(self, block: Block, choices: Sequence[Choice], settings: Settings) -> None:
         super().__init__(block, choices, settings)
-        self._moments = FiniteMoments(len(choices))
+        self._moments = Moments(len(choices))
 
     def add(self, batch: Batch, sides: Sides) -> None:
         self._moments.add(self.floats(batch))
@@ -136,9 +136,9 @@ class _Scales(_Learner):
         flags = self.settings.missing_flags
         flattened = []
         for number, (rule, *_) in enumerate(self.choices):
-            found = self._moments.of(number)
+            found = self._moments.of(number).to_json()
             low, high, mean, std = (found.get(key, 0.0) for key in ("min", "max", "mean", "std"))
-            if not math.isfinite(mean + std + (high - low)):
+            if ("min" in found and "std" not in found) or not math.isfinite(high - low):
                 raise InputError(f"Column {quote(rule.name)} has numbers too large to be scaled.")
             flag = flags and found["missing"] > 0 if isinstance(flags, bool) else rule.name in flags
             rule = replace(rule, mean=mean, flag=flag)
