@@ -5,17 +5,18 @@ import struct
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
-from leanfeed._errors import Error, InputError, printable, quote
+from leanfeed._errors import Error, InputError, quote
+from leanfeed._schema import Array
 from leanfeed._schema.cells import Cells
 from leanfeed._schema.raw import Lists, RawBatch, Values, distinct_names
 from leanfeed._schema.spelling import GAP
 from leanfeed._sources.objects import as_json, as_times, column_of, spell
+from leanfeed._sources.opening.inputs import damaged
 from leanfeed._sources.opening.listing import scratch_file
 from leanfeed._sources.source import MOST_NESTING
 from leanfeed._system import Room
@@ -32,7 +33,7 @@ _TICKS = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 is_a = pa.types
 
 
-def pool() -> Any:
+def pool() -> pa.MemoryPool:
     """Arrow's default allocator keeps what is freed, so it can't keep a budget."""
     return pa.system_memory_pool()
 
@@ -44,10 +45,7 @@ def naming_faults(name: str, kind: str) -> Iterator[None]:
     except (pa.ArrowException, OSError, struct.error) as error:
         if isinstance(error, Error | MemoryError) or getattr(error, "errno", None):
             raise
-        raise InputError(
-            f"{printable(name)} is cut off, damaged or not {kind} ({printable(error)}).\n"
-            "Copy or write the file again."
-        ) from None
+        raise damaged(name, kind, error) from None
 
 
 def batch_rows(room: Room, row_bytes: float, columns: int, idle: int = 0) -> int:
@@ -59,7 +57,7 @@ def batch_rows(room: Room, row_bytes: float, columns: int, idle: int = 0) -> int
     return max(room.rows_of(row_bytes / _BLOCKS), roomy)
 
 
-def batch_of(arrays: Any, origin: str, first: int = 0) -> RawBatch:
+def batch_of(arrays: pa.RecordBatch, origin: str, first: int = 0) -> RawBatch:
     """A `pyarrow.RecordBatch` as a batch."""
     batch = RawBatch(arrays.num_rows, origin, first)
     names = distinct_names(arrays.schema.names)
@@ -85,13 +83,13 @@ def batch_of(arrays: Any, origin: str, first: int = 0) -> RawBatch:
     return batch
 
 
-def empty_batch(schema: Any, origin: str) -> RawBatch:
+def empty_batch(schema: pa.Schema, origin: str) -> RawBatch:
     """No rows, but the columns and their types."""
     arrays = [pa.nulls(0, kind, memory_pool=pool()) for kind in schema.types]
     return batch_of(pa.RecordBatch.from_arrays(arrays, schema=schema), origin)
 
 
-def named_columns(name: str, column: Any) -> Iterator[tuple[str, Values]]:
+def named_columns(name: str, column: pa.Array | pa.ChunkedArray) -> Iterator[tuple[str, Values]]:
     """An array, chunked or not, as a column, or as one for each member of a struct."""
     if isinstance(column, pa.ChunkedArray):
         column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks(pool())
@@ -99,8 +97,8 @@ def named_columns(name: str, column: Any) -> Iterator[tuple[str, Values]]:
 
 
 def side_by_side(
-    groups: Sequence[Callable[[], Iterable[Any]]],
-) -> Iterator[Any]:
+    groups: Sequence[Callable[[], Iterable[pa.RecordBatch]]],
+) -> Iterator[pa.RecordBatch]:
     """Join record batches of the same rows and different columns.
 
     Each group is read to its end, onto disk, before the next starts. So only one group's
@@ -131,7 +129,7 @@ def side_by_side(
             yield from structs.flatten(pool()).rename_columns(names).to_batches()
 
 
-def _leaves(name: str, array: Any, depth: int = 0) -> Iterator[tuple[str, Any]]:
+def _leaves(name: str, array: pa.Array, depth: int = 0) -> Iterator[tuple[str, pa.Array]]:
     if depth > MOST_NESTING:
         raise InputError(f"Column {quote(name)} is nested deeper than the limit of {MOST_NESTING}.")
     if is_a.is_struct(array.type):
@@ -141,14 +139,15 @@ def _leaves(name: str, array: Any, depth: int = 0) -> Iterator[tuple[str, Any]]:
         yield name, array
 
 
-def _values(name: str, array: Any) -> Values:
+def _values(name: str, array: pa.Array) -> Values:
     kind = array.type
     if is_a.is_integer(kind) or is_a.is_floating(kind) or is_a.is_boolean(kind):
         return _numbers(array)
     if is_a.is_null(kind):
         return None
     if is_a.is_string_view(kind) or is_a.is_binary_view(kind) or is_a.is_fixed_size_binary(kind):
-        return _values(name, _without_views(array))
+        wider = pa.large_string() if is_a.is_string_view(kind) else pa.large_binary()
+        return _cells(array.cast(wider, memory_pool=pool()))
     if kind in (pa.string(), pa.large_string(), pa.binary(), pa.large_binary()):
         return _cells(array)
     if is_a.is_dictionary(kind):
@@ -170,32 +169,35 @@ def _values(name: str, array: Any) -> Values:
     return column_of(name, array.to_pylist())
 
 
-def _bits(buffer: Any, array: Any) -> NDArray[np.bool_]:
+def _bits(buffer: pa.Buffer | None, array: pa.Array) -> NDArray[np.bool_]:
     skip = array.offset % 8
     stop = -(-(array.offset + len(array)) // 8)
     packed = np.frombuffer(buffer or b"", np.uint8)[array.offset // 8 : stop]
     return np.unpackbits(packed, bitorder="little")[skip : skip + len(array)].view(np.bool_)
 
 
-def _gaps(array: Any) -> NDArray[np.bool_] | None:
+def _gaps(array: pa.Array) -> NDArray[np.bool_] | None:
     return ~_bits(array.buffers()[0], array) if array.null_count else None
 
 
-def _raw(array: Any, dtype: Any, more: int = 0) -> NDArray[Any]:
+def _raw(array: pa.Array, dtype: DTypeLike, more: int = 0) -> Array:
     if not len(array):
         return np.zeros(more, dtype)
     size = np.dtype(dtype).itemsize
     return np.frombuffer(array.buffers()[1], dtype, len(array) + more, array.offset * size)
 
 
-def _numbers(array: Any) -> NDArray[Any]:
+def _numbers(array: pa.Array) -> Array:
     kind = array.type
-    gaps = _gaps(array)
     if is_a.is_boolean(kind):
         values = _bits(array.buffers()[1], array)
     else:
         letter = "f" if is_a.is_floating(kind) else "i" if is_a.is_signed_integer(kind) else "u"
         values = _raw(array, f"{letter}{kind.bit_width // 8}")
+    return _with_gaps(values, _gaps(array))
+
+
+def _with_gaps(values: Array, gaps: NDArray[np.bool_] | None) -> Array:
     if gaps is None:
         return values
     if values.dtype.kind == "f":
@@ -203,12 +205,7 @@ def _numbers(array: Any) -> NDArray[Any]:
     return np.ma.MaskedArray(values, gaps)
 
 
-def _without_views(array: Any) -> Any:
-    wider = pa.large_string() if is_a.is_string_view(array.type) else pa.large_binary()
-    return array.cast(wider, memory_pool=pool())
-
-
-def _cells(array: Any) -> Cells:
+def _cells(array: pa.Array) -> Cells:
     is_large = array.type in (pa.large_string(), pa.large_binary())
     offsets = _raw(array, np.int64 if is_large else np.int32, more=1)
     if offsets[-1] - offsets[0] >= 2**31:
@@ -220,7 +217,7 @@ def _cells(array: Any) -> Cells:
     return cells if gaps is None else cells.emptied(gaps)
 
 
-def _decoded(name: str, array: Any) -> Values:
+def _decoded(name: str, array: pa.Array) -> Values:
     """A dictionary column as categories, without copying any string."""
     values = _values(name, array.dictionary) if len(array.dictionary) else Cells.of([None])
     if not isinstance(values, Cells):
@@ -231,7 +228,7 @@ def _decoded(name: str, array: Any) -> Values:
     return replace(cells, holds="category") if cells.holds == "text" else cells
 
 
-def _decimals(name: str, array: Any) -> Values:
+def _decimals(name: str, array: pa.Array) -> Values:
     kind = array.type
     gaps = _gaps(array)
     if kind.byte_width >= 8 and 0 <= kind.scale <= 22:
@@ -240,34 +237,32 @@ def _decimals(name: str, array: Any) -> Values:
         fits = (words[:, 1:] == words[:, :1] >> 63).all(axis=1)
         if (fits if gaps is None else fits | gaps).all():
             if kind.scale == 0:
-                return digits if gaps is None else np.ma.MaskedArray(digits, gaps)
+                return _with_gaps(digits, gaps)
             if (np.abs(digits) <= 2**53).all():  # so that there is only one rounding
-                values = digits / 10.0**kind.scale
-                return values if gaps is None else np.where(gaps, np.nan, values)
+                return _with_gaps(digits / 10.0**kind.scale, gaps)
     return np.array(array.to_pylist(), np.float64)
 
 
-def _times(array: Any) -> NDArray[Any]:
+def _times(array: pa.Array) -> Array:
     kind = array.type
     gaps = _gaps(array)
     ticks = _raw(array, f"i{kind.bit_width // 8}").astype(np.int64)
     if is_a.is_duration(kind):
-        seconds = ticks / _TICKS[kind.unit]
-        return seconds if gaps is None else np.where(gaps, np.nan, seconds)
+        return _with_gaps(ticks / _TICKS[kind.unit], gaps)
     if gaps is not None:
         ticks[gaps] = GAP
     unit = kind.unit if is_a.is_timestamp(kind) else "D" if is_a.is_date32(kind) else "ms"
     return as_times(ticks.view(f"datetime64[{unit}]"))
 
 
-def _is_block(kind: Any) -> bool:
+def _is_block(kind: pa.DataType) -> bool:
     """Whether a type is a number, or an array of numbers of fixed shape."""
     if is_a.is_fixed_size_list(kind):
         return _is_block(kind.value_type)
     return bool(is_a.is_integer(kind) or is_a.is_floating(kind) or is_a.is_boolean(kind))
 
 
-def _block(array: Any) -> NDArray[Any]:
+def _block(array: pa.Array) -> Array:
     """Missing numbers become NaN, which makes whole numbers float64."""
     if not is_a.is_fixed_size_list(array.type):
         values = _numbers(array)
@@ -281,7 +276,7 @@ def _block(array: Any) -> NDArray[Any]:
     return values
 
 
-def _lists(array: Any) -> Lists:
+def _lists(array: pa.Array) -> Lists:
     dtype = np.int64 if is_a.is_large_list(array.type) else np.int32
     offsets = _raw(array, dtype, more=1).astype(np.int64)
     gaps = _gaps(array)

@@ -10,9 +10,9 @@ from typing import Any
 from uuid import UUID
 
 import numpy as np
-from numpy.typing import NDArray
 
 from leanfeed._errors import InputError, quote
+from leanfeed._schema import Array
 from leanfeed._schema.cells import Cells, offsets_of
 from leanfeed._schema.raw import Lists, Values
 from leanfeed._sources.source import MOST_NESTING
@@ -22,8 +22,8 @@ _WORDS = (str, time, UUID, PurePath)
 
 
 def flattened(
-    row: Mapping[Any, Any], prefix: str = "", depth: int = 0
-) -> Iterator[tuple[str, Any]]:
+    row: Mapping[Any, object], prefix: str = "", depth: int = 0
+) -> Iterator[tuple[str, object]]:
     """A row's values by name, where the members of a nested dict are called "outer.inner"."""
     if depth > MOST_NESTING:
         raise InputError(f"{quote(prefix)} is nested deeper than the limit of {MOST_NESTING}.")
@@ -46,7 +46,7 @@ def column_of(name: str, values: Sequence[Any], stack: bool = True) -> Values:
     gaps = type(None) in kinds
     kinds.discard(type(None))
 
-    def are(*wanted: Any) -> bool:
+    def are(*wanted: type) -> bool:
         return all(issubclass(kind, wanted) for kind in kinds)
 
     if not kinds:
@@ -69,7 +69,7 @@ def column_of(name: str, values: Sequence[Any], stack: bool = True) -> Values:
     return Cells.of([as_json(name, v) for v in values], "json") if arrays is None else arrays
 
 
-def as_times(times: NDArray[Any]) -> NDArray[Any]:
+def as_times(times: Array) -> Array:
     """Times in microseconds, unless they are finer than that."""
     fine = np.datetime_data(times.dtype)[0] in ("ns", "ps", "fs", "as")
     return times.astype("datetime64[ns]" if fine else "datetime64[us]", copy=False)
@@ -82,8 +82,8 @@ def spell(value: object) -> str:
     return str(value)
 
 
-def as_json(name: str, value: Any) -> str | None:
-    def plain(item: Any) -> Any:
+def as_json(name: str, value: object) -> str | None:
+    def plain(item: object) -> object:
         if hasattr(item, "tolist"):
             return item.tolist()
         if isinstance(item, bytes):
@@ -101,14 +101,12 @@ def as_json(name: str, value: Any) -> str | None:
         ) from None
 
 
-def _is_gap(value: Any) -> bool:
-    return (isinstance(value, float) and value != value) or type(value).__name__ in (
-        "NAType",
-        "NaTType",
-    )
+def _is_gap(value: object) -> bool:
+    is_nan = isinstance(value, float) and value != value
+    return is_nan or type(value).__name__ in ("NAType", "NaTType")
 
 
-def _numbers(values: Sequence[Any], gaps: bool, booleans: bool, whole: bool) -> Values:
+def _numbers(values: Sequence[object], gaps: bool, booleans: bool, whole: bool) -> Values:
     if not whole:
         numbers = np.array(values, np.float64 if gaps else None)
         return numbers if numbers.dtype.kind in "fc" else numbers.astype(np.float64)
@@ -128,7 +126,7 @@ def _time(value: Any) -> np.datetime64:
     return np.datetime64("NaT", "us") if value is None else np.datetime64(value)
 
 
-def _arrays(name: str, values: Sequence[Any], stack: bool) -> Values:
+def _arrays(name: str, values: Sequence[object], stack: bool) -> Values:
     """Arrays of numbers that differ at most in their first axis, or else None."""
     try:
         arrays = [np.asarray(() if value is None else value) for value in values]
@@ -158,7 +156,7 @@ def _arrays(name: str, values: Sequence[Any], stack: bool) -> Values:
     return Lists(np.concatenate(filled) if filled else np.empty(0, np.bool_), offsets)
 
 
-def size_of(value: Any) -> int:
+def size_of(value: object) -> int:
     """About the bytes that a value takes while it is packed."""
     if type(value) is np.ndarray:
         return 48 + value.nbytes

@@ -63,18 +63,23 @@ class LookAgain(InputError):
         self.mend = mend
 
 
-class Source(ABC):
+class SourceFacts:
+    """What a source or its reader says of the rows. It may change as they are read."""
+
+    summary: str = ""  # what was found out about the format, in a few words
+    named: bool = False  # whether columns are fields as they stand, unless a label makes a table
+    label: str | None = None  # the label, in a format that has one
+    passed_over: Collection[str] = ()  # columns that `Reading.is_chosen` kept out of batches
+    types: Mapping[str, str] = {}  # of columns whose type the format settles
+
+
+class Source(SourceFacts, ABC):
     """Rows from files or from an object, in batches of bounded size.
 
     `done` and `total` say how far the latest pass has come, in `unit`.
     """
 
     name = "the source"
-    summary = ""  # what was found out about the format, in a few words
-    named = False  # whether its columns are fields as they stand, unless a label makes it a table
-    label: str | None = None  # the label, in a format that has one
-    passed_over: Collection[str] = ()  # columns that `Reading.is_chosen` kept out of batches
-    types: Mapping[str, str] = {}  # of columns whose type the format settles
     loose: Collection[str] = ()  # columns of which the first rows can't be a fair sample
     repeatable = True
     is_spread = False  # whether its rows lie on a cluster
@@ -86,14 +91,14 @@ class Source(ABC):
     listing: Listing | None = None  # its files, which tell whether it was packed before
     remember: Mapping[str, Any] = {}  # for `Reading.remembered` in later packs like this one
 
-    def prepare(self) -> None:  # noqa: B027
+    def prepare(self) -> None:
         """Look far enough to know `libraries`, without importing them."""
 
     @abstractmethod
     def read(self, room: Room, wanted: Collection[str] | None = None) -> Jobs:
         """One pass. Columns known not to be `wanted` may be left empty; None asks for a sample."""
 
-    def close(self) -> None:  # noqa: B027
+    def close(self) -> None:
         """Release whatever outlives a pass."""
 
 
@@ -115,7 +120,7 @@ class Replayed(Source):
             yield self._seen.pop(0)
         while (batch := self.next_batch(room)) is not None:
             batch.first = self.done
-            self.done = self.done + batch.rows
+            self.done += batch.rows
             if wanted is None:
                 self._seen.append(batch)
             yield batch

@@ -3,7 +3,6 @@
 import io
 import pickle
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
@@ -11,6 +10,7 @@ from leanfeed._errors import InputError, printable, quote
 from leanfeed._schema import Array
 from leanfeed._schema.cells import offsets_of
 from leanfeed._schema.raw import Lists, RawBatch
+from leanfeed._sources.frames.arrays import Sliceable
 from leanfeed._system import Room
 
 MARKS = {"pad": 0, "unknown": 1, "start": 0, "end": 0}
@@ -18,7 +18,7 @@ MARKS = {"pad": 0, "unknown": 1, "start": 0, "end": 0}
 _WRAP = 1 << 32  # where the stored positions overflow
 
 
-def is_groundhog(arrays: dict[str, Any]) -> bool:
+def is_groundhog(arrays: dict[str, Sliceable]) -> bool:
     """Whether these are the datasets of one of GroundHog's HDF5 files."""
     if arrays.keys() != {"indices", "phrases"} or len(arrays["phrases"].shape) != 1:
         return False
@@ -26,7 +26,7 @@ def is_groundhog(arrays: dict[str, Any]) -> bool:
     return {"pos", "length"} <= {*members} and arrays["phrases"].dtype.kind in "iu"
 
 
-def read_sentences(arrays: dict[str, Any], origin: str, room: Room) -> Iterator[RawBatch]:
+def read_sentences(arrays: dict[str, Sliceable], origin: str, room: Room) -> Iterator[RawBatch]:
     """Each sentence's ids, as the column "text"."""
     indices = arrays["indices"]
     phrases = arrays["phrases"]
@@ -59,7 +59,7 @@ def _starts(stored: Array, lengths: Array, position: int) -> Array:
     return np.where(following % _WRAP == stored, following, stored)
 
 
-def _gathered(phrases: Any, starts: Array, lengths: Array) -> Array:
+def _gathered(phrases: Sliceable, starts: Array, lengths: Array) -> Array:
     """The sentences end to end, with one read for each run of them that lies together."""
     ends = starts + lengths
     breaks = np.flatnonzero(starts[1:] != ends[:-1])
@@ -94,7 +94,7 @@ class _PlainData(pickle._Unpickler):
     Unlike the C unpickler, this one takes no memory on the mere word of an index in the file.
     """
 
-    def find_class(self, module: str, name: str) -> Any:
+    def find_class(self, module: str, name: str) -> object:
         if (module, name) == ("collections", "OrderedDict"):
             return lambda pairs=(): dict(pairs)
         if (module, name) == ("_codecs", "encode"):  # how Python 3 writes bytes for Python 2

@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Collection
+from types import ModuleType
 from typing import Any
 
 from leanfeed._errors import InputError, printable, quote, require
 from leanfeed._sources.binary import groundhog
 from leanfeed._sources.binary.numpy_files import Npz
-from leanfeed._sources.opening.inputs import Opened
+from leanfeed._sources.frames.arrays import Sliceable
+from leanfeed._sources.opening.inputs import OpenedFile, damaged
 from leanfeed._sources.source import Jobs
 from leanfeed._system import Room
 
@@ -15,7 +17,7 @@ from leanfeed._system import Room
 class Hdf5(Npz):
     summary = "HDF5"
 
-    def read(self, file: Opened, room: Room, wanted: Collection[str] | None) -> Jobs:
+    def read(self, file: OpenedFile, room: Room, wanted: Collection[str] | None) -> Jobs:
         h5py = require("h5py", "hdf5")
         name = printable(file.name)
         try:
@@ -38,13 +40,10 @@ class Hdf5(Npz):
         except OSError as error:
             if error.errno:
                 raise
-            raise InputError(
-                f"{name} is cut off, damaged or not HDF5 ({printable(error)}).\n"
-                "Copy or write the file again."
-            ) from None
+            raise damaged(file.name, "HDF5", error) from None
 
 
-class _Strings:
+class _StringDataset:
     """A dataset of strings, which h5py would hand over as bytes."""
 
     def __init__(self, dataset: Any) -> None:
@@ -54,11 +53,11 @@ class _Strings:
     def __len__(self) -> int:
         return int(self.shape[0])
 
-    def __getitem__(self, rows: slice) -> Any:
+    def __getitem__(self, rows: slice) -> object:
         return self._strings[rows]
 
 
-def _dataset(h5py: Any, root: Any, path: str, name: str, room: Room) -> Any:
+def _dataset(h5py: ModuleType, root: Any, path: str, name: str, room: Room) -> Sliceable:
     dataset = root[path]
     cache = across = 0
     if dataset.chunks:
@@ -75,4 +74,4 @@ def _dataset(h5py: Any, root: Any, path: str, name: str, room: Room) -> Any:
     access = h5py.h5p.create(h5py.h5p.DATASET_ACCESS)
     access.set_chunk_cache(100 * across + 1, cache, 1.0)
     dataset = h5py.Dataset(h5py.h5d.open(root.id, path.encode(), access))
-    return _Strings(dataset) if h5py.check_string_dtype(dataset.dtype) else dataset
+    return _StringDataset(dataset) if h5py.check_string_dtype(dataset.dtype) else dataset

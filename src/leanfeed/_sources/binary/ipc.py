@@ -4,7 +4,6 @@ import mmap
 import struct
 from collections.abc import Collection, Iterator
 from functools import partial
-from typing import Any
 
 import pyarrow as pa
 
@@ -17,8 +16,8 @@ from leanfeed._sources.arrow import (
     pool,
     side_by_side,
 )
-from leanfeed._sources.opening.inputs import Opened
-from leanfeed._sources.reader import Reader
+from leanfeed._sources.opening.inputs import OpenedFile
+from leanfeed._sources.reader import FormatReader
 from leanfeed._sources.source import Jobs
 from leanfeed._system import Room
 
@@ -26,7 +25,7 @@ FILE_MAGIC = b"ARROW1"
 _PAGES = 1 << 21  # the most that touching one byte of a mapped file makes resident
 
 
-class ArrowIpc(Reader):
+class ArrowIpc(FormatReader):
     """Plain record batches of any size are mapped, copied out in slices, and unmapped again.
 
     Compressed ones can only be decoded whole, so large ones are taken a few columns at a time.
@@ -34,7 +33,7 @@ class ArrowIpc(Reader):
 
     summary = "Arrow IPC"
 
-    def read(self, file: Opened, room: Room, wanted: Collection[str] | None) -> Jobs:
+    def read(self, file: OpenedFile, room: Room, wanted: Collection[str] | None) -> Jobs:
         with file.seekable(on_disk=True) as raw, naming_faults(file.name, "Arrow IPC"):
             pages = mmap.mmap(raw.fileno(), 0, access=mmap.ACCESS_READ)
             mapped = _Mapped(pages, file, room)
@@ -46,7 +45,7 @@ class ArrowIpc(Reader):
 
 
 class _Mapped:
-    def __init__(self, pages: mmap.mmap, file: Opened, room: Room) -> None:
+    def __init__(self, pages: mmap.mmap, file: OpenedFile, room: Room) -> None:
         self._pages = pages
         self._room = room
         self._name = printable(file.name)
@@ -54,12 +53,12 @@ class _Mapped:
         self._is_file = file.head.startswith(FILE_MAGIC)
         room.take("mapped pages", f"Reading {self._name}", 3 * _PAGES)
 
-    def open(self, columns: list[int] | None = None) -> Any:
+    def open(self, columns: list[int] | None = None) -> pa.RecordBatchReader:
         options = pa.ipc.IpcReadOptions(use_threads=False, included_fields=columns)
         opener = pa.ipc.open_file if self._is_file else pa.ipc.open_stream
         return opener(self._buffer, options=options, memory_pool=pool())
 
-    def slices(self) -> Iterator[Any]:
+    def slices(self) -> Iterator[pa.RecordBatch]:
         reader = self.open()
         for number, (rows, size, compressed) in enumerate(self._record_batches()):
             step = batch_rows(self._room, size / max(rows, 1), len(reader.schema))
@@ -75,10 +74,10 @@ class _Mapped:
             yield from self._copies(arrays, step)
             del arrays
 
-    def _some(self, number: int, columns: list[int], step: int) -> Iterator[Any]:
+    def _some(self, number: int, columns: list[int], step: int) -> Iterator[pa.RecordBatch]:
         return self._copies(self.open(columns).get_batch(number), step)
 
-    def _copies(self, arrays: Any, step: int) -> Iterator[Any]:
+    def _copies(self, arrays: pa.RecordBatch, step: int) -> Iterator[pa.RecordBatch]:
         for start in range(0, arrays.num_rows, step):
             columns = []
             for column in arrays.slice(start, step).columns:
@@ -88,7 +87,7 @@ class _Mapped:
             copy.validate(full=True)  # nothing else checks an IPC file's offsets
             yield copy
 
-    def _column_sets(self, schema: Any, size: int, rows: int) -> list[list[int]]:
+    def _column_sets(self, schema: pa.Schema, size: int, rows: int) -> list[list[int]]:
         self._room.taken.pop("record batch", None)
         count = min(len(schema), -(-4 * size // max(self._room.spare, 1)))
         bounds = [len(schema) * n // count for n in range(count + 1)]

@@ -4,18 +4,17 @@ import math
 import zipfile
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack
-from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.lib import format as npy
-from numpy.typing import NDArray
 
 from leanfeed._errors import InputError, printable
+from leanfeed._schema import Array
 from leanfeed._schema.raw import Lists, RawBatch
-from leanfeed._sources.frames.arrays import read_arrays, read_matrix
+from leanfeed._sources.frames.arrays import Sliceable, read_arrays, read_matrix
 from leanfeed._sources.opening.compression import Decompressed
-from leanfeed._sources.opening.inputs import Opened, fill, spooled
-from leanfeed._sources.reader import Reader
+from leanfeed._sources.opening.inputs import OpenedFile, Stream, fill, spooled
+from leanfeed._sources.reader import FormatReader
 from leanfeed._sources.source import Jobs
 from leanfeed._system import Room
 
@@ -23,7 +22,7 @@ from leanfeed._system import Room
 class StreamedArray:
     """An array in a `.npy` stream, whose rows must be sliced in order."""
 
-    def __init__(self, stream: Any, name: str, stack: ExitStack) -> None:
+    def __init__(self, stream: Stream, name: str, stack: ExitStack) -> None:
         self._stream = stream
         self._name = printable(name)
         try:
@@ -47,7 +46,7 @@ class StreamedArray:
     def __len__(self) -> int:
         return int(self.shape[0]) if self.shape else 0
 
-    def __getitem__(self, rows: slice) -> NDArray[Any]:
+    def __getitem__(self, rows: slice) -> Array:
         count = rows.stop - rows.start
         inner = self.shape[1:]
         if not self._by_column:
@@ -58,7 +57,7 @@ class StreamedArray:
             self._filled(column)
         return columns.reshape(*inner[::-1], count).T
 
-    def _filled(self, array: NDArray[Any]) -> NDArray[Any]:
+    def _filled(self, array: Array) -> Array:
         if array.size and fill(self._stream, array.reshape(-1).view(np.uint8)) < array.nbytes:
             raise InputError(
                 f"{self._name} is cut off: it should hold {len(self):,} rows.\n"
@@ -67,10 +66,10 @@ class StreamedArray:
         return array
 
 
-class Npy(Reader):
+class Npy(FormatReader):
     summary = "a NumPy array"
 
-    def read(self, file: Opened, room: Room, wanted: Collection[str] | None) -> Jobs:
+    def read(self, file: OpenedFile, room: Room, wanted: Collection[str] | None) -> Jobs:
         with ExitStack() as stack:
             array = StreamedArray(file.stream, file.name, stack)
             if not array.shape:
@@ -78,11 +77,11 @@ class Npy(Reader):
             yield from read_matrix(array, file.name, room, self.reading)
 
 
-class Npz(Reader):
+class Npz(FormatReader):
     summary = "NumPy arrays"
     named = True
 
-    def read(self, file: Opened, room: Room, wanted: Collection[str] | None) -> Jobs:
+    def read(self, file: OpenedFile, room: Room, wanted: Collection[str] | None) -> Jobs:
         with ExitStack() as stack:
             archive = zipfile.ZipFile(stack.enter_context(file.seekable()))
             arrays = {
@@ -94,7 +93,7 @@ class Npz(Reader):
             else:
                 yield from self.several(arrays, file.name, room)
 
-    def several(self, arrays: dict[str, Any], origin: str, room: Room) -> Iterator[RawBatch]:
+    def several(self, arrays: dict[str, Sliceable], origin: str, room: Room) -> Iterator[RawBatch]:
         """The chosen arrays of a file. A matrix by itself is a table, if it is given a label."""
         chosen = {n: a for n, a in arrays.items() if a.shape and self.reading.is_chosen(n)}
         self.passed_over = arrays.keys() - chosen.keys()
@@ -106,7 +105,7 @@ class Npz(Reader):
 
 def _member(archive: zipfile.ZipFile, name: str, origin: str, stack: ExitStack) -> StreamedArray:
     shown = f"{origin}/{name}"
-    stream: BinaryIO = stack.enter_context(archive.open(name))  # type: ignore[assignment]
+    stream: Stream = stack.enter_context(archive.open(name))
     return StreamedArray(Decompressed(stream, shown, "zip"), shown, stack)
 
 

@@ -3,13 +3,14 @@
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from leanfeed._errors import printable, quote
+from leanfeed._schema import Array
 from leanfeed._schema.cells import Cells
 from leanfeed._schema.raw import RawBatch
 from leanfeed._sources.arrow import (
@@ -20,9 +21,9 @@ from leanfeed._sources.arrow import (
     pool,
     side_by_side,
 )
-from leanfeed._sources.binary.tensors import Tensors
-from leanfeed._sources.opening.inputs import Opened
-from leanfeed._sources.reader import Reader
+from leanfeed._sources.binary.tensors import EncodedArrays
+from leanfeed._sources.opening.inputs import OpenedFile
+from leanfeed._sources.reader import FormatReader
 from leanfeed._sources.source import SAMPLE_ROWS, Jobs, Reading
 from leanfeed._system import Room
 
@@ -34,7 +35,7 @@ _WIDTHS = {"BOOLEAN": 1, "INT32": 4, "FLOAT": 4, "INT64": 8, "DOUBLE": 8, "INT96
 
 
 @dataclass
-class _Column:
+class _ColumnCost:
     """One top-level column of a row group."""
 
     name: str
@@ -43,19 +44,20 @@ class _Column:
     decoded: int = 0  # bytes of all its values
 
 
-class Parquet(Reader):
+class Parquet(FormatReader):
     summary = "Parquet"
 
     def __init__(self, reading: Reading) -> None:
         super().__init__(reading)
-        self._tensors = Tensors(reading)
+        self._tensors = EncodedArrays(reading)
 
-    def read(self, file: Opened, room: Room, wanted: Collection[str] | None) -> Jobs:
+    def read(self, file: OpenedFile, room: Room, wanted: Collection[str] | None) -> Jobs:
         with file.seekable() as raw, naming_faults(file.name, "Parquet"):
             raw.seek(max(raw.seek(0, 2) - 8, 0))
             tail = raw.read(8)
-            footer = int.from_bytes(tail[:4], "little") * _PARSED_FOOTER * (tail[4:] == b"PAR1")
-            room.take("footer", f"{printable(file.name)}: its index of row groups", footer)
+            footer = int.from_bytes(tail[:4], "little") if tail[4:] == b"PAR1" else 0
+            what = f"{printable(file.name)}: its index of row groups"
+            room.take("footer", what, footer * _PARSED_FOOTER)
             native = pa.OSFile(file.local_path, memory_pool=pool()) if file.local_path else raw
             reader = _open(native)
             first = 0
@@ -63,13 +65,15 @@ class Parquet(Reader):
             for group in range(reader.num_row_groups):
                 for batch in _row_group(reader, native, raw, group, room, file.name, wanted):
                     batch.first = first
-                    first = first + batch.rows
+                    first += batch.rows
                     yield from self._tensors.decoded(batch, room, wanted)
             if native is not raw:
                 native.close()
 
 
-def _open(source: Any, unit: str = "us", **options: Any) -> Any:
+def _open(
+    source: pa.NativeFile | BinaryIO, unit: str = "us", **options: object
+) -> pq.ParquetReader:
     """INT96 times come in `unit`. Nanoseconds would overflow after the year 2262."""
     reader = pq.ParquetReader(memory_pool=pool())
     reader.open(
@@ -84,8 +88,8 @@ def _open(source: Any, unit: str = "us", **options: Any) -> Any:
 
 
 def _row_group(
-    reader: Any,
-    native: Any,
+    reader: pq.ParquetReader,
+    native: pa.NativeFile | BinaryIO,
     raw: BinaryIO,
     group: int,
     room: Room,
@@ -109,7 +113,7 @@ def _row_group(
     # A sample needs only the first batches, however many columns go through the disk.
     most = rows if wanted is not None else SAMPLE_ROWS
 
-    def read(some: list[_Column]) -> Iterator[Any]:
+    def read(some: list[_ColumnCost]) -> Iterator[pa.RecordBatch]:
         leaves = [leaf for column in some for leaf in column.leaves]
         batches = reader.iter_batches(size, [group], leaves, use_threads=False)
         for number, arrays in enumerate(batches, start=1):
@@ -127,7 +131,12 @@ def _row_group(
         yield batch
 
 
-def _finer_times(reader: Any, native: Any, group: int, columns: list[_Column]) -> Iterator[str]:
+def _finer_times(
+    reader: pq.ParquetReader,
+    native: pa.NativeFile | BinaryIO,
+    group: int,
+    columns: list[_ColumnCost],
+) -> Iterator[str]:
     """The INT96 columns whose first rows have nanoseconds."""
     chunks = reader.metadata.row_group(group)
     for column in columns:
@@ -141,22 +150,22 @@ def _finer_times(reader: Any, native: Any, group: int, columns: list[_Column]) -
                 yield column.name
 
 
-def _first_times(reader: Any, group: int, leaf: int) -> Any:
+def _first_times(reader: pq.ParquetReader, group: int, leaf: int) -> Array:
     times = next(reader.iter_batches(1024, [group], [leaf], use_threads=False)).column(0)
     return np.array([time or 0 for time in times.view(pa.int64()).to_pylist()], np.int64)
 
 
 def _survey(
-    reader: Any, raw: BinaryIO, group: int, room: Room
-) -> tuple[list[_Column], dict[int, str]]:
+    reader: pq.ParquetReader, raw: BinaryIO, group: int, room: Room
+) -> tuple[list[_ColumnCost], dict[int, str]]:
     """What each column will take, and the leaves of long strings that have a dictionary."""
     chunks = reader.metadata.row_group(group)
     is_small = 2 * chunks.total_byte_size < room.block
-    columns: list[_Column] = []
+    columns: list[_ColumnCost] = []
     long_strings = {}
     for leaf, path in enumerate(reader.column_paths):
         if not columns or columns[-1].name != path[0]:
-            columns.append(_Column(path[0], []))
+            columns.append(_ColumnCost(path[0], []))
         column = columns[-1]
         chunk = chunks.column(leaf)
         size = chunk.total_uncompressed_size
@@ -202,12 +211,12 @@ def _page_header(raw: BinaryIO, offset: int) -> tuple[int, int, int]:
     return decoded, stored, count
 
 
-def _column_sets(columns: list[_Column], room: Room, origin: str) -> list[list[_Column]]:
+def _column_sets(columns: list[_ColumnCost], room: Room, origin: str) -> list[list[_ColumnCost]]:
     """Runs of columns whose decoders fit in memory together."""
     # The rest is for the categories to grow in. Going through the disk is slow, so it may be less.
     together = sum(column.buffers for column in columns)
     allowed = together if together <= room.spare * 4 // 5 else room.spare * 2 // 3
-    sets: list[list[_Column]] = [[]]
+    sets: list[list[_ColumnCost]] = [[]]
     used = peak = 0
     for column in columns:
         if sets[-1] and used + column.buffers > allowed:

@@ -7,7 +7,7 @@ import io
 import zipfile
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -25,18 +25,18 @@ _ARRAY_BYTES = 200  # for NumPy's own object
 _PNG_CHANNELS = {0: 1, 2: 3}  # by colour type
 
 
-class _Codec(NamedTuple):
+class _CellCodec(NamedTuple):
     recognises: Callable[[bytes], bool]
     size: Callable[[bytes], int]  # once decoded
     decode: Callable[[bytes], Array]
 
 
-class Tensors:
+class EncodedArrays:
     """Decodes the columns whose first value is an array, unless they are to stay as bytes."""
 
     def __init__(self, reading: Reading) -> None:
         self._reading = reading
-        self._codecs: dict[str, _Codec | None] = {}
+        self._codecs: dict[str, _CellCodec | None] = {}
         self._shapes: dict[str, tuple[int, ...]] = {}
 
     def decoded(
@@ -69,7 +69,7 @@ class Tensors:
                 arrays = {name: [] for name in columns}
                 yield replace(piece, values=piece.values | values)
 
-    def _codec(self, name: str, cells: Cells) -> _Codec | None:
+    def _codec(self, name: str, cells: Cells) -> _CellCodec | None:
         if name not in self._codecs and cells.lengths.any() and not self._stays_encoded(name):
             start = cells.starts[(cells.lengths > 0).argmax()]
             head = cells.text[start : start + 64].tobytes()
@@ -81,7 +81,7 @@ class Tensors:
         was_raw = name in reading.remembered.get("encoded", ())
         return was_raw or reading.is_raw(name) or not reading.is_chosen(name)
 
-    def _array(self, name: str, codec: _Codec, cell: bytes, where: str, room: Room) -> Array:
+    def _array(self, name: str, codec: _CellCodec, cell: bytes, where: str, room: Room) -> Array:
         try:
             if not codec.recognises(cell):
                 raise ValueError("it is not encoded as the first one is")
@@ -123,7 +123,7 @@ def _png_size(cell: bytes) -> int:
 
 def _from_deep_png(cell: bytes) -> Array:
     """16 bits a channel, which a feed's images don't have, as uint16."""
-    pillow: Any = require("PIL.Image", "images")
+    pillow = require("PIL.Image", "images")
     with pillow.open(io.BytesIO(cell), formats=["PNG"]) as image:
         high = np.asarray(image).astype(np.uint16)
     if high.ndim == 2:
@@ -137,7 +137,7 @@ def _from_deep_png(cell: bytes) -> Array:
 
 
 _CODECS = (
-    _Codec(lambda cell: cell.startswith(b"\x93NUMPY"), len, _from_npy),
-    _Codec(lambda cell: cell[:2] + cell[30:37] == b"PKarr.npy", _npz_size, _from_npz),
-    _Codec(_is_deep_png, _png_size, _from_deep_png),
+    _CellCodec(lambda cell: cell.startswith(b"\x93NUMPY"), len, _from_npy),
+    _CellCodec(lambda cell: cell[:2] + cell[30:37] == b"PKarr.npy", _npz_size, _from_npz),
+    _CellCodec(_is_deep_png, _png_size, _from_deep_png),
 )

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from leanfeed._errors import InputError, printable, suggest
-from leanfeed._sources.opening.inputs import Opened, is_npz
-from leanfeed._sources.reader import Reader
+from leanfeed._sources.opening.inputs import OpenedFile, is_npz
+from leanfeed._sources.reader import FormatReader
 from leanfeed._sources.source import Reading
 from leanfeed._sources.text.encoding import find_encoding
 from leanfeed._sources.text.libsvm import looks_like_libsvm
@@ -15,33 +15,33 @@ from leanfeed._sources.text.libsvm import looks_like_libsvm
 
 class Format(NamedTuple):
     reader: str  # "module.Class", imported on first use
-    recognises: Callable[[Opened], object]
+    recognises: Callable[[OpenedFile], object]
     is_text: bool = False
     libraries: tuple[str, ...] = ()  # keys of IMPORT_BYTES
 
 
-def _starts(*magic: bytes) -> Callable[[Opened], bool]:
+def _starts(*magic: bytes) -> Callable[[OpenedFile], bool]:
     return lambda file: file.head.startswith(magic)
 
 
-def _is_parquet(file: Opened) -> bool:
+def _is_parquet(file: OpenedFile) -> bool:
     return file.head.startswith(b"PAR1") and not file.head[4:5].isalnum() and file.head[4:5] != b","
 
 
-def _is_hdf5(file: Opened) -> bool:
+def _is_hdf5(file: OpenedFile) -> bool:
     return any(file.head.startswith(b"\x89HDF\r\n\x1a\n", at) for at in (0, 512, 1024, 2048))
 
 
-def _text_start(file: Opened) -> str:
+def _text_start(file: OpenedFile) -> str:
     return file.head[:4096].decode(find_encoding(file.head[:4096]), "replace").lstrip("\ufeff")
 
 
-def _is_json(file: Opened) -> object:
+def _is_json(file: OpenedFile) -> object:
     named = re.search(r"\.(json|jsonl|ndjson)(\.\w+)?$", file.name, re.IGNORECASE)
     return named or re.match(r'\s*(\[\s*)?\{\s*("[^"\n]*"\s*:|\})', _text_start(file))
 
 
-def _is_libsvm(file: Opened) -> bool:
+def _is_libsvm(file: OpenedFile) -> bool:
     return b":" in file.head[:4096] and looks_like_libsvm(_text_start(file).encode())
 
 
@@ -75,7 +75,7 @@ _UNREAD = {
 }
 
 
-def format_of(file: Opened, text_only_if: str | None = None) -> str:
+def format_of(file: OpenedFile, text_only_if: str | None = None) -> str:
     """A file's format. Once one text file has settled it, other text files keep to it."""
     for (at, magic), what in _UNREAD.items():
         if file.head.startswith(magic, at):
@@ -98,7 +98,9 @@ def check_format(name: str) -> None:
         raise InputError(f"format={name!r} is unknown. {suggest(name, FORMATS)}")
 
 
-def reader_for(name: str, reading: Reading) -> Reader:
+def reader_for(name: str, reading: Reading) -> FormatReader:
     module, _, reader = FORMATS[name].reader.rpartition(".")
-    made: Reader = getattr(importlib.import_module(f"leanfeed._sources.{module}"), reader)(reading)
+    made: FormatReader = getattr(importlib.import_module(f"leanfeed._sources.{module}"), reader)(
+        reading
+    )
     return made

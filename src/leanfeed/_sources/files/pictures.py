@@ -62,8 +62,8 @@ class Pictures(Source):
         for paths, size, others in self._groups(room):
             job = partial(self._batch, paths, first, others)
             job.size = size  # type: ignore[attr-defined]
-            first = first + len(paths)
-            self.done = self.done + size
+            first += len(paths)
+            self.done += size
             yield job
 
     def _groups(self, room: Room) -> Iterator[tuple[list[str], int, int]]:
@@ -77,8 +77,7 @@ class Pictures(Source):
             if paths and (total + size > room.block or len(paths) == _MOST_FILES):
                 yield paths, total, others
                 paths = []
-                total = 0
-                others = 0
+                total = others = 0
             room.require(f"{printable(path)}: this image", _COPIES * (size - room.block))
             paths.append(path)
             total += size

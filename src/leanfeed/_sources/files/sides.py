@@ -4,7 +4,6 @@ import os
 from collections.abc import Collection, Generator, Mapping
 from contextlib import ExitStack, closing
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,7 +24,7 @@ class Sides(Source):
     named = True
     unit = "bytes"
 
-    def __init__(self, paths: Mapping[Any, Location], reading: Reading) -> None:
+    def __init__(self, paths: Mapping[object, Location], reading: Reading) -> None:
         listings = {str(name): Listing([path]) for name, path in paths.items()}
         self._sides = {
             name: Files(listing, reading, os.fspath(path), lines=True)

@@ -1,11 +1,10 @@
 """A source made of files: one, a list, a pattern, a folder, or a pipe."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Generator
 from contextlib import closing, nullcontext
 from copy import copy, deepcopy
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -13,10 +12,11 @@ from leanfeed._errors import InputError, printable
 from leanfeed._schema.cells import Cells
 from leanfeed._schema.raw import RawBatch
 from leanfeed._sources.files.formats import FORMATS, format_of, reader_for
-from leanfeed._sources.opening.inputs import Once, Opened, contents
-from leanfeed._sources.opening.listing import Listing, open_file
-from leanfeed._sources.reader import Reader
-from leanfeed._sources.source import Job, Jobs, Reading, Source
+from leanfeed._sources.opening.inputs import OpenedFile, contents
+from leanfeed._sources.opening.listing import Listing, name_of, open_file
+from leanfeed._sources.opening.pipes import Once
+from leanfeed._sources.reader import FormatReader
+from leanfeed._sources.source import Job, Jobs, Reading, Source, SourceFacts
 from leanfeed._sources.text.lines import is_prose
 from leanfeed._system import Room
 
@@ -38,7 +38,7 @@ class Files(Source):
         self.listing = files if isinstance(files, Listing) else None
         self._pipe = files if isinstance(files, Once) else None
         self._format = reading.format
-        self._reader: Reader | None = None
+        self._reader: FormatReader | None = None
         self.repeatable = self._pipe is None
         if self.listing is not None:
             self.held = self.listing.held
@@ -48,7 +48,7 @@ class Files(Source):
             self.total = self.listing.size
             self.loose = {name for _, _, partition in self.listing for name in partition}
         with closing(self._contents(_ANY_ROOM, sample=True)) as files:
-            for file, _ in files:
+            for file, _, _ in files:
                 self._format = self._format or self._format_of(file)
                 self.libraries = file.libraries + FORMATS[self._format].libraries
                 return
@@ -61,15 +61,12 @@ class Files(Source):
         reader = self._reader = self._reader or reader_for(self._format, self._reading)
         self.remember = reader.remember
         with closing(self._contents(room, sample=wanted is None)) as files:
-            for file, (partition, position) in files:
+            for file, partition, position in files:
                 self._check_format(file)
                 with closing(reader.read(file, room, wanted)) as jobs:
                     for job in jobs:
-                        self.summary = reader.summary
-                        self.named = reader.named
-                        self.label = reader.label
-                        self.passed_over = reader.passed_over
-                        self.types = reader.types
+                        for fact in SourceFacts.__annotations__:
+                            setattr(self, fact, getattr(reader, fact))
                         self.done = position()
                         yield partial(_with_partition, job, partition) if partition else job
         self.done = self.total or self.done
@@ -80,7 +77,7 @@ class Files(Source):
         other = copy(self)
         other.listing = self.listing.narrowed(some)
         other._reader = deepcopy(self._reader)
-        other.name = other.listing.paths[0] + " and others" * (len(other.listing) > 1)
+        other.name = name_of(other.listing.paths)
         other.held = other.listing.held
         return other
 
@@ -91,7 +88,9 @@ class Files(Source):
         if self._pipe is not None:
             self._pipe.discard()
 
-    def _contents(self, room: Room, sample: bool) -> Any:
+    def _contents(
+        self, room: Room, sample: bool
+    ) -> Generator[tuple[OpenedFile, dict[str, str], Callable[[], int]], None, None]:
         """Each file that isn't empty, with its partition and a way to ask how far it is read."""
         if self._pipe is not None:
             self._pipe.rewind(recording=sample)
@@ -99,15 +98,15 @@ class Files(Source):
         for path, size, partition in self.listing or [(self.name, 0, {})]:
             with nullcontext(self._pipe) if self._pipe else open_file(path) as raw:
                 position = partial(lambda start, raw: start + raw.tell(), before, raw)
-                with closing(contents(path, raw, room)) as files:  # type: ignore[type-var]
-                    yield from ((file, (partition, position)) for file in files if file.head)
+                with closing(contents(path, raw, room)) as files:
+                    yield from ((file, partition, position) for file in files if file.head)
             before += size
 
-    def _format_of(self, file: Opened) -> str:
+    def _format_of(self, file: OpenedFile) -> str:
         found = format_of(file, "text" if self._lines else None)
         return "text" if found == "csv" and is_prose(file, self._reading) else found
 
-    def _check_format(self, file: Opened) -> None:
+    def _check_format(self, file: OpenedFile) -> None:
         if not self._reading.format and (found := format_of(file, self._format)) != self._format:
             raise InputError(
                 f"{printable(file.name)} is {found}, but the files before it are {self._format}.\n"

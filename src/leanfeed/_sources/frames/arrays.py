@@ -7,14 +7,17 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from leanfeed._errors import InputError, printable, quote
+from leanfeed._schema import Array
 from leanfeed._schema.cells import Cells
 from leanfeed._schema.raw import Lists, RawBatch, Values, distinct_names
 from leanfeed._sources.objects import as_times, column_of, size_of
 from leanfeed._sources.source import Jobs, Reading, Source
 from leanfeed._system import Room
+
+# Whatever has a length and gives its rows by slices: a list, or any library's array.
+Sliceable = Any
 
 _ROW_COPIES = 4
 
@@ -23,20 +26,19 @@ def is_sparse(array: object) -> bool:
     return type(array).__module__.startswith("scipy.sparse")
 
 
-def row_count(array: Any) -> int:
+def row_count(array: Sliceable) -> int:
     return int(array.shape[0] if is_sparse(array) else len(array))
 
 
-def read_arrays(arrays: Mapping[str, Any], origin: str, room: Room) -> Iterator[RawBatch]:
+def read_arrays(arrays: Mapping[str, Sliceable], origin: str, room: Room) -> Iterator[RawBatch]:
     """Batches from whatever has a length and gives its rows in order, by slices."""
     rows = _common_length(arrays, origin)
+    share = room.block / len(arrays) ** 0.5
+    fixed = sum(_row_bytes(array) for array in arrays.values())
     start = 0
     while True:
-        stop = min(start + room.rows, rows)
-        share = room.block / max(len(arrays) ** 0.5, 1)
-        fixed = sum(_row_bytes(array) for array in arrays.values())
         room.require(f"{printable(origin)}: one row", _ROW_COPIES * (fixed - room.block))
-        stop = min(stop, start + room.rows_of(fixed))
+        stop = min(rows, start + room.rows_of(fixed))
         for array in arrays.values():
             stop = _fitting_stop(array, start, stop, share)
         batch = RawBatch(stop - start, origin, start)
@@ -47,7 +49,7 @@ def read_arrays(arrays: Mapping[str, Any], origin: str, room: Room) -> Iterator[
             return
 
 
-def read_matrix(array: Any, origin: str, room: Room, reading: Reading) -> Iterator[RawBatch]:
+def read_matrix(array: Sliceable, origin: str, room: Room, reading: Reading) -> Iterator[RawBatch]:
     """One array without a name: a table where it is one, and otherwise the field `x`."""
     if is_sparse(array) or len(array.shape) > 2:
         yield from read_arrays({"x": array}, origin, room)
@@ -70,7 +72,7 @@ def read_matrix(array: Any, origin: str, room: Room, reading: Reading) -> Iterat
 
 
 @dataclass
-class Arrays(Source):
+class ArraySource(Source):
     """A dict of arrays or lists, which names its fields itself, or a single array."""
 
     arrays: Any
@@ -93,12 +95,11 @@ class Arrays(Source):
             yield batch
 
 
-def _sliceable(name: object, array: Any) -> Any:
+def _sliceable(name: object, array: Sliceable) -> Sliceable:
     if is_sparse(array):
         return array.tocsr()
-    if isinstance(array, str | bytes | Mapping) or getattr(array, "shape", None) == () or not (
-        hasattr(array, "__len__") and hasattr(array, "__getitem__")
-    ):  # fmt: skip
+    is_single = isinstance(array, str | bytes | Mapping) or getattr(array, "shape", None) == ()
+    if is_single or not (hasattr(array, "__len__") and hasattr(array, "__getitem__")):
         raise InputError(
             f"{quote(name)} must be an array or a list with one entry a row, "
             f"not a {type(array).__name__}."
@@ -106,7 +107,7 @@ def _sliceable(name: object, array: Any) -> Any:
     return array
 
 
-def _common_length(arrays: Mapping[str, Any], origin: str) -> int:
+def _common_length(arrays: Mapping[str, Sliceable], origin: str) -> int:
     lengths = {row_count(array): name for name, array in reversed(list(arrays.items()))}
     if not lengths:
         raise InputError(f"{printable(origin)} holds no arrays.")
@@ -119,7 +120,7 @@ def _common_length(arrays: Mapping[str, Any], origin: str) -> int:
     return int(next(iter(lengths)))
 
 
-def _row_bytes(array: Any) -> int:
+def _row_bytes(array: Sliceable) -> int:
     if is_sparse(array) or not hasattr(array, "shape"):
         return 8
     dtype = getattr(array, "dtype", None)
@@ -127,30 +128,28 @@ def _row_bytes(array: Any) -> int:
     return int(np.prod(array.shape[1:], dtype=np.int64)) * int(size)
 
 
-def _fitting_stop(array: Any, start: int, stop: int, size: float) -> int:
+def _fitting_stop(array: Sliceable, start: int, stop: int, size: float) -> int:
     """Where a slice of rows of unequal sizes should end, to hold about `size` bytes."""
     if is_sparse(array):
         sizes = 24 * (array.indptr[start + 1 : stop + 1].astype(np.int64) - array.indptr[start])
-    elif isinstance(array, list | tuple) or (isinstance(array, np.ndarray) and array.dtype == "O"):
+        return min(stop, start + max(1, int(np.searchsorted(sizes, size))))
+    if isinstance(array, list | tuple) or (isinstance(array, np.ndarray) and array.dtype == "O"):
         total = 0
         for row in range(start, stop):
             if (total := total + size_of(array[row])) > size:
                 return max(row, start + 1)
-        return stop
-    else:
-        return stop
-    return min(stop, start + max(1, int(np.searchsorted(sizes, size))))
+    return stop
 
 
-def _slice(array: Any, start: int, stop: int) -> Any:
-    piece = getattr(array, "iloc", array)[start:stop]
+def _slice(array: Sliceable, start: int, stop: int) -> Sliceable:
+    piece = array.iloc[start:stop] if hasattr(array, "iloc") else array[start:stop]
     if isinstance(array, np.memmap) and array.mode != "c" and hasattr(array, "_mmap"):
         piece = np.array(piece)
         array._mmap.madvise(mmap.MADV_DONTNEED)  # mapped pages count as resident
     return piece
 
 
-def _columns(name: str, piece: Any) -> Iterator[tuple[str, Values]]:
+def _columns(name: str, piece: Sliceable) -> Iterator[tuple[str, Values]]:
     if is_sparse(piece):
         piece.sum_duplicates()
         yield name, Lists.sparse(piece.indices, piece.data, piece.indptr, piece.shape[1])
@@ -167,7 +166,7 @@ def _columns(name: str, piece: Any) -> Iterator[tuple[str, Values]]:
             yield from _columns(f"{name}.{member}" if name else member, piece[member])
 
 
-def array_column(name: str, array: NDArray[Any]) -> Values:
+def array_column(name: str, array: Array) -> Values:
     kind = array.dtype.kind
     if kind in "biufc":
         if kind == "f" and isinstance(array, np.ma.MaskedArray):

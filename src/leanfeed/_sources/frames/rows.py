@@ -1,7 +1,6 @@
 """An iterable of dicts, each of which is a row."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any
 
 import numpy as np
 
@@ -18,13 +17,13 @@ class DictSource(Replayed):
     name = "the rows"
     named = True
 
-    def __init__(self, rows: Iterable[Any]) -> None:
+    def __init__(self, rows: Iterable[object]) -> None:
         super().__init__()
         self._rows = iter(rows)
         self.total = len(rows) if isinstance(rows, list | tuple) else None
 
     def next_batch(self, room: Room) -> RawBatch | None:
-        columns: dict[str, list[Any]] = {}
+        columns: dict[str, list[object]] = {}
         count = size = 0
         for row in self._rows:
             if not isinstance(row, Mapping):
@@ -57,7 +56,7 @@ class DictSource(Replayed):
         return RawBatch(count, self.name, values=values)
 
 
-def _snapshot(value: Any) -> Any:
+def _snapshot(value: object) -> object:
     """A generator may fill the same array or list again for its next row."""
     if isinstance(value, list | bytearray):
         return value.copy()

@@ -18,8 +18,8 @@ from leanfeed._system import MB, Room
 _STREAM_ROWS = 2048
 
 
-class _Table(Source):
-    """A table that can be sliced."""
+class SlicedTable(Source):
+    """A `pyarrow.Table` or `RecordBatch`, and the base of other tables that can be sliced."""
 
     libraries = ("pyarrow", "pyarrow.compute")
 
@@ -38,7 +38,7 @@ class _Table(Source):
     def size(self) -> int:
         return int(self.table.get_total_buffer_size())
 
-    def slice(self, start: int, stop: int) -> Any:
+    def slice(self, start: int, stop: int) -> pa.Table:
         return self.table.slice(start, stop - start)
 
     def batches(self, start: int, stop: int) -> Iterator[RawBatch]:
@@ -50,16 +50,12 @@ class _Table(Source):
             start += arrays.num_rows
 
 
-class ArrowTable(_Table):
-    """A `pyarrow.Table` or `RecordBatch`."""
-
-
-class Polars(_Table):
+class Polars(SlicedTable):
     def size(self) -> int:
         return int(self.table.estimated_size())
 
 
-class Pandas(_Table):
+class Pandas(SlicedTable):
     def __init__(self, table: Any) -> None:
         table = table.to_frame() if table.ndim == 1 else table
         super().__init__(table)
@@ -94,17 +90,17 @@ class Pandas(_Table):
         yield batch
 
 
-class HuggingFace(_Table):
+class HuggingFace(SlicedTable):
     def __init__(self, table: Any) -> None:
         super().__init__(table.with_format("arrow"))
         self._files = {os.path.realpath(file["filename"]) for file in table.cache_files}
-        self.held = 32 * MB * bool(self._files)
+        self.held = 32 * MB if self._files else 0
 
     def size(self) -> int:
         stored = self.table.data
         return int(stored.table.get_total_buffer_size() * len(self.table) // max(len(stored), 1))
 
-    def slice(self, start: int, stop: int) -> Any:
+    def slice(self, start: int, stop: int) -> pa.Table:
         _release_mapped(self._files)
         return self.table[start:stop]
 
@@ -134,7 +130,7 @@ class ArrowStream(Replayed):
         self._room = room
         return next(self._batches, None)
 
-    def _read(self, reader: Any) -> Iterator[RawBatch]:
+    def _read(self, reader: pa.RecordBatchReader) -> Iterator[RawBatch]:
         yield empty_batch(reader.schema, self.name)
         for arrays in reader:
             row_bytes = arrays.get_total_buffer_size() / max(arrays.num_rows, 1)
@@ -145,7 +141,7 @@ class ArrowStream(Replayed):
                 start += step
 
 
-def _reader_of(source: Any) -> Any:
+def _reader_of(source: Any) -> pa.RecordBatchReader:
     if "duckdb" in type(source).__module__:  # its own stream has a million rows a batch
         return (getattr(source, "to_arrow_reader", None) or source.fetch_record_batch)(_STREAM_ROWS)
     if hasattr(source, "collect_batches"):  # a query of Polars

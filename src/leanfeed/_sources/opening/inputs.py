@@ -3,24 +3,26 @@
 import io
 import posixpath
 import shutil
-import sys
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from typing import Any, BinaryIO
 
 from leanfeed._errors import InputError, printable
+from leanfeed._files import is_url
 from leanfeed._sources.opening.compression import Decompressed, codec_of
 from leanfeed._sources.opening.listing import (
     is_hidden,
-    local_path,
     natural_order,
-    open_file,
     read_if_there,
     scratch_file,
 )
+from leanfeed._sources.opening.pipes import Once
 from leanfeed._system import Room
+
+# Files, members of archives and decoders share `read` and `readinto`, but no class.
+Stream = Any
 
 HEAD = 1 << 18
 
@@ -29,12 +31,12 @@ _MOST_SIDE_BYTES = 1 << 24
 
 
 @dataclass
-class Opened:
+class OpenedFile:
     """A file's content. `head` is a copy of its start, and `stream` gives all of it."""
 
     name: str
     head: bytes
-    stream: Any
+    stream: Stream
     beside: Callable[[str], bytes | None] = lambda name: None  # reads a neighbour by its name
     local_path: str | None = None  # where the same bytes lie on this machine, if they do
     is_slow: bool = False  # whether reading it takes enough work to deserve a thread
@@ -51,7 +53,17 @@ class Opened:
                 yield copy
 
 
-def fill(stream: Any, buffer: Any) -> int:
+Opened = OpenedFile
+
+
+def damaged(name: str, kind: str, cause: object) -> InputError:
+    return InputError(
+        f"{printable(name)} is cut off, damaged or not {kind} ({printable(cause)}).\n"
+        "Copy or write the file again."
+    )
+
+
+def fill(stream: Stream, buffer: Any) -> int:
     """Read until `buffer` is full or the stream ends, and return the count of bytes."""
     view = memoryview(buffer)
     count = 0
@@ -61,63 +73,14 @@ def fill(stream: Any, buffer: Any) -> int:
 
 
 @contextmanager
-def spooled(stream: Any) -> Iterator[Any]:
+def spooled(stream: Stream) -> Iterator[BinaryIO]:
     with scratch_file() as copy:
         shutil.copyfileobj(stream, copy, 1 << 20)
         copy.seek(0)
         yield copy
 
 
-class Once(io.RawIOBase):
-    """A pipe that can be read from its start again, for as long as it is `recording`."""
-
-    def __init__(self, stream: Any, owned: bool = False) -> None:
-        is_text = isinstance(stream, io.StringIO)
-        self._stream = io.BytesIO(stream.read().encode()) if is_text else stream
-        self._owned = owned
-        self._record = scratch_file()
-        self._recording = True
-        self.count = 0
-
-    def rewind(self, recording: bool) -> None:
-        self._record.seek(0)
-        self._recording = recording
-        self.count = 0
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        if not (size := self._record.readinto(buffer)):
-            size = self._stream.readinto(buffer) or 0
-            if self._recording:
-                self._record.write(memoryview(buffer)[:size])
-        self.count += size
-        return size
-
-    def tell(self) -> int:
-        return self.count
-
-    def discard(self) -> None:
-        self._record.close()
-        if self._owned:
-            self._stream.close()
-
-
-def standard_input() -> Once:
-    if sys.stdin is None or sys.stdin.isatty():
-        raise InputError('The source "-" is standard input, but nothing is piped into it.')
-    return Once(sys.stdin.buffer)
-
-
-@contextmanager
-def opened(path: str, room: Room) -> Iterator[Opened]:
-    """One file, decompressed. For an archive of several, use `contents`."""
-    with open_file(path) as raw, ExitStack() as stack:
-        yield _unwrapped(_file(path, raw), room, stack)
-
-
-def contents(path: str, raw: Any, room: Room) -> Iterator[Opened]:
+def contents(path: str, raw: Stream, room: Room) -> Generator[OpenedFile, None, None]:
     """The file that is open as `raw`, or each member if it is a zip archive."""
     with ExitStack() as stack:
         file = _unwrapped(_file(path, raw), room, stack)
@@ -131,20 +94,20 @@ def contents(path: str, raw: Any, room: Room) -> Iterator[Opened]:
                 yield _unwrapped(_member(archive, name, file, inner), room, inner)
 
 
-def is_npz(file: Opened) -> bool:
+def is_npz(file: OpenedFile) -> bool:
     size = int.from_bytes(file.head[26:28], "little")
     return file.head.startswith(b"PK\x03\x04") and file.head[30 : 30 + size].endswith(b".npy")
 
 
-def _file(path: str, raw: Any) -> Opened:
+def _file(path: str, raw: Stream) -> OpenedFile:
     if isinstance(raw, Once):
-        return Opened(path, *_peek(raw), repeatable=False)
+        return OpenedFile(path, *_peek(raw), repeatable=False)
     folder = posixpath.dirname(path)
-    return Opened(
+    return OpenedFile(
         path,
         *_peek(raw),
         beside=lambda name: read_if_there(posixpath.join(folder, name), _MOST_SIDE_BYTES),
-        local_path=local_path(path),
+        local_path=None if is_url(path) else path,
     )
 
 
@@ -161,7 +124,7 @@ def _archive(raw: BinaryIO, name: str) -> zipfile.ZipFile:
     return archive
 
 
-def _member(archive: zipfile.ZipFile, name: str, outer: Opened, stack: ExitStack) -> Opened:
+def _member(archive: zipfile.ZipFile, name: str, outer: OpenedFile, stack: ExitStack) -> OpenedFile:
     shown = f"{outer.name}/{name}"
 
     def beside(other: str) -> bytes | None:
@@ -172,10 +135,10 @@ def _member(archive: zipfile.ZipFile, name: str, outer: Opened, stack: ExitStack
         stream = Decompressed(stack.enter_context(archive.open(name)), shown, "zip")
     except (RuntimeError, zipfile.BadZipFile) as error:
         raise InputError(f"{printable(shown)}: {printable(error)}.\nUnzip it first.") from None
-    return Opened(shown, *_peek(stream), beside, is_slow=True, repeatable=outer.repeatable)
+    return OpenedFile(shown, *_peek(stream), beside, is_slow=True, repeatable=outer.repeatable)
 
 
-def _unwrapped(file: Opened, room: Room, stack: ExitStack) -> Opened:
+def _unwrapped(file: OpenedFile, room: Room, stack: ExitStack) -> OpenedFile:
     for layer in range(_MOST_LAYERS):
         if (codec := codec_of(file.head)) is None:
             return file
@@ -191,7 +154,7 @@ def _unwrapped(file: Opened, room: Room, stack: ExitStack) -> Opened:
     raise InputError(f"{printable(file.name)} is compressed {_MOST_LAYERS} times over or more.")
 
 
-def _peek(stream: Any) -> tuple[bytes, Any]:
+def _peek(stream: Stream) -> tuple[bytes, Stream]:
     """A stream's first bytes, and a stream that still starts with them."""
     head = b""
     while len(head) < HEAD and (piece := stream.read(min(HEAD - len(head), len(head) * 7 or 4096))):
@@ -203,7 +166,7 @@ def _peek(stream: Any) -> tuple[bytes, Any]:
 
 
 class _Prefixed(io.RawIOBase):
-    def __init__(self, head: bytes, rest: Any) -> None:
+    def __init__(self, head: bytes, rest: Stream) -> None:
         self._head = io.BytesIO(head)
         self._rest = rest
 

@@ -11,7 +11,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from copy import copy
 from io import BufferedRandom
-from typing import Any, BinaryIO
+from itertools import compress
+from typing import BinaryIO
 from urllib.parse import unquote
 
 import numpy as np
@@ -19,8 +20,7 @@ from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
 from leanfeed._errors import InputError, printable, suggest
-from leanfeed._files import Location, is_url, list_url, open_url, scratch_folder
-from leanfeed._files import local_path as plain_path
+from leanfeed._files import Location, is_url, list_url, local_path, open_url, scratch_folder
 
 SHIFU_HEADER = ".pig_header"
 
@@ -42,7 +42,7 @@ class Listing:
             if is_url(location):
                 root, found, some = _expand_url(location)
             else:
-                root, found = _expand(os.path.expanduser(plain_path(location)))
+                root, found = _expand(os.path.expanduser(local_path(location)))
                 some = _facts(found)
             facts.append(np.fromiter(some, (np.uint64, 3), len(found)))
             self.paths += found
@@ -82,9 +82,14 @@ class Listing:
         return other
 
     def keep(self, wanted: NDArray[np.bool_]) -> None:
-        self.paths = [path for path, is_wanted in zip(self.paths, wanted, strict=True) if is_wanted]
+        self.paths = list(compress(self.paths, wanted))
         self._roots = self._roots[wanted]
         self._facts = self._facts[wanted]
+
+
+def name_of(paths: Sequence[Location]) -> str:
+    first = os.fspath(paths[0])
+    return f"{first} and others" if len(paths) > 1 else first
 
 
 def is_hidden(name: str) -> bool:
@@ -95,14 +100,6 @@ def is_hidden(name: str) -> bool:
 def natural_order(path: str) -> str:
     """A key that puts part-2 before part-10."""
     return re.sub(r"[0-9]+", lambda digits: digits[0].lstrip("0").rjust(20, "0"), path) + path
-
-
-def is_pipe(location: Location) -> bool:
-    return os.path.exists(location) and not (os.path.isfile(location) or os.path.isdir(location))
-
-
-def local_path(path: str) -> str | None:
-    return None if is_url(path) else path
 
 
 def open_file(path: str) -> BinaryIO:
@@ -138,8 +135,10 @@ def _expand(location: str) -> tuple[int, list[str]]:
         wants_hidden = is_hidden(os.path.basename(location))
         for match in sorted(glob.iglob(location, recursive=True), key=natural_order):
             if wants_hidden or not any(map(is_hidden, match[root:].split("/"))):
-                is_walked = os.path.isdir(match) and "**" not in location
-                found += _walk(match) if is_walked else [match] * os.path.isfile(match)
+                if os.path.isfile(match):
+                    found.append(match)
+                elif os.path.isdir(match) and "**" not in location:
+                    found += _walk(match)
     else:
         raise InputError(f"There is no file or folder {printable(location)}.\n{_hint(location)}")
     if not found:
@@ -205,5 +204,5 @@ def _version(path: str) -> tuple[int, int]:
     return facts.st_size, facts.st_mtime_ns
 
 
-def _hash(facts: Any) -> int:
+def _hash(facts: object) -> int:
     return xxh3_64_intdigest(ascii(facts).encode())

@@ -1,0 +1,61 @@
+"""Sources that can be read only once: standard input, named pipes and open files."""
+
+import io
+import os
+import sys
+from typing import Any
+
+from leanfeed._errors import InputError
+from leanfeed._sources.opening.listing import open_file, scratch_file
+
+
+class Once(io.RawIOBase):
+    """A pipe that can be read from its start again, for as long as it is `recording`."""
+
+    def __init__(self, stream: Any, name: str, owned: bool = False) -> None:
+        self.name = name
+        is_text = isinstance(stream, io.StringIO)
+        self._stream = io.BytesIO(stream.read().encode()) if is_text else stream
+        self._owned = owned
+        self._record = scratch_file()
+        self._recording = True
+        self.count = 0
+
+    def rewind(self, recording: bool) -> None:
+        self._record.seek(0)
+        self._recording = recording
+        self.count = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        if not (size := self._record.readinto(buffer)):
+            size = self._stream.readinto(buffer) or 0
+            if self._recording:
+                self._record.write(memoryview(buffer)[:size])
+        self.count += size
+        return size
+
+    def tell(self) -> int:
+        return self.count
+
+    def discard(self) -> None:
+        self._record.close()
+        if self._owned:
+            self._stream.close()
+
+
+def pipe_of(source: object) -> Once | None:
+    if isinstance(source, str) and source == "-":
+        if sys.stdin is None or sys.stdin.isatty():
+            raise InputError('The source "-" is standard input, but nothing is piped into it.')
+        return Once(sys.stdin.buffer, "standard input")
+    if isinstance(source, str | os.PathLike):
+        path = os.fspath(source)
+        is_pipe = os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path))
+        return Once(open_file(path), path, owned=True) if is_pipe else None
+    stream = getattr(source, "buffer", source)
+    if hasattr(stream, "readinto") or hasattr(source, "getvalue"):
+        return Once(stream, str(getattr(source, "name", "the stream")))
+    return None
