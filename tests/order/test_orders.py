@@ -26,7 +26,7 @@ PATTERNS = {
 def test_an_order_is_one_permutation_however_it_is_asked_for(
     rows, width, size, shuffle, key, every
 ):
-    order = order_for(shuffle, rows, width, key, size)
+    order = order_for(shuffle, rows, width, key, size, 1)
     whole = order.between(0, rows)
     assert (np.sort(whole) == np.arange(rows)).all()
     assert (order.between(rows // 3, rows // 2) == whole[rows // 3 : rows // 2]).all()
@@ -38,7 +38,7 @@ def test_an_order_is_one_permutation_however_it_is_asked_for(
 
 @pytest.mark.parametrize("row_bytes", [120, 6000, 150_000])
 def test_blocks_cover_what_their_lanes_read_and_little_more(row_bytes):
-    order, lanes = order_for(True, 300_000, 256, 1, row_bytes), range(64, 128)
+    order, lanes = order_for(True, 300_000, 256, 1, row_bytes, 1), range(64, 128)
     announced, steps = np.zeros(300_000, bool), range(300_000 // 1024 * 4)
     for starts, stops in order.blocks(steps, lanes):
         for start, stop in zip(starts, stops, strict=True):
@@ -50,7 +50,7 @@ def test_blocks_cover_what_their_lanes_read_and_little_more(row_bytes):
 @pytest.mark.parametrize("row_bytes", [8, 6000, 150_000])
 @pytest.mark.parametrize("width", [32, 256, 1024])
 def test_batches_vary_no_more_than_after_a_full_shuffle(width, row_bytes):
-    orders = (order_for(True, ROWS, width, derive(seed), row_bytes) for seed in range(20))
+    orders = (order_for(True, ROWS, width, derive(seed), row_bytes, 1) for seed in range(20))
     table = np.concatenate([order.lanes(range(ROWS // width), range(width)) for order in orders])
     for name, label in PATTERNS.items():
         for ranks in (1, 8):
@@ -60,7 +60,7 @@ def test_batches_vary_no_more_than_after_a_full_shuffle(width, row_bytes):
 
 
 def test_left_over_rows_are_others_each_epoch_from_all_over():
-    lasts = [order_for(True, 5000, 32, derive(e), 100).between(4096, 5000) for e in range(2)]
+    lasts = [order_for(True, 5000, 32, derive(e), 100, 1).between(4096, 5000) for e in range(2)]
     assert len(np.intersect1d(*lasts)) < 300
     assert 2200 < lasts[0][:200].mean() < 2800
 
@@ -75,7 +75,7 @@ def test_left_over_rows_are_others_each_epoch_from_all_over():
 )
 def test_the_order_is_pinned(shuffle, row_bytes, digest):
     """Saved states rely on it. A new order needs a new version, beside this one."""
-    order = order_for(shuffle, 1_000_003, 256, derive("order", 7, 2), row_bytes)
+    order = order_for(shuffle, 1_000_003, 256, derive("order", 7, 2), row_bytes, 1)
     assert hashlib.sha256(order.between(0, order.rows).tobytes()).hexdigest()[:16] == digest
 
 

@@ -6,11 +6,10 @@ the index is ignored while an epoch's pass is open, and outside one a sample bat
 
 import threading
 from collections.abc import Generator
-from typing import Any
 
 import numpy as np
 
-from leanfeed._adapters.roles import Names, Roles
+from leanfeed._adapters.roles import Arguments, Names, Roles
 from leanfeed._errors import InputError, quote, require, warn
 from leanfeed._feeding import Passes
 from leanfeed._schema import Batch
@@ -37,7 +36,9 @@ class KerasFeed(keras.utils.PyDataset):  # type: ignore[name-defined,misc]
         """Exact as an epoch begins; before, a bound. Keras never exceeds what it first hears."""
         if self._pass is not None and not self._served:
             return self._steps
-        self._most = len(self) + (len(self) // 16 + 8 if self._feed.length_varies else 0)
+        self._most = len(self)
+        if self._feed.length_varies:
+            self._most += self._most // 16 + 8
         return self._most
 
     @property
@@ -59,7 +60,7 @@ class KerasFeed(keras.utils.PyDataset):  # type: ignore[name-defined,misc]
             self._pass = iter(self._feed)
             self._served = 0
 
-    def __getitem__(self, index: int) -> tuple[Any, ...]:
+    def __getitem__(self, index: int) -> Arguments:
         with self._lock:
             if self._pass is None or self._served == self._steps:
                 if not 0 <= index < len(self) and self._pass is None:
@@ -72,7 +73,7 @@ class KerasFeed(keras.utils.PyDataset):  # type: ignore[name-defined,misc]
             self._check_integers(batch)
         return self._roles(batch)
 
-    def __iter__(self) -> Generator[tuple[Any, ...], None, None]:
+    def __iter__(self) -> Generator[Arguments, None, None]:
         return (self._roles(batch) for batch in self._feed)
 
     def on_epoch_end(self) -> None:

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import takewhile
-from typing import Any
 
 import numpy as np
 
@@ -11,11 +10,13 @@ from leanfeed._errors import InputError, quote, suggest
 from leanfeed._schema import Array, Batch
 
 Names = str | Sequence[str] | None
+Arguments = tuple[Array | Batch, ...]
+"""`(x,)`, `(x, y)` or `(x, y, weight)`."""
 
 
 @dataclass(frozen=True)
 class Roles:
-    """Called with a batch, gives `(x,)`, `(x, y)` or `(x, y, weight)`."""
+    """Called with a batch, gives the model's arguments."""
 
     inputs: str | Sequence[str]
     label: Names
@@ -36,7 +37,7 @@ class Roles:
     def names(self) -> list[str]:
         return [*_listed(self.inputs), *_listed(self.label)]
 
-    def __call__(self, batch: Batch) -> tuple[Any, ...]:
+    def __call__(self, batch: Batch) -> Arguments:
         chosen = [self.inputs, self.label, self.weight]
         return tuple(
             _numeric(batch[names])
@@ -56,11 +57,13 @@ def _only_input(sample: Batch, taken: set[str]) -> str:
     numeric = [name for name in names if sample[name].dtype.kind in "biufc"]
     if len(numeric or names) == 1:
         return (numeric or names)[0]
-    encode = " Or map the data through lf.Encoder, which makes one x." * ("categories" in names)
-    raise InputError(
+    message = (
         f"Say which fields the model takes: inputs=<name> for one array, or inputs={names!r} for "
-        f"a dict of them.{encode}"
+        "a dict of them."
     )
+    if "categories" in names:
+        message += " Or map the data through lf.Encoder, which makes one x."
+    raise InputError(message)
 
 
 def _numeric(values: Array) -> Array:

@@ -1,9 +1,8 @@
 """A feed as a `tf.data.Dataset`."""
 
 from collections.abc import Iterator
-from typing import Any
 
-from leanfeed._adapters.roles import Names, Roles
+from leanfeed._adapters.roles import Arguments, Names, Roles
 from leanfeed._errors import require, warn
 from leanfeed._feeding import Passes
 from leanfeed._schema import Array
@@ -11,20 +10,20 @@ from leanfeed._schema import Array
 tf = require("tensorflow", "tensorflow")
 
 
-def dataset_of(feed: Passes, inputs: Names, label: Names, weight: str | None) -> Any:
+def dataset_of(feed: Passes, inputs: Names, label: Names, weight: str | None) -> object:
     sample = feed.sample()
     roles = Roles.of(sample, inputs, label, weight)
 
-    def element(parts: tuple[Any, ...]) -> Any:
+    def element(parts: Arguments) -> object:
         return parts if len(parts) > 1 else parts[0]
 
-    def one_pass() -> Iterator[Any]:
+    def one_pass() -> Iterator[object]:
         return (element(roles(batch)) for batch in feed)
 
     samples = element(roles(sample)), element(roles(feed.sample(other=True)))
     free_axes = 2 if feed.options.padding.time_major else 1  # the rows' axis is among them
 
-    def spec(one: Array, other: Array) -> Any:
+    def spec(one: Array, other: Array) -> object:
         shape = [a if a == b else None for a, b in zip(one.shape, other.shape, strict=True)]
         shape[:free_axes] = [None] * min(free_axes, one.ndim)
         return tf.TensorSpec(shape, tf.string if one.dtype.kind in "OUS" else one.dtype)

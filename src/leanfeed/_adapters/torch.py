@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -10,8 +10,7 @@ import numpy as np
 from leanfeed._errors import BudgetError, InputError, require
 from leanfeed._feeding import Passes
 from leanfeed._feeding import state as states
-from leanfeed._feeding.cursor import Cursor
-from leanfeed._feeding.state import Place
+from leanfeed._feeding.state import Cursor, Place, State
 from leanfeed._progress import Activity
 from leanfeed._schema import Batch
 from leanfeed._system import format_size
@@ -50,11 +49,15 @@ class SharedCursor(Cursor):
     def place_of(self, worker: int) -> Place:
         moved_to, epochs, _ = self._shared.numpy()
         place = Place(*moved_to[: len(Place._fields)].tolist())
-        return place if epochs[worker] == place.epoch else self.start_of(int(epochs[worker]))
+        if epochs[worker] == place.epoch:
+            return place
+        return self._fresh._replace(order=place.order, epoch=int(epochs[worker]))
 
-    def mark(self, worker: int, workers: int, *, epoch: int, busy: bool) -> None:
-        """Set a worker's coming epoch, and that of the workers that a larger loader would add."""
-        self._shared.numpy()[1:, worker::workers] = [[epoch], [busy]]
+    def mark(self, worker: int, workers: int, place: Place, *, busy: bool) -> None:
+        """Count a worker's pass from `place`, also for those that a larger loader would add."""
+        shared = self._shared.numpy()
+        shared[0, Place._fields.index("order")] = place.order  # a worker may have loaded a state
+        shared[1:, worker::workers] = [[place.epoch + 1], [busy]]
 
 
 class TorchFeed(torch.utils.data.IterableDataset):  # type: ignore[name-defined,misc]
@@ -79,7 +82,7 @@ class TorchFeed(torch.utils.data.IterableDataset):  # type: ignore[name-defined,
         place = self._cursor.place_of(worker.id)
         place = self._resumed or place._replace(step=place.step + worker.id)
         self._resumed = None
-        self._cursor.mark(worker.id, worker.num_workers, epoch=place.epoch + 1, busy=True)
+        self._cursor.mark(worker.id, worker.num_workers, place, busy=True)
         self._worker_pass = place, Activity("feed", "feeding", unit="batches")
         return self._share(worker.id, worker.num_workers, *self._worker_pass)
 
@@ -95,7 +98,7 @@ class TorchFeed(torch.utils.data.IterableDataset):  # type: ignore[name-defined,
         place = place._replace(step=place.step + activity.done * worker.num_workers)
         return states.dump(place, self.feed.rows, self.feed.options)
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+    def load_state_dict(self, state: State) -> None:
         if torch.utils.data.get_worker_info() is None:
             self.feed.load_state_dict(state)
         else:
@@ -108,7 +111,7 @@ class TorchFeed(torch.utils.data.IterableDataset):  # type: ignore[name-defined,
             raise InputError(f"A feed serves at most {_MOST_WORKERS} workers, not {workers}.")
         for batch in self.feed.one_of(workers).batches(place, activity, workers):
             yield _in_shared_memory(to_tensors(batch), workers)
-        self._cursor.mark(worker, workers, epoch=place.epoch + 1, busy=False)
+        self._cursor.mark(worker, workers, place, busy=False)
 
 
 def to_tensors(batch: Batch) -> Batch:

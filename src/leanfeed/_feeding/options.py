@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
-from typing import Any, Literal
+from typing import Literal
 
 from leanfeed._errors import InputError, whole_number
 from leanfeed._order import Grouping, Rank, Shuffle
@@ -41,7 +41,7 @@ class Padding:
 
     @property
     def marks(self) -> int:
-        return (self.add_start is not False) + (self.add_end is not False)
+        return len([mark for mark in (self.add_start, self.add_end) if mark is not False])
 
 
 @dataclass
@@ -85,7 +85,7 @@ class FeedOptions:
         reorder = bool(self.shuffle) or self.bucket
         return Grouping(self.batch_size, self.tokens, self.padding.pack_length, reorder)
 
-    def deciding(self) -> dict[str, Any]:
+    def deciding(self) -> dict[str, object]:
         """The options that decide the rows of each step, as plain values."""
         names = ("batch_size", "shuffle", "seed", "drop_last", "tokens", "bucket")
         chosen = {name: getattr(self, name) for name in names}

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Generator, Mapping
+from collections.abc import Generator
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
@@ -12,11 +12,10 @@ from weakref import WeakKeyDictionary
 from leanfeed._errors import BudgetError, InputError, warn, whole_number
 from leanfeed._feeding import state as states
 from leanfeed._feeding.budget import DEFAULT_BUDGET, FeedPlan
-from leanfeed._feeding.cursor import Cursor
 from leanfeed._feeding.forms import batch_form
 from leanfeed._feeding.options import FeedOptions
 from leanfeed._feeding.rows import ReadingList
-from leanfeed._feeding.state import Place
+from leanfeed._feeding.state import Cursor, Place, State
 from leanfeed._feeding.stream import Streamer
 from leanfeed._feeding.widths import Widths
 from leanfeed._order import EvenSchedule, GroupedSchedule, Schedule, derive, order_for
@@ -74,7 +73,7 @@ class Passes:
                     self._pass = before
                     self._running = False
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return vars(self) | {"_running": False, "_scheduled": None}
 
     @property
@@ -102,7 +101,7 @@ class Passes:
                 place = self.cursor.start_of(place.epoch + 1)
         return states.dump(place, self.rows, self.options)
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+    def load_state_dict(self, state: State) -> None:
         place = states.load(state, self.rows, self.options)
         if place.step > self._schedule(place).steps:
             raise InputError(f"The state's step, {place.step:,}, lies beyond its epoch's end.")
@@ -126,7 +125,7 @@ class Passes:
 
     def _make_schedule(self, place: Place) -> Schedule:
         options = self.options
-        key = derive("order", self.options.seed, place.epoch)
+        key = derive("order", options.seed, place.epoch)
         if options.grouping:
             return GroupedSchedule(
                 options.grouping,
@@ -134,11 +133,12 @@ class Passes:
                 rows=place.rows,
                 shuffle=options.shuffle,
                 key=key,
+                version=place.order,
                 rank=options.share,
                 drop_last=options.drop_last,
             )
         width = options.batch_size or 1
-        order = order_for(options.shuffle, place.rows, width, key, place.row_bytes)
+        order = order_for(options.shuffle, place.rows, width, key, place.row_bytes, place.order)
         return EvenSchedule(order, options.share, options.drop_last)
 
     def batches(
@@ -165,14 +165,14 @@ class Passes:
     def sample(self, other: bool = False) -> Batch:
         """The coming epoch's first batch, or an `other` one that differs on each axis that may."""
         place = self.cursor.place._replace(step=0)
-        options = self.options
         schedule = self._schedule(place)
         if not schedule.steps:
             raise InputError("This feed has no batches. Check the view's len(), and drop_last.")
         fields = (field for leaf in self.rows.leaves for field in leaf.fields.values())
         padded = any(None in batch_form(field)[1] for field in fields)
-        step = min(int(other and not padded), schedule.steps - 1)
-        options = replace(options, once=True, padding=replace(options.padding, spare=int(other)))
+        step = min(1, schedule.steps - 1) if other and not padded else 0
+        padding = replace(self.options.padding, spare=1 if other else 0)
+        options = replace(self.options, once=True, padding=padding)
         steps = range(step, step + 1)
         activity = Activity("scan", "sampling")
         (batch,) = Streamer(self.rows, options).batches(schedule, place.epoch, steps, activity)
@@ -189,12 +189,12 @@ class Passes:
             raise too_small(what, needed, budget, instead="Use fewer workers") from None
 
     def _warn_of_repeat(self, place: Place) -> None:
-        options = self.options
-        store = self.rows.leaves[0].store
         if not self.warns_of_repeat:
             return
         self.warns_of_repeat = False
-        order = repr((self.rows.positions.identity(place.rows), place, replace(options, memory=0)))
+        store = self.rows.leaves[0].store
+        options = replace(self.options, memory=0)
+        order = repr((self.rows.positions.identity(place.rows), place, options))
         if _first_orders.get(store) == order:
             warn(
                 "This feed repeats the order of the last one that was made. Make the feed once, "

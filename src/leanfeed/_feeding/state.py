@@ -12,10 +12,15 @@ from leanfeed._feeding.rows import ReadingList
 
 VERSION = 1
 
+State = Mapping[str, Any]
+"""JSON values, as `dump` gives them."""
+
 
 class Place(NamedTuple):
     """A step of an epoch. The epoch goes over the first `rows` rows, chunked for `row_bytes`."""
 
+    order: int
+    """The version of the shuffle, which a run keeps to its end."""
     epoch: int
     step: int
     rows: int
@@ -23,25 +28,47 @@ class Place(NamedTuple):
 
     @classmethod
     def start(cls, rows: ReadingList, epoch: int) -> "Place":
-        return cls(epoch, 0, len(rows), rows.row_bytes)
+        return cls(_order.VERSION, epoch, 0, len(rows), rows.row_bytes)
 
 
-def identity(rows: ReadingList, count: int) -> str:
+class Cursor:
+    """Where the next pass starts. `fresh` is the start of an epoch over all the feed's rows."""
+
+    def __init__(self, place: Place, fresh: Place) -> None:
+        self._fresh = fresh
+        self.move(place)
+
+    @property
+    def place(self) -> Place:
+        return self._place
+
+    @property
+    def unsettled(self) -> bool:
+        """Whether other processes are in the middle of a pass, at places unknown here."""
+        return False
+
+    def move(self, place: Place) -> None:
+        self._place = place
+
+    def start_of(self, epoch: int) -> Place:
+        return self._fresh._replace(order=self.place.order, epoch=epoch)
+
+
+def _identity(rows: ReadingList, count: int) -> str:
     return xxh3_128_hexdigest(f"{rows.positions.identity(count)} {rows.leaves[0].span}".encode())
 
 
 def dump(place: Place, rows: ReadingList, options: FeedOptions) -> dict[str, Any]:
     return {
         "version": VERSION,
-        "order": _order.VERSION,
         **place._asdict(),
-        "data": identity(rows, place.rows),
+        "data": _identity(rows, place.rows),
         "stored": _stored(rows) if place.rows == len(rows) else 0,
         "options": options.deciding(),
     }
 
 
-def load(state: Mapping[str, Any], rows: ReadingList, options: FeedOptions) -> Place:
+def load(state: State, rows: ReadingList, options: FeedOptions) -> Place:
     try:
         if state["version"] > VERSION or state["order"] > _order.VERSION:
             raise InputError(
@@ -49,6 +76,7 @@ def load(state: Mapping[str, Any], rows: ReadingList, options: FeedOptions) -> P
                 "newer than this leanfeed.\nUpgrade leanfeed to resume from it."
             )
         place = Place(*(whole_number(name, state[name]) for name in Place._fields))
+        whole_number("order", place.order, 1)
         data = state["data"]
         stored = int(state["stored"])
         saved = dict(state["options"])
@@ -63,13 +91,13 @@ def load(state: Mapping[str, Any], rows: ReadingList, options: FeedOptions) -> P
                 f"{name}={value!r}.\nMake the feed with the same options, or start afresh."
             )
     appended = place.rows < len(rows) and stored < _stored(rows)
-    if not (place.rows == len(rows) or appended) or data != identity(rows, place.rows):
+    if not (place.rows == len(rows) or appended) or data != _identity(rows, place.rows):
         raise InputError(
             f"The state was saved on other data ({place.rows:,} rows) than this feed's "
             f"({len(rows):,} rows).\nUse the same store and views, or start afresh."
         )
     if place.step == 0 and appended:
-        return Place.start(rows, place.epoch)
+        return Place.start(rows, place.epoch)._replace(order=place.order)
     if appended:
         warn(
             f"{len(rows) - place.rows:,} rows were appended after this state was saved. "

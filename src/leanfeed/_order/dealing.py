@@ -31,7 +31,7 @@ class _Pair:
             strata = ((rows + 1) * self._few - 1) // self._all
             picks = self._picks(strata)
             fewer = rows == picks
-            before = strata + (rows > picks)
+            before = np.where(rows > picks, strata + 1, strata)
         else:
             fewer = np.zeros(len(rows), bool)
             before = np.zeros_like(rows)
@@ -45,7 +45,7 @@ class _Pair:
             return self._picks(numbers)
         strata = ((numbers + 1) * self._few - 1) // (self._all - self._few)
         rows = numbers + strata
-        rows += rows >= self._picks(strata)
+        rows += rows >= self._picks(strata)  # steps over the pick, in place: this is a hot path
         return rows
 
     def _picks(self, strata: Ints) -> Ints:
@@ -82,6 +82,8 @@ class Dealer:
             numbers[left] = np.where(first, before, numbers[left] - before)
             sides[left[first]] = side
             left = left[~first]
+            if not len(left):
+                break
         return sides, numbers
 
     def rows(self, side: int, numbers: Ints) -> Ints:

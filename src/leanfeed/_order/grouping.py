@@ -52,6 +52,7 @@ class GroupedSchedule(Schedule):
         rows: int,
         shuffle: Shuffle,
         key: int,
+        version: int,
         rank: Rank,
         drop_last: bool,
     ) -> None:
@@ -60,11 +61,12 @@ class GroupedSchedule(Schedule):
         self._rank = rank
         self._key = key if shuffle else None
         # With rows of this size, a pool is one window of the shuffle: whole chunks.
-        self._order = order_for(shuffle, rows, STRETCHES, key, WINDOW_BYTES // _POOL_ROWS)
+        self._order = order_for(shuffle, rows, STRETCHES, key, WINDOW_BYTES // _POOL_ROWS, version)
         even = grouping.batch_size if not grouping.pack_length else None
         self._rows = rows - rows % even if even and drop_last else rows
         pools = max(1, -(-self._rows // _POOL_ROWS))
-        self._pool_rows = max(1, -(-self._rows // (pools * (even or 1)))) * (even or 1)
+        unit = even or 1
+        self._pool_rows = max(1, -(-self._rows // (pools * unit))) * unit
         self._latest: tuple[int, _Pool] | None = None
 
         firsts = range(0, self._rows, self._pool_rows)
@@ -134,5 +136,5 @@ class GroupedSchedule(Schedule):
 def _by_length(widths: Ints) -> Ints:
     """Sort by the longest field, then by which field that is, turning back at each new length."""
     longest = widths.max(axis=1)
-    lean = (widths[:, 0] - widths[:, -1]) * (1 - 2 * (longest % 2))
-    return np.lexsort((lean, longest))
+    lean = widths[:, 0] - widths[:, -1]
+    return np.lexsort((np.where(longest % 2, -lean, lean), longest))

@@ -9,7 +9,7 @@ from leanfeed._kernels.keyed import permute, shuffle_lanes, visited_blocks
 from leanfeed._order.keys import Ints, derive, draw
 
 VERSION = 1
-"""Saved in a feed's state. A better shuffle takes a new number, and this one stays."""
+"""The order of new feeds. A better shuffle takes the next number, and a line in `SHUFFLES`."""
 
 Shuffle = bool | Literal["full"]
 
@@ -124,7 +124,10 @@ class LaneShuffle(Order):
             left = self._length - visit * self._block
             if self._length <= self._block:
                 turns = np.zeros_like(turns)  # the whole stretch is one run
-            stops = turns + (sizes - self._length + left if left <= self._block else self._block)
+            if left <= self._block:
+                stops = turns + left + sizes - self._length  # with the row that is left over
+            else:
+                stops = turns + self._block
             # A block that wraps at its stretch's end is two runs.
             firsts = np.concatenate([starts + turns, starts])
             ends = np.concatenate([starts + np.minimum(stops, sizes), starts + stops - sizes])
@@ -147,8 +150,20 @@ class LaneShuffle(Order):
         return rows
 
 
-def order_for(shuffle: Shuffle, rows: int, width: int, key: int, row_bytes: int) -> Order:
-    width = min(width, rows + 1)  # one short batch is the same at any greater width
+def _first_shuffle(shuffle: Shuffle, rows: int, width: int, key: int, row_bytes: int) -> Order:
     if shuffle == "full":
         return FullShuffle(rows, width, key)
-    return LaneShuffle(rows, width, key, row_bytes) if shuffle else Order(rows, width)
+    return LaneShuffle(rows, width, key, row_bytes)
+
+
+SHUFFLES = {1: _first_shuffle}
+"""By version. Saved states name theirs, so none may ever change or go."""
+
+
+def order_for(
+    shuffle: Shuffle, rows: int, width: int, key: int, row_bytes: int, version: int
+) -> Order:
+    width = min(width, rows + 1)  # one short batch is the same at any greater width
+    if not shuffle:
+        return Order(rows, width)
+    return SHUFFLES[version](shuffle, rows, width, key, row_bytes)

@@ -75,7 +75,7 @@ class EvenSchedule(Schedule):
         self._order = order
         self._rank = rank
         self._full, self._short = divmod(order.rows, order.width)
-        self.steps = self._full + bool(self._short and not drop_last)
+        self.steps = self._full + 1 if self._short and not drop_last else self._full
         self.most_rows = self.usual_rows = rank.width(min(order.width, order.rows))
         self.window = order.window
         self.chunk = order.chunk
@@ -95,8 +95,8 @@ class EvenSchedule(Schedule):
             which, real = self._rank.topped_up(self._short)
             short = self._order.between(self._order.rows - self._short, self._order.rows)
             positions = np.concatenate([positions, short[which]])
-            sizes = [*sizes, len(which)]
-            reals = [*reals, real]
+            sizes.append(len(which))
+            reals.append(real)
         return Steps(positions, np.array(sizes), reals, [None] * len(steps))
 
     def blocks(self, steps: range) -> Iterator[tuple[Ints, Ints]]:

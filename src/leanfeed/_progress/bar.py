@@ -2,8 +2,7 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from leanfeed._errors import printable
 from leanfeed._progress.activity import Activity
@@ -14,15 +13,11 @@ def progress_bar(activity: Activity, show: bool | None = None) -> Iterator[Activ
     """Run `activity` under a bar. By default the bar shows only on a terminal."""
     if show is None:
         show = sys.stderr is not None and sys.stderr.isatty()
-    with activity:
-        if show:
-            with _live_display(activity):
-                yield activity
-        else:
-            yield activity
+    with activity, _live_display(activity) if show else nullcontext():
+        yield activity
 
 
-def _live_display(activity: Activity) -> Any:
+def _live_display(activity: Activity) -> AbstractContextManager[object]:
     from rich.console import Console
     from rich.filesize import decimal
     from rich.live import Live
