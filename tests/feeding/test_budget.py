@@ -1,7 +1,5 @@
 """The budget holds, and the plan tells the truth. Memory is measured in fresh processes."""
 
-import gc
-import threading
 import zlib
 
 import numpy as np
@@ -118,19 +116,23 @@ def test_rows_a_thousand_times_the_median_stay_in_the_budget(tmp_path):
 
 
 def test_fifty_epochs_with_abandoned_passes_leave_no_trend(stores):
-    feed, readings = lf.open(stores / "wide")[:4000].map(dict).batches(64, shuffle=True), []
+    # Not in this process, where the other tests' clusters and servers open files all the time.
+    code = """
+    import sys, threading, leanfeed as lf, psutil
+    process = psutil.Process()
+    before = process.num_fds()
+    feed = lf.open(sys.argv[1])[:4000].map(dict).batches(64, shuffle=True)
     for epoch in range(50):
         for step, _ in enumerate(feed):
             if epoch % 2 and step == 5:
                 break
-        if epoch in (9, 49):
-            gc.collect()
-            process = psutil.Process()
-            readings.append(
-                (threading.active_count(), process.num_fds(), process.memory_info().rss)
-            )
-    (threads, files, memory), later = readings
-    assert later[0] <= threads and later[1] <= files and later[2] < memory + 10e6
+        for thread in set(threading.enumerate()) - {threading.current_thread()}:
+            thread.join()  # one that was left behind would never end
+        print(process.num_fds() - before, process.memory_info().rss)
+    """
+    files, memory = np.array(run_python(code, stores / "wide").split(), int).reshape(50, 2).T
+    assert (files == 2).all()  # one for each field
+    assert memory[49] < memory[9] + 10e6
 
 
 def test_a_billion_shuffled_rows_start_within_the_budget(tmp_path):
@@ -161,11 +163,18 @@ def test_reading_past_the_page_cache_gives_the_same_batches_in_the_budget(
     assert memory_added(EPOCHS, stores / name, 256, "64MB", setup=no_cache) <= 64e6
 
 
-def bytes_read(feed):
-    before = psutil.Process().io_counters().read_chars
-    for _ in feed:
-        pass
-    return psutil.Process().io_counters().read_chars - before
+def bytes_read(path, **options):
+    """What each of two passes reads, in a process where nothing else does."""
+    code = f"""
+    import sys, leanfeed as lf, psutil
+    feed = lf.open(sys.argv[1]).batches(256, memory="64MB", **{options!r})
+    for _ in range(2):
+        before = psutil.Process().io_counters().read_chars
+        for _ in feed:
+            pass
+        print(psutil.Process().io_counters().read_chars - before)
+    """
+    return [int(line) for line in run_python(code, path).split()]
 
 
 needs_io_counters = pytest.mark.skipif(not psutil.LINUX, reason="only Linux counts bytes read")
@@ -175,13 +184,12 @@ needs_io_counters = pytest.mark.skipif(not psutil.LINUX, reason="only Linux coun
 @pytest.mark.parametrize("world_size", [2, 3, 4, 8])
 @pytest.mark.parametrize(("name", "size"), [("wide", 54_000 * 6008), ("narrow", 1_500_000 * 120)])
 def test_a_rank_reads_little_more_than_its_share(stores, name, size, world_size):
-    data = lf.open(stores / name)
-    feed = data.batches(256, shuffle=True, memory="64MB", rank=1, world_size=world_size)
-    assert bytes_read(feed) <= 1.3 * size / world_size
+    passes = bytes_read(stores / name, shuffle=True, rank=1, world_size=world_size)
+    assert 0.9 * size / world_size <= min(passes) <= max(passes) <= 1.3 * size / world_size
 
 
 @needs_io_counters
-def test_data_that_fits_is_read_once():
-    feed = numbered(2500, 700).batches(32, shuffle="full", memory="64MB")
-    assert bytes_read(feed) > 2500 * 2800
-    assert bytes_read(feed) < 10_000
+def test_data_that_fits_is_read_once(tmp_path):
+    lf.pack({"x": np.ones((2500, 700), np.float32), "y": np.arange(2500)}, tmp_path / "store")
+    first, second = bytes_read(tmp_path / "store", shuffle="full")
+    assert first > 2500 * 2800 and second < 10_000

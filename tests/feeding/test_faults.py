@@ -16,7 +16,10 @@ import leanfeed as lf
 
 
 def test_an_error_in_a_map_comes_in_its_place_as_itself():
+    threads = set()
+
     def failing(batch):
+        threads.add(threading.current_thread())
         if batch["y"][0] == 500:
             raise KeyError("the map's own")
         return batch
@@ -26,15 +29,21 @@ def test_an_error_in_a_map_comes_in_its_place_as_itself():
         for batch in numbered(1024).map(failing).batches(10, shuffle=False):
             seen += batch["y"].tolist()
     assert seen == list(range(500))
-    assert not [thread for thread in threading.enumerate() if "leanfeed-map" in thread.name]
+    for thread in threads:
+        thread.join()  # one that was left behind would never end
 
 
 def test_maps_run_on_threads_and_batches_keep_their_order():
     threads = set()
+    overtaken = threading.Event()
 
     def uneven(batch):
         threads.add(threading.get_ident())
-        time.sleep(0.003 * (batch["y"][0] % 3))
+        time.sleep(0.003)  # so long that each batch is a task of its own
+        if batch["y"][0] == 20:
+            overtaken.wait()
+        if batch["y"][0] == 22:
+            overtaken.set()
         return batch
 
     feed = numbered(101).map(uneven).batches(2, shuffle=False, threads=3)

@@ -1,5 +1,6 @@
 """What stores and checkpoints rely on, for every kind of folder alike."""
 
+import math
 import os
 import pickle
 import subprocess
@@ -7,6 +8,7 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -74,7 +76,8 @@ def test_writers_take_turns(folder):
     assert folder.read("count") == b"4"
 
 
-def test_a_killed_writers_claim_and_scratch_files_go_at_once(bucket):
+def test_a_killed_writers_claim_and_scratch_files_go_at_once(bucket, monkeypatch):
+    monkeypatch.setattr(lease, "_LAPSE_SECONDS", math.inf)  # so waiting for that would never end
     code = """if True:
         import os, sys
         from leanfeed._files import folder_at
@@ -84,16 +87,15 @@ def test_a_killed_writers_claim_and_scratch_files_go_at_once(bucket):
     """
     assert subprocess.run([sys.executable, "-c", code, f"{bucket}/store"]).returncode == -9
     assert len(list_url(bucket)) == 1
-    began = time.monotonic()
     with folder_at(f"{bucket}/store").editing():
-        assert time.monotonic() - began < lease._LAPSE_SECONDS
+        assert len(list_url(bucket)) == 1
     assert list_url(bucket) == []
     assert list(scratch_folder().parent.glob("[!.]*")) == [scratch_folder()]
 
 
 def test_a_stalled_writer_is_overtaken_and_then_changes_nothing(bucket, monkeypatch):
     monkeypatch.setattr(lease, "_LAPSE_SECONDS", 0.1)
-    monkeypatch.setattr(lease, "_RENEW_SECONDS", 100)
+    monkeypatch.setattr(lease, "_RENEW_SECONDS", None)
     with folder_at(bucket).editing() as stalled:
         with folder_at(bucket).editing() as second:
             write(second, "state", b"second")
@@ -105,18 +107,34 @@ def test_a_stalled_writer_is_overtaken_and_then_changes_nothing(bucket, monkeypa
 
 
 def test_a_slow_writer_keeps_its_turn(bucket, monkeypatch):
-    monkeypatch.setattr(lease, "_LAPSE_SECONDS", 1.0)
-    monkeypatch.setattr(lease, "_RENEW_SECONDS", 0.05)
+    """The waiting writer's clock moves by half a lapse for each renewal, however long that took."""
+    monkeypatch.setattr(lease, "_RENEW_SECONDS", 0.01)
+    clock = SimpleNamespace(now=0, monotonic=lambda: clock.now)
+    waited = threading.Event()
+    storage = volume.Volume(bucket)
+
+    def sleep(seconds):
+        seen = storage.read(claim)
+        while storage.read(claim) == seen:
+            pass
+        clock.now += lease._LAPSE_SECONDS / 2
+        if clock.now > 3 * lease._LAPSE_SECONDS:
+            clock.sleep = time.sleep
+            waited.set()
 
     def second():
         with folder_at(bucket).editing() as folder:
             write(folder, "state", folder.read("state") + b", second")
 
-    with folder_at(bucket).editing() as slow:
-        (waiting := threading.Thread(target=second)).start()
-        time.sleep(2.5)
+    clock.sleep = sleep
+    monkeypatch.setattr(lease, "time", clock)
+    with ThreadPoolExecutor(1) as threads, folder_at(bucket).editing() as slow:
+        (claim,) = storage.names()
+        waiting = threads.submit(second)
+        waiting.add_done_callback(lambda _: waited.set())
+        waited.wait()
         write(slow, "state", b"first")
-    waiting.join()
+    waiting.result()
     assert folder_at(bucket).read("state") == b"first, second"
 
 
@@ -151,7 +169,8 @@ def test_a_stream_seeks_and_notices_being_replaced(bucket):
 
 
 @pytest.mark.parametrize("fault", [500, 503, "cut"])
-def test_passing_faults_are_retried(bucket, s3_server, fault):
+def test_passing_faults_are_retried(bucket, s3_server, monkeypatch, fault):
+    monkeypatch.setattr(volume, "_PATIENCE", math.inf)
     failed = set()
 
     def each_kind_once(method, path):
