@@ -1,7 +1,7 @@
 import pytest
 
 import leanfeed as lf
-from leanfeed._system import memory as system
+from leanfeed._system import machine as system
 from leanfeed._system import memory_limit, parse_size
 
 

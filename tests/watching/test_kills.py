@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from leanfeed._system.memory import cgroup_folders
+from leanfeed._system.machine import cgroup_folders
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the limits are Linux's")
 MB = 1_000_000

@@ -1,18 +1,10 @@
 """Sizes, budgets, and measuring what a process and its machine have."""
 
-from leanfeed._system.memory import (
-    cores,
-    few_collections,
-    free_memory,
-    memory_limit,
-    peak_resident,
-    resident,
-    reuse_freed_pages,
-    trim,
-    wait_for_turns,
-)
+from leanfeed._system.machine import cores, free_memory, memory_limit
+from leanfeed._system.memory import peak_resident, resident
 from leanfeed._system.room import Room
 from leanfeed._system.sizes import MB, Size, format_size, parse_size, too_small
+from leanfeed._system.tuning import few_collections, reuse_freed_pages, trim, wait_for_turns
 
 __all__ = [
     "MB",

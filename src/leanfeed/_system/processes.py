@@ -1,28 +1,23 @@
-"""Reading other processes from outside. Linux's own ways stand only here, beside psutil's."""
+"""Following other processes from outside. A reading that fails is None, and never a 0."""
 
-import contextlib
+import ctypes
 import os
 import re
-import sys
+import signal
+import time
 from typing import NamedTuple
 
 import psutil
 
-from leanfeed._system.memory import cgroup_folders
+from leanfeed._system.kernel import LINUX, numbers, read
+from leanfeed._system.machine import cgroup_folders
+from leanfeed._system.memory import Footprint
+from leanfeed._system.memory import read_memory as read_memory
 
-_LINUX = sys.platform == "linux"
-_NUMBER = re.compile(rb"^(\w+):?\s+(\d+)", re.MULTILINE)
-_STATUS = re.compile(rb"\n(Rss\w+|VmSwap|VmHWM|Shmem):\s+(\d+)")  # only what is read often
+Reading = Footprint
+_SHARED = re.compile(rb"\n(Shmem):\s+(\d+)")
 _FORKED_WITHOUT_EXEC = 0x40
-
-
-class Reading(NamedTuple):
-    """A process's resident bytes. `heap` is anonymous memory, with what was swapped out."""
-
-    heap: int
-    shared: int = 0
-    file: int = 0
-    peak: int = 0
+_PR_SET_PDEATHSIG = 1
 
 
 class Sharing(NamedTuple):
@@ -33,33 +28,18 @@ class Sharing(NamedTuple):
 
 
 class Effort(NamedTuple):
-    """What a process has done since it started."""
+    """What a process has done since it started. What the system doesn't tell is None."""
 
     cpu_seconds: float = 0.0
-    bytes_read: int = 0
-    bytes_written: int = 0
+    bytes_read: int | None = 0
+    bytes_written: int | None = 0
     wakeups: int = 0
-    queued_seconds: float = 0.0  # that the main thread has waited for a core
-
-
-def read_memory(pid: int) -> Reading | None:
-    """A reading that is cheap enough to take often, or None once the process has ended."""
-    if not _LINUX:
-        try:
-            resident = psutil.Process(pid).memory_info().rss
-        except psutil.Error:
-            return None
-        return Reading(resident) if resident else None
-    status = _numbers(f"/proc/{pid}/status", unit=1024, pattern=_STATUS)
-    if "RssAnon" not in status:
-        return None
-    heap = status["RssAnon"] + status.get("VmSwap", 0)
-    return Reading(heap, status["RssShmem"], status["RssFile"], status["VmHWM"])
+    queued_seconds: float | None = 0.0  # that the main thread has waited for a core
 
 
 def read_sharing(pid: int) -> Sharing | None:
     """This walks the page tables, at about 20 ms for each gigabyte."""
-    pages = _numbers(f"/proc/{pid}/smaps_rollup", unit=1024)
+    pages = numbers(f"/proc/{pid}/smaps_rollup", unit=1024)
     memory = read_memory(pid)
     if "Pss_Anon" not in pages or memory is None:
         return None
@@ -76,52 +56,44 @@ def read_effort(process: psutil.Process) -> Effort | None:
         switches = process.num_ctx_switches()
     except psutil.Error:
         return None
-    moved = _numbers(f"/proc/{process.pid}/io")
+    moved = numbers(f"/proc/{process.pid}/io")
     seconds = times.user + times.system
-    read = moved.get("rchar", 0)
-    written = moved.get("wchar", 0)
-    scheduling = _read(f"/proc/{process.pid}/schedstat").split()
-    queued = int(scheduling[1]) / 1e9 if len(scheduling) > 1 else 0.0
-    return Effort(seconds, read, written, switches.voluntary, queued)
+    scheduling = read(f"/proc/{process.pid}/schedstat").split()
+    queued = int(scheduling[1]) / 1e9 if len(scheduling) > 1 else None
+    return Effort(seconds, moved.get("rchar"), moved.get("wchar"), switches.voluntary, queued)
 
 
 def is_fork(pid: int) -> bool:
     """Whether a process is still a copy of its parent, and has not started another program."""
-    fields = _read(f"/proc/{pid}/stat").rpartition(b")")[2].split()
+    fields = read(f"/proc/{pid}/stat").rpartition(b")")[2].split()
     return len(fields) > 6 and bool(int(fields[6]) & _FORKED_WITHOUT_EXEC)
 
 
-def machine_shared() -> int:
+def machine_shared() -> int | None:
     """Shared memory in use on the whole machine."""
-    return _numbers("/proc/meminfo", unit=1024, pattern=_STATUS).get("Shmem", 0)
+    return numbers("/proc/meminfo", 1024, _SHARED).get("Shmem")
 
 
 def control_groups(pid: int) -> bytes:
     """Text that changes when a process moves to another control group."""
-    return _read(f"/proc/{pid}/cgroup")
+    return read(f"/proc/{pid}/cgroup")
 
 
 def kill_counter(pid: int) -> str | None:
     """The file that counts kills for memory in a process's control group, or on the machine."""
     names = ("memory.events", "memory.oom_control")
     files = [str(folder / name) for folder in cgroup_folders("memory", pid) for name in names]
-    return next((file for file in [*files, "/proc/vmstat"] if "oom_kill" in _numbers(file)), None)
+    return next((file for file in [*files, "/proc/vmstat"] if "oom_kill" in numbers(file)), None)
 
 
-def count_kills(counter: str) -> int:
-    """Read a `kill_counter`."""
-    return _numbers(counter).get("oom_kill", 0)
+def count_kills(counter: str) -> int | None:
+    """Read a `kill_counter`, unless it has gone with its group."""
+    return numbers(counter).get("oom_kill")
 
 
-def _numbers(path: str, unit: int = 1, pattern: re.Pattern[bytes] = _NUMBER) -> dict[str, int]:
-    return {key.decode(): int(value) * unit for key, value in pattern.findall(_read(path))}
-
-
-def _read(path: str) -> bytes:
-    with contextlib.suppress(OSError):
-        file = os.open(path, os.O_RDONLY)
-        try:
-            return b"".join(iter(lambda: os.read(file, 8192), b""))
-        finally:
-            os.close(file)
-    return b""
+def wait_for_death_of(parent: int) -> None:
+    """Return once the parent has gone. On Linux the kernel then kills this process at once."""
+    if LINUX:
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL.value)
+    while os.getppid() == parent:
+        time.sleep(1)

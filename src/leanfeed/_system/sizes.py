@@ -5,7 +5,7 @@ import re
 from numbers import Real
 
 from leanfeed._errors import BudgetError, InputError
-from leanfeed._system.memory import memory_limit
+from leanfeed._system.machine import memory_limit
 
 Size = int | float | str
 MB = 1_000_000

@@ -2,55 +2,96 @@
 
 import threading
 import time
+from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
-from queue import SimpleQueue
-from typing import Any, TypeVar
+from queue import Empty, SimpleQueue
+from typing import Any, Self, TypeVar
 
 T = TypeVar("T")
-_GRACE_SECONDS = 1.0
 
 
 class Threads:
-    """Like `ThreadPoolExecutor`, but with daemons: that one would join a hung `map` at exit."""
+    """Like `ThreadPoolExecutor`, but with daemons: that one would join a hung task at exit.
 
-    def __init__(self, name: str, count: int) -> None:
+    Each thread first calls `prepare`. With `idle_seconds` it ends after that long without a task,
+    so that the pool needn't be closed. Leaving a `with` block waits for the tasks that have begun.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        count: int,
+        prepare: Callable[[], object] = lambda: None,
+        idle_seconds: float | None = None,
+    ) -> None:
         self._name = name
         self._count = count
-        self._tasks: SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None] = SimpleQueue()
-        self._threads: list[threading.Thread] = []
+        self._prepare = prepare
+        self._idle_seconds = idle_seconds
         self.closed = False
+        self.forget()
 
-    def submit(self, task: Callable[[], T]) -> Future[T]:
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close(grace_seconds=None)
+
+    def forget(self) -> None:
+        """Start afresh, as the child of a fork must: the threads stayed with its parent."""
+        self.lock = threading.RLock()  # a caller may hold it, to submit several tasks as one
+        self._threads: list[threading.Thread] = []
+        self._tasks: deque[tuple[Future[Any], Callable[[], object]]] = deque()
+        self._calls: SimpleQueue[bool] = SimpleQueue()  # True for each task, False to end
+
+    def submit(self, task: Callable[[], T], urgent: bool = False) -> Future[T]:
+        """Run `task` after those that are waiting, or before them if it is `urgent`."""
         future: Future[T] = Future()
-        if self.closed:
-            future.cancel()
-            return future
-        if len(self._threads) < self._count:
-            thread = threading.Thread(target=self._serve, name=self._name, daemon=True)
-            thread.start()
-            self._threads.append(thread)
-        self._tasks.put((future, task))
+        with self.lock:
+            if self.closed:
+                future.cancel()
+                return future
+            if len(self._threads) < self._count:
+                thread = threading.Thread(target=self._serve, name=self._name, daemon=True)
+                thread.start()
+                self._threads.append(thread)
+            if urgent:
+                self._tasks.appendleft((future, task))
+            else:
+                self._tasks.append((future, task))
+            self._calls.put(True)
         return future
 
-    def close(self) -> None:
-        """Drop the tasks that haven't started, and wait a moment for those that have."""
+    def close(self, grace_seconds: float | None = 1.0) -> None:
+        """Cancel the tasks that haven't begun, and wait for the others, without end if `None`."""
         self.closed = True
         for _ in range(self._count):
-            self._tasks.put(None)
-        deadline = time.monotonic() + _GRACE_SECONDS
-        for thread in self._threads:
+            self._calls.put(False)
+        deadline = None if grace_seconds is None else time.monotonic() + grace_seconds
+        for thread in list(self._threads):
             if thread is not threading.current_thread():  # a collection may close us from within
-                thread.join(max(deadline - time.monotonic(), 0))
+                thread.join(deadline and max(deadline - time.monotonic(), 0))
 
     def _serve(self) -> None:
-        while item := self._tasks.get():
-            future, task = item
-            try:
-                if self.closed:
-                    future.cancel()
-                else:
+        self._prepare()
+        while self._is_called():
+            future, task = self._tasks.popleft()
+            if self.closed:
+                future.cancel()
+            if future.set_running_or_notify_cancel():
+                try:
                     future.set_result(task())
-            except BaseException as error:
-                future.set_exception(error)
-            del item, future, task  # an idle thread mustn't hold on to buffers
+                except BaseException as error:
+                    future.set_exception(error)
+            del future, task  # an idle thread mustn't hold on to buffers
+
+    def _is_called(self) -> bool:
+        while True:
+            try:
+                return self._calls.get(timeout=self._idle_seconds)
+            except Empty:
+                with self.lock:
+                    if self._calls.empty():
+                        self._threads.remove(threading.current_thread())
+                        return False

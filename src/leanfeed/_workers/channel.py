@@ -2,40 +2,35 @@
 
 import contextlib
 import hmac
-import io
-import marshal
-import pickle
+import selectors
 import socket
 import struct
 import threading
-from types import CodeType
-from typing import Any, Self
+from collections.abc import Iterable, Sequence
+from typing import Any, Protocol, Self, TypeVar
 
-import cloudpickle
+from leanfeed._workers.sending import Parcel, unwrap, wrap
 
-Parcel = list[bytes | bytearray | memoryview]
+
+class _HasDescriptor(Protocol):
+    def fileno(self) -> int: ...
+
+
+Source = TypeVar("Source", bound=_HasDescriptor)
+
+_MOST_DESCRIPTORS = 2
 _COUNT = struct.Struct("<Q")
 _HANDSHAKE_SECONDS = 2
 # A machine that vanishes sends no goodbye. These notice in about half a minute.
 _KEEPALIVE = {"TCP_KEEPIDLE": 10, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 4}
 
 
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    def reducer_override(self, thing: object) -> Any:
-        if isinstance(thing, CodeType):  # cloudpickle drops the file's name, which tracebacks need
-            return marshal.loads, (marshal.dumps(thing),)
-        return super().reducer_override(thing)
-
-
-def wrap(message: object) -> Parcel:
-    head = io.BytesIO()
-    buffers: list[pickle.PickleBuffer] = []
-    _Pickler(head, protocol=5, buffer_callback=buffers.append).dump(message)
-    return [head.getvalue(), *(buffer.raw() for buffer in buffers)]
-
-
-def unwrap(parcel: Parcel) -> Any:
-    return pickle.loads(parcel[0], buffers=parcel[1:])
+def readable(sources: Iterable[Source], seconds: float) -> list[Source]:
+    """Those that have something to read or have closed, as soon as any has, or after `seconds`."""
+    with selectors.PollSelector() as selector:  # `select` refuses descriptors above 1023
+        for source in sources:
+            selector.register(source, selectors.EVENT_READ, source)
+        return [key.data for key, _ in selector.select(seconds)]
 
 
 class Channel:
@@ -44,6 +39,8 @@ class Channel:
     def __init__(self, connection: socket.socket) -> None:
         self.socket = connection
         self._sending = threading.Lock()
+        if connection.family == socket.AF_UNIX:
+            return
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
         for name, value in _KEEPALIVE.items():
@@ -72,22 +69,38 @@ class Channel:
     def send(self, message: object) -> None:
         self.send_parcel(wrap(message))
 
-    def send_parcel(self, parcel: Parcel) -> None:
+    def send_parcel(self, parcel: Parcel, descriptors: Sequence[int] = ()) -> None:
+        """Only a Unix socket can take open files along, as `descriptors`."""
         sizes = b"".join(map(_COUNT.pack, [len(parcel), *map(len, parcel)]))
+        start = [sizes, parcel[0]]  # in one call, so that a reader isn't woken only to wait
         with self._sending:
+            if descriptors:
+                sent = socket.send_fds(self.socket, start, descriptors)
+            else:
+                sent = self.socket.sendmsg(start)
             for piece in (sizes, *parcel):
-                rest = memoryview(piece)
+                rest = memoryview(piece)[sent:]
+                sent = max(sent - len(piece), 0)
                 while rest:  # sendall would apply the socket's timeout to the whole piece
                     rest = rest[self.socket.send(rest) :]
 
     def receive(self) -> Any:
         """The next message. Raises `EOFError` once the other end has gone."""
-        return unwrap(self.receive_parcel())
+        parcel, _ = self.receive_parcel()
+        return unwrap(parcel)
 
-    def receive_parcel(self) -> Parcel:
-        (count,) = _COUNT.unpack(self._read(_COUNT.size))
-        sizes = self._read(count * _COUNT.size)
-        return [self._read(size) for (size,) in _COUNT.iter_unpack(sizes)]
+    def receive_parcel(self) -> tuple[Parcel, list[int]]:
+        """The next message unopened, and the descriptors that came with it."""
+        try:
+            start, descriptors, _, _ = socket.recv_fds(self.socket, _COUNT.size, _MOST_DESCRIPTORS)
+            (count,) = _COUNT.unpack(start + self._read(_COUNT.size - len(start)))
+            sizes = self._read(count * _COUNT.size)
+            return [self._read(size) for (size,) in _COUNT.iter_unpack(sizes)], descriptors
+        except OSError as error:
+            raise EOFError(str(error)) from error
+
+    def fileno(self) -> int:
+        return self.socket.fileno()
 
     def close(self) -> None:
         self.socket.close()
@@ -96,11 +109,7 @@ class Channel:
         data = bytearray(size)
         rest = memoryview(data)
         while rest:
-            try:
-                count = self.socket.recv_into(rest)
-            except OSError as error:
-                raise EOFError(str(error)) from error
-            if not count:
+            if not (count := self.socket.recv_into(rest)):
                 raise EOFError("the connection was closed")
             rest = rest[count:]
         return data

@@ -2,23 +2,23 @@
 
 import contextlib
 import os
-import selectors
 import time
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from leanfeed._errors import InputError, whole_number
 from leanfeed._system import cores
-from leanfeed._workers.channel import Parcel, wrap
+from leanfeed._workers.channel import readable
 from leanfeed._workers.engines import Engine, engine_for
-from leanfeed._workers.failures import Failure, Health, check_for_stall
+from leanfeed._workers.failures import Failure
 from leanfeed._workers.gathering import Seat, assign_places, take_seats
-from leanfeed._workers.sending import is_users_own, wrap_code
+from leanfeed._workers.health import Health, check_for_stall
+from leanfeed._workers.sending import Parcel, is_users_own, wrap, wrap_code
 from leanfeed._workers.worker import PULSE_SECONDS, Place, Worker
 
 T = TypeVar("T")
 
-_THREAD_SETTINGS = (
+THREAD_SETTINGS = (
     "OMP_NUM_THREADS",
     "MKL_NUM_THREADS",
     "OPENBLAS_NUM_THREADS",
@@ -89,7 +89,7 @@ def _count_workers(engine: Engine, workers: int) -> int:
 
 def _environment(place: Place, threads: int | None) -> dict[str, str]:
     count = str(threads or os.environ.get("OMP_NUM_THREADS") or place.cores)
-    settings = dict.fromkeys(_THREAD_SETTINGS, count)
+    settings = dict.fromkeys(THREAD_SETTINGS, count)
     return settings | ({"CUDA_VISIBLE_DEVICES": place.gpu} if place.gpu else {})
 
 
@@ -115,19 +115,14 @@ class _Team:
         self._clock = 0.0
 
     def serve(self, timeout: float | None) -> list[Any]:
-        with selectors.DefaultSelector() as selector:
-            for rank, seat in enumerate(self._seats):
-                selector.register(seat.line.socket, selectors.EVENT_READ, rank)
-            while len(self._results) < len(self._seats):
-                began = time.monotonic()
-                ready = selector.select(PULSE_SECONDS)
-                self._clock += min(time.monotonic() - began, PULSE_SECONDS)
-                for key, _ in ready:
-                    self._handle(key.data, *self._receive(key.data))
-                    if key.data in self._results:
-                        selector.unregister(key.fileobj)
-                if timeout:
-                    check_for_stall(self._working(), self._clock, timeout)
+        while len(self._results) < len(self._seats):
+            began = time.monotonic()
+            speaking = self._speaking(PULSE_SECONDS)
+            self._clock += min(time.monotonic() - began, PULSE_SECONDS)
+            for rank in speaking:
+                self._handle(rank, *self._receive(rank))
+            if timeout:
+                check_for_stall(self._working(), self._clock, timeout)
         deadline = time.monotonic() + _EXIT_SECONDS  # for their exit handlers
         for seat in self._seats:
             seat.exit_code(max(deadline - time.monotonic(), 0.01))
@@ -140,6 +135,10 @@ class _Team:
 
     def _working(self) -> list[Health]:
         return [health for health in self._health if health.rank not in self._results]
+
+    def _speaking(self, seconds: float) -> list[int]:
+        ranks = {self._seats[health.rank].line: health.rank for health in self._working()}
+        return [ranks[line] for line in readable(ranks, seconds)]
 
     def _receive(self, rank: int) -> tuple[str, Any]:
         try:
@@ -167,7 +166,7 @@ class _Team:
         elif kind == "result":
             self._results[rank] = body
         else:
-            self._fail(rank, body)
+            self._fail(rank, *body)
 
     def _share(self, rank: int, value: object) -> None:
         self._shared[rank] = value
@@ -185,17 +184,13 @@ class _Team:
             by_value.update([package, *filter(is_users_own, importers)])
             self.send(rank, wrap(True), wrap_code(self._function, "The function", by_value))
 
-    def _fail(self, rank: int, failure: Failure) -> None:
+    def _fail(self, rank: int, failure: Failure, peak_memory: int) -> None:
         """Raise a worker's error, unless it only followed from another worker's death."""
         time.sleep(0.1)
-        with selectors.DefaultSelector() as selector:
-            for health in self._working():
-                selector.register(
-                    self._seats[health.rank].line.socket, selectors.EVENT_READ, health
-                )
-            deadline = time.monotonic() + 1
-            while (ready := selector.select(0)) and time.monotonic() < deadline:
-                for key, _ in ready:
-                    if self._receive(key.data.rank)[0] == "result":
-                        selector.unregister(key.fileobj)
-        raise self._health[rank].raised(failure)
+        deadline = time.monotonic() + 1
+        while (speaking := self._speaking(0)) and time.monotonic() < deadline:
+            for other in speaking:
+                kind, body = self._receive(other)
+                if kind == "result":
+                    self._results[other] = body
+        raise self._health[rank].raised(failure, peak_memory)

@@ -1,20 +1,18 @@
-"""Telling from their pulses how workers are doing, and wording what went wrong."""
+"""Sending an error from one process to another."""
 
 import contextlib
+import errno
 import pickle
-import signal
 import traceback
+import zlib
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
-import cloudpickle
+from leanfeed._errors import BudgetError, Error, InputError, StoreError, WorkerError
+from leanfeed._workers.sending import dumps
 
-from leanfeed._errors import BudgetError, InputError, StoreError, WorkerError, printable
-from leanfeed._system import format_size, peak_resident, too_small
-
-# Loading a framework and compiling a first step show no progress, however healthy the worker.
-_STARTING_SECONDS = 10
-_WAITING_IN = ("torch/distributed/", "_workers/channel.py")
+_OUT_OF_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class WorkerInputError(WorkerError, InputError):
@@ -42,16 +40,6 @@ def is_refusal(error: WorkerError) -> bool:
 
 
 @dataclass(frozen=True)
-class Pulse:
-    """A worker's sign of life. It has a `stack` only if nothing moved since the one before."""
-
-    peak_memory: int
-    phase: str | None = None
-    under_way: bool = False
-    stack: str | None = None
-
-
-@dataclass(frozen=True)
 class Failure:
     """An exception, in a form that is sure to reach the driver."""
 
@@ -59,103 +47,52 @@ class Failure:
     summary: str
     traceback: str
     pickled: bytes
-    peak_memory: int
 
     @classmethod
     def of(cls, error: BaseException) -> Self:
         kind = next((both for own, both in _BOTH.items() if isinstance(error, own)), WorkerError)
         pickled = b""
         with contextlib.suppress(Exception):
-            pickled = cloudpickle.dumps(error)
+            pickled = dumps(error)
         summary = f"{type(error).__name__}: {error}"
         trace = "".join(traceback.format_exception(error))
-        return cls(kind, summary, trace, pickled, peak_resident())
+        return cls(kind, summary, trace, pickled)
 
-
-@dataclass
-class Health:
-    """What the driver knows of one worker. Times are on the driver's clock."""
-
-    rank: int
-    host: str
-    peak_memory: int | None = None
-    phase: str | None = None
-    stack: str | None = None
-    under_way: bool = False
-    heard: float = 0.0
-    moved: float = 0.0
-
-    def note(self, pulse: Pulse, now: float) -> None:
-        self.peak_memory = pulse.peak_memory
-        self.phase = pulse.phase
-        self.stack = pulse.stack
-        self.under_way |= pulse.under_way
-        self.heard = now
-        if pulse.stack is None:
-            self.moved = now
-
-    def overdue(self, now: float, timeout: float) -> bool:
-        return now - self.moved > timeout + (0 if self.under_way else _STARTING_SECONDS)
-
-    def waits_for_others(self, now: float, timeout: float) -> bool:
-        innermost = "".join((self.stack or "").split('File "')[-3:])
-        return now - self.heard < timeout / 2 and any(part in innermost for part in _WAITING_IN)
-
-    def raised(self, failure: Failure) -> WorkerError:
-        self.peak_memory = failure.peak_memory
-        shown = f"\n\n{failure.traceback}" if failure.kind is WorkerError else ""
-        error = self._error(f"raised {failure.summary}", shown, failure.traceback, failure.kind)
+    def original(self) -> BaseException | None:
+        """The exception itself, unless it can't be pickled there or unpickled here."""
         with contextlib.suppress(Exception):
-            error.__cause__ = pickle.loads(failure.pickled)
-        if isinstance(error, BudgetError):
-            error.needed = getattr(error.__cause__, "needed", None)
+            error: BaseException = pickle.loads(self.pickled)
+            return error
+        return None
+
+    def error(self, who: str, noted: str = "") -> BaseException:
+        """The exception itself, or else one that says what `who` raised.
+
+        With `noted` as a heading, the exception gets its traceback as a note.
+        """
+        if (error := self.original()) is None:
+            return self.kind(f"{who} raised an error:\n{self.traceback}", traceback=self.traceback)
+        if noted:
+            error.add_note(f"{noted}:\n{self.traceback}")
         return error
 
-    def died(self, code: int | None) -> WorkerError:
-        if code is None:
-            how = "was lost, with the process or machine that held its slot."
-        elif code == -signal.SIGKILL:
-            how = "was killed (SIGKILL), as happens when a machine runs out of memory."
-        elif code < 0:
-            how = f"was killed by signal {-code} ({signal.strsignal(-code)})."
-        else:
-            how = f"exited with status {code} before it had finished. See its standard error."
-        return self._error(how, trace=self.stack or f"No traceback: the worker {how}")
 
-    def over_budget(self, budget: int) -> WorkerError:
-        refusal = too_small("Its process", self.peak_memory or 0, budget, option="worker_memory")
-        error = self._error(f"outgrew its budget. {refusal}", "", self.stack, WorkerBudgetError)
-        assert isinstance(error, BudgetError)
-        error.needed = refusal.needed
-        return error
+def answer_of(work: Callable[[], object], *final: type[Exception]) -> bytes:
+    """What a cluster's task returns: its result, or an error that a retry would only meet again.
 
-    def stalled(self, timeout: float, others: list[Self]) -> WorkerError:
-        silent = "It has stopped answering: it is suspended, or held in native code.\n"
-        stacks = "".join(
-            f"\n\nWorker {health.rank}:\n{health.stack or silent}" for health in [self, *others[:3]]
-        )
-        where = f" in {self.phase}" if self.phase else ""
-        what = f"stalled{where}: no progress in {timeout:g} s. If that is normal, raise timeout."
-        return self._error(what, stacks, self.stack or silent)
-
-    def _error(
-        self,
-        what: str,
-        details: str = "",
-        trace: str | None = None,
-        kind: type[WorkerError] = WorkerError,
-    ) -> WorkerError:
-        text = f"Worker {self.rank} on {self.host} {what}"
-        if self.peak_memory:
-            text += f"\nIts peak memory was {format_size(self.peak_memory)} at the last reading."
-        text = "\n".join(map(printable, (text + details).split("\n")))
-        return kind(text, self.rank, trace, self.peak_memory)
+    Those are leanfeed's own, a full disk, and the kinds in `final`.
+    """
+    try:
+        answer = work()
+    except Exception as error:
+        is_full = isinstance(error, OSError) and error.errno in _OUT_OF_ROOM
+        if not (is_full or isinstance(error, (Error, *final))):
+            raise
+        answer = Failure.of(error)
+    return zlib.compress(dumps(answer), 1)
 
 
-def check_for_stall(working: list[Health], now: float, timeout: float) -> None:
-    """Raise for the worker that holds the others up, or for any one if they all wait."""
-    overdue = [health for health in working if health.overdue(now, timeout)]
-    culprits = [health for health in overdue if not health.waits_for_others(now, timeout)]
-    if culprits or (overdue and len(overdue) == len(working)):
-        first = min(culprits or overdue, key=lambda health: health.moved)
-        raise first.stalled(timeout, [health for health in working if health is not first])
+def opened(answer: bytes) -> Any:
+    """The result in an `answer_of`, or its error, which is not raised."""
+    found = pickle.loads(zlib.decompress(answer))
+    return found.error("A task of the cluster") if isinstance(found, Failure) else found

@@ -4,14 +4,13 @@ import contextlib
 import functools
 import os
 import secrets
-import select
 import socket
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from leanfeed._errors import InputError, WorkerError
-from leanfeed._workers.channel import Channel
+from leanfeed._workers.channel import Channel, readable
 from leanfeed._workers.engines import Engine, Tasks
 from leanfeed._workers.keeper import Slot, keep
 from leanfeed._workers.worker import Place
@@ -103,7 +102,7 @@ def _callers(
 ) -> Iterator[Channel]:
     deadline = time.monotonic() + seconds
     while time.monotonic() < deadline:
-        if select.select([listener], [], [], 0.1)[0]:
+        if readable([listener], 0.1):
             if channel := Channel.admit(listener, secret):
                 yield channel
         elif failure := tasks.failure():

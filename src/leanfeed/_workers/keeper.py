@@ -7,7 +7,6 @@ that hangs. Its memory is then its own, and no framework or process group is lef
 import contextlib
 import json
 import os
-import select
 import signal
 import socket
 import subprocess
@@ -18,11 +17,12 @@ from pathlib import Path
 
 from leanfeed._errors import WorkerError
 from leanfeed._system import cores
-from leanfeed._workers.channel import Channel
+from leanfeed._workers.channel import Channel, readable
+from leanfeed._workers.worker import main
 
 _START = (
     "import json, sys; sys.path[:] = json.loads(sys.argv.pop()); "
-    "from leanfeed._workers.worker import main; main(int(sys.argv.pop()))"
+    f"from {main.__module__} import main; main(int(sys.argv.pop()))"
 )
 
 
@@ -62,7 +62,7 @@ def keep(
         line.send(index)
         environment = control.receive()  # never comes to a slot that is only being held
         with _worker_process(line, environment) as process:
-            while process.poll() is None and not select.select([control.socket], [], [], 0.02)[0]:
+            while process.poll() is None and not readable([control], 0.02):
                 pass
         control.send(process.returncode)
 

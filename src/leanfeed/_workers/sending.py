@@ -1,12 +1,53 @@
-"""Pickling the user's functions for workers."""
+"""Pickling values, and the user's functions, for other processes."""
 
+import io
+import marshal
+import pickle
 import sys
 from collections.abc import Iterable
+from types import CodeType
+from typing import Any
 
 import cloudpickle
 
 from leanfeed._errors import InputError, printable
-from leanfeed._workers.channel import Parcel, wrap
+
+Parcel = list[bytes | bytearray | memoryview]  # a pickle, and then its arrays, uncopied
+_HAS_NO_NAME = (pickle.PicklingError, AttributeError)
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def reducer_override(self, thing: object) -> object:
+        if isinstance(thing, CodeType):  # cloudpickle drops the file's name, which tracebacks need
+            return marshal.loads, (marshal.dumps(thing),)
+        return super().reducer_override(thing)
+
+
+def wrap(message: object, pickler: type[pickle.Pickler] = _Pickler) -> Parcel:
+    head = io.BytesIO()
+    buffers: list[pickle.PickleBuffer] = []
+    pickler(head, protocol=5, buffer_callback=buffers.append).dump(message)
+    return [head.getvalue(), *(buffer.raw() for buffer in buffers)]
+
+
+def wrap_by_name(message: object) -> Parcel:
+    """For forked processes, which share their classes: those go by name where they have one."""
+    try:
+        return wrap(message, pickle.Pickler)
+    except _HAS_NO_NAME:
+        return wrap(message)
+
+
+def dumps(message: object) -> bytes:
+    """Like `wrap_by_name`, but in one piece."""
+    try:
+        return pickle.dumps(message, 5)
+    except _HAS_NO_NAME:
+        return bytes(cloudpickle.dumps(message, 5))
+
+
+def unwrap(parcel: Parcel) -> Any:
+    return pickle.loads(parcel[0], buffers=parcel[1:])
 
 
 def check_sendable(**things: object) -> None:

@@ -8,16 +8,20 @@ import threading
 import time
 import traceback
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any
 
 from leanfeed._errors import StoreError
 from leanfeed._progress import activities
 from leanfeed._system import few_collections, peak_resident
-from leanfeed._workers.channel import Channel, unwrap
-from leanfeed._workers.failures import Failure, Pulse
+from leanfeed._workers.channel import Channel
+from leanfeed._workers.failures import Failure
+from leanfeed._workers.health import Pulse
+from leanfeed._workers.sending import unwrap
 
 PULSE_SECONDS = 0.25
+_WAITING_IN = (Channel.__module__, "torch.distributed")
 
 
 @dataclass(frozen=True)
@@ -38,7 +42,8 @@ class Worker:
 
     def __init__(self, place: Place, line: Channel) -> None:
         self.place = place
-        self.rank, self.world_size = place.rank, place.world_size
+        self.rank = place.rank
+        self.world_size = place.world_size
         self._line = line
         self._asking = threading.Lock()
 
@@ -67,12 +72,12 @@ def main(descriptor: int) -> None:
     try:
         place = line.receive()
         result = _receive_function(line)(Worker(place, line))
-        _flush()
+        flush_output()
         line.send(("pulse", Pulse(peak_resident())))
         line.send(("result", result))
     except BaseException as error:
-        _flush()
-        line.send(("failure", Failure.of(error)))
+        flush_output()
+        line.send(("failure", (Failure.of(error), peak_resident())))
         # To exit now would make the others fail too, and hide which error came first.
         threading.Event().wait()
 
@@ -80,7 +85,7 @@ def main(descriptor: int) -> None:
 @few_collections()
 def _receive_function(line: Channel) -> Callable[[Worker], object]:
     while True:
-        parcel = line.receive_parcel()
+        parcel, _ = line.receive_parcel()
         try:
             function: Callable[[Worker], object] = unwrap(parcel)
         except ModuleNotFoundError as error:
@@ -104,19 +109,25 @@ def _beat(line: Channel) -> None:
         while True:
             work = [(activity.phase, activity.done) for activity in activities()]
             now = (work, len(sys.modules))  # importing a framework is slow, but it is progress
-            stack = None if now != before else _main_stack()
             phase = work[0][0] if work else None
-            line.send(("pulse", Pulse(peak_resident(), phase, any(n for _, n in work), stack)))
+            pulse = Pulse(peak_resident(), phase, under_way=any(done for _, done in work))
+            line.send(("pulse", _with_whereabouts(pulse) if now == before else pulse))
             before = now
             time.sleep(PULSE_SECONDS)
 
 
-def _main_stack() -> str:
+def _with_whereabouts(pulse: Pulse) -> Pulse:
+    """Add where the main thread stands, and whether it is only waiting there."""
     frame = sys._current_frames().get(threading.main_thread().ident or 0)
-    return "".join(traceback.format_stack(frame)) if frame else ""
+    if frame is None:
+        return replace(pulse, stack="")
+    innermost = islice(traceback.walk_stack(frame), 3)
+    modules = (str(inner.f_globals.get("__name__")) for inner, _ in innermost)
+    waiting = any(module.startswith(_WAITING_IN) for module in modules)
+    return replace(pulse, stack="".join(traceback.format_stack(frame)), waiting=waiting)
 
 
-def _flush() -> None:
+def flush_output() -> None:
     for stream in (sys.stdout, sys.stderr):
-        with contextlib.suppress(OSError, ValueError):
+        with contextlib.suppress(AttributeError, OSError, ValueError):
             stream.flush()

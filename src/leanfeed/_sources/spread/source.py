@@ -1,10 +1,10 @@
 """Sources whose rows are read on a cluster: DataFrames of Spark and Dask, and shared files."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterator, Sequence
+from abc import abstractmethod
+from collections.abc import Callable, Collection, Iterator
 from functools import cached_property, partial
 from itertools import pairwise
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,8 +12,12 @@ from leanfeed._schema.raw import RawBatch
 from leanfeed._sources.files.source import Files
 from leanfeed._sources.source import Jobs, Source
 from leanfeed._system import Room
+from leanfeed._workers.engines import DaskEngine, Engine
 
-T = TypeVar("T")
+if TYPE_CHECKING:
+    import pandas as pd
+    from dask.dataframe import DataFrame
+
 Task = Callable[[Source], bytes]
 
 _SAMPLE_ROWS = 5000
@@ -21,14 +25,6 @@ _SAMPLE_CELLS = 100_000
 _SAMPLE_BYTES = 1 << 22
 _FIRST_LOOK = 20  # rows
 _GROUP_BYTES = 1 << 28
-
-
-class Engine(ABC):
-    """Runs tasks as the cluster's own, so that it places them, and retries them if they fail."""
-
-    @abstractmethod
-    def map(self, function: Callable[[T], bytes], items: Sequence[T]) -> list[bytes]:
-        """The result of one attempt for each item, in order."""
 
 
 class Frame(Source):
@@ -67,30 +63,11 @@ class Frame(Source):
         return self.head(rows, room)
 
 
-class DaskEngine(Engine):
-    """Without a client, Dask's default scheduler is used."""
-
-    def __init__(self, client: Any = None) -> None:
-        self._client = client
-
-    def map(self, function: Callable[[T], bytes], items: Sequence[T]) -> list[bytes]:
-        import dask
-
-        return self.compute([dask.delayed(partial(function, item))() for item in items])
-
-    def compute(self, tasks: list[Any]) -> list[Any]:
-        import dask
-
-        if self._client is None:
-            return list(dask.compute(*tasks))
-        return list(self._client.gather(self._client.compute(tasks, retries=2)))
-
-
 class DaskFrame(Frame):
     name = "the Dask DataFrame"
     engine: DaskEngine
 
-    def __init__(self, frame: Any) -> None:
+    def __init__(self, frame: "DataFrame") -> None:
         frame = frame.to_frame() if frame.ndim == 1 else frame
         self._partitions = frame.to_delayed()
         self.columns = len(frame.columns)
@@ -117,7 +94,7 @@ class DaskFrame(Frame):
         return self.engine.compute([read(*numbered) for numbered in enumerate(self._partitions)])
 
 
-def _read_pandas(task: Task, number: int, table: Any) -> bytes:
+def _read_pandas(task: Task, number: int, table: "pd.DataFrame") -> bytes:
     from leanfeed._sources.frames.tables import Pandas
 
     source = Pandas(table)

@@ -1,31 +1,27 @@
 """Spark DataFrames, as Arrow batches. pandas stays out of it."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from leanfeed._errors import InputError, quote
+from leanfeed._schema import Array
 from leanfeed._schema.raw import Lists, RawBatch, Values, distinct_names
 from leanfeed._sources.arrow import batch_of, batch_rows, empty_batch, named_columns
 from leanfeed._sources.source import Replayed
-from leanfeed._sources.spread.source import Engine, Frame, T, Task
+from leanfeed._sources.spread.source import Frame, Task
 from leanfeed._system import Room
+from leanfeed._workers.engines.spark import Batches, SparkEngine, each_partition
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
 
 _ALWAYS_DENSE = 4096  # wider vectors stay sparse, if most of their values are absent
 _DENSE = 1  # a vector's `type`
 _LARGE_TYPES = ("binary", "array", "map", "struct", "variant", "vectorudt")
-
-
-class SparkEngine(Engine):
-    def __init__(self, session: Any) -> None:
-        self._session = session
-
-    def map(self, function: Callable[[T], bytes], items: Sequence[T]) -> list[bytes]:
-        numbers = self._session.range(len(items), numPartitions=max(len(items), 1))
-        return _each_partition(numbers, lambda number, _: function(items[number])) if items else []
 
 
 class Vectors(NamedTuple):
@@ -38,7 +34,7 @@ class Vectors(NamedTuple):
 class SparkFrame(Frame):
     name = "the Spark DataFrame"
 
-    def __init__(self, frame: Any) -> None:
+    def __init__(self, frame: "DataFrame") -> None:
         from pyspark.sql import functions
 
         if frame.isStreaming:
@@ -71,11 +67,11 @@ class SparkFrame(Frame):
 
     def map(self, task: Task) -> list[bytes]:
         read = partial(_read_partition, task, self._names, self._vectors)
-        return _each_partition(self._frame, read)
+        return each_partition(self._frame, read)
 
 
-class _Partition(Replayed):
-    def __init__(self, number: int, arrays: Iterator[Any], vectors: Mapping[str, Vectors]) -> None:
+class _SparkPartition(Replayed):
+    def __init__(self, number: int, arrays: Batches, vectors: Mapping[str, Vectors]) -> None:
         super().__init__()
         self.name = f"partition {number} of {SparkFrame.name}"
         self._begin = partial(_batches, arrays, vectors, self.name)
@@ -87,27 +83,13 @@ class _Partition(Replayed):
 
 
 def _read_partition(
-    task: Task, names: list[str], vectors: Mapping[str, Vectors], number: int, arrays: Iterator[Any]
+    task: Task, names: list[str], vectors: Mapping[str, Vectors], number: int, arrays: Batches
 ) -> bytes:
-    return task(_Partition(number, (it.rename_columns(names) for it in arrays), vectors))
-
-
-def _each_partition(frame: Any, function: Callable[[int, Iterator[Any]], bytes]) -> list[bytes]:
-    """Spark collects the rows of one successful attempt for each partition, in order."""
-
-    def run(arrays: Iterator[Any]) -> Iterator[Any]:
-        from pyspark import TaskContext
-
-        result = function(TaskContext.get().partitionId(), arrays)
-        for _ in arrays:  # Spark would otherwise have to end this Python process
-            pass
-        yield pa.record_batch({"result": pa.array([result], pa.binary())})
-
-    return [bytes(row.result) for row in frame.mapInArrow(run, "result binary").collect()]
+    return task(_SparkPartition(number, (it.rename_columns(names) for it in arrays), vectors))
 
 
 def _batches(
-    stream: Iterable[Any], vectors: Mapping[str, Vectors], origin: str, room: Room
+    stream: Iterable[pa.RecordBatch], vectors: Mapping[str, Vectors], origin: str, room: Room
 ) -> Iterator[RawBatch]:
     dense_bytes = sum(8 * it.width for it in vectors.values() if not it.is_sparse)
     first = 0
@@ -125,7 +107,7 @@ def _batches(
             yield batch
 
 
-def _members(column: Any) -> tuple[Any, Any, Lists, Lists]:
+def _members(column: pa.Array) -> tuple[Array, Array, Lists, Lists]:
     """Which vectors are dense, their widths (0 for a null), their indices and their values."""
     found: dict[str, Any] = dict(named_columns("", column))
     is_dense = np.ma.filled(found[".type"], 0) == _DENSE
@@ -133,7 +115,7 @@ def _members(column: Any) -> tuple[Any, Any, Lists, Lists]:
     return is_dense, widths, found[".indices"], found[".values"]
 
 
-def _vectors_in(column: Any, name: str) -> Vectors:
+def _vectors_in(column: pa.Array, name: str) -> Vectors:
     if not len(column):
         return Vectors(1, False)
     _, widths, _, values = _members(column)
@@ -146,7 +128,7 @@ def _vectors_in(column: Any, name: str) -> Vectors:
     return Vectors(width, width > _ALWAYS_DENSE and 4 * len(values.values) < widths.sum())
 
 
-def _decoded(column: Any, name: str, how: Vectors, batch: RawBatch) -> Values:
+def _decoded(column: pa.Array, name: str, how: Vectors, batch: RawBatch) -> Values:
     is_dense, widths, given, values = _members(column)
     if (odd := (widths != how.width) & (widths > 0)).any():
         row = int(odd.argmax())

@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Callable
-from typing import Any
 
 from leanfeed._errors import InputError
 from leanfeed._workers.engines.base import Engine, Tasks
@@ -10,9 +9,9 @@ from leanfeed._workers.engines.dask import DaskEngine
 from leanfeed._workers.engines.local import LocalEngine
 from leanfeed._workers.engines.spark import SparkEngine
 
-__all__ = ["Engine", "Tasks", "engine_for"]
+__all__ = ["DaskEngine", "Engine", "SparkEngine", "Tasks", "engine_for"]
 
-_ENGINES: dict[tuple[str, str], Callable[[Any], Engine]] = {
+_ENGINES: dict[tuple[str, str], Callable[[object], Engine]] = {
     ("pyspark.sql", "SparkSession"): SparkEngine,
     ("distributed", "Client"): DaskEngine,
 }

@@ -1,8 +1,9 @@
 """What a kind of cluster has to offer."""
 
-from collections.abc import Callable
-from typing import Protocol
+from collections.abc import Callable, Sequence
+from typing import Protocol, TypeVar
 
+T = TypeVar("T")
 Keep = Callable[..., None]
 """Called in each slot as `keep(index, slot_cores=None, gpus=None)`; returns when the run ends."""
 
@@ -28,3 +29,6 @@ class Engine(Protocol):
 
     def start(self, keep: Keep, count: int) -> Tasks:
         """Begin `count` calls of `keep`, all at once, without waiting for them."""
+
+    def map(self, function: Callable[[T], bytes], items: Sequence[T]) -> list[bytes]:
+        """One result for each item, in order. The cluster places these tasks, and retries them."""

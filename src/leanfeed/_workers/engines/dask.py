@@ -2,18 +2,26 @@
 
 import contextlib
 from collections import Counter
-from typing import Any
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from leanfeed._errors import InputError
-from leanfeed._workers.engines.base import Keep, Tasks
+from leanfeed._workers.engines.base import Keep, T, Tasks
+
+if TYPE_CHECKING:
+    from dask.delayed import Delayed
+    from distributed import Client
 
 
 class DaskEngine:
+    """Without a client it can only `map` and `compute`, on Dask's default scheduler."""
+
     name = "Dask"
 
-    def __init__(self, client: Any) -> None:
-        if client.status != "running":
+    def __init__(self, client: "Client" = None) -> None:
+        if client is not None and client.status != "running":
             raise InputError(f"The Dask client is {client.status}. Pass one that is running.")
         self._client = client
 
@@ -28,9 +36,21 @@ class DaskEngine:
     def start(self, keep: Keep, count: int) -> Tasks:
         return _Futures(self._client, keep, count)
 
+    def map(self, function: Callable[[T], bytes], items: Sequence[T]) -> list[bytes]:
+        import dask
+
+        return self.compute([dask.delayed(partial(function, item))() for item in items])
+
+    def compute(self, tasks: list["Delayed"]) -> list[Any]:
+        import dask
+
+        if self._client is None:
+            return list(dask.compute(*tasks))
+        return list(self._client.gather(self._client.compute(tasks, retries=2)))
+
 
 class _Futures:
-    def __init__(self, client: Any, keep: Keep, count: int) -> None:
+    def __init__(self, client: "Client", keep: Keep, count: int) -> None:
         threads = client.nthreads()
         in_turn = sorted((turn, name) for name in threads for turn in range(threads[name]))
         chosen = [name for _, name in in_turn[:count]]

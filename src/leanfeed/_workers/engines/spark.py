@@ -1,22 +1,34 @@
-"""Workers on Spark: one barrier stage, which starts all its tasks together or none."""
+"""Work on Spark. Workers are one barrier stage, which starts all its tasks together or none."""
 
 import contextlib
 import functools
 import uuid
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING
 
 from leanfeed._errors import InputError
-from leanfeed._workers.engines.base import Keep, Tasks
+from leanfeed._workers.engines.base import Keep, T, Tasks
+
+if TYPE_CHECKING:
+    from pyarrow import RecordBatch
+    from pyspark import SparkContext
+    from pyspark.sql import DataFrame, SparkSession
+
+Batches = Iterator["RecordBatch"]
 
 
 class SparkEngine:
     name = "Spark"
 
-    def __init__(self, session: Any) -> None:
-        self._context = session.sparkContext
-        if self._context._jsc is None:
+    def __init__(self, session: "SparkSession") -> None:
+        self._session = session
+
+    @property
+    def _context(self) -> "SparkContext":
+        """A session of Spark Connect has none, and can only `map`."""
+        if self._session.sparkContext._jsc is None:
             raise InputError("The SparkSession has been stopped. Pass one that is running.")
+        return self._session.sparkContext
 
     def slots(self) -> int:
         # The figure that Spark holds a barrier stage against, for ten minutes, before it refuses.
@@ -32,9 +44,30 @@ class SparkEngine:
     def start(self, keep: Keep, count: int) -> Tasks:
         return _Stage(self._context, keep, count)
 
+    def map(self, function: Callable[[T], bytes], items: Sequence[T]) -> list[bytes]:
+        if not items:
+            return []
+        numbers = self._session.range(len(items), numPartitions=len(items))
+        return each_partition(numbers, lambda number, _: function(items[number]))
+
+
+def each_partition(frame: "DataFrame", function: Callable[[int, Batches], bytes]) -> list[bytes]:
+    """Spark collects the rows of one successful attempt for each partition, in order."""
+
+    def run(batches: Batches) -> Batches:
+        import pyarrow as pa
+        from pyspark import TaskContext
+
+        result = function(TaskContext.get().partitionId(), batches)
+        for _ in batches:  # Spark would otherwise have to end this Python process
+            pass
+        yield pa.record_batch({"result": pa.array([result], pa.binary())})
+
+    return [bytes(row.result) for row in frame.mapInArrow(run, "result binary").collect()]
+
 
 class _Stage:
-    def __init__(self, context: Any, keep: Keep, count: int) -> None:
+    def __init__(self, context: "SparkContext", keep: Keep, count: int) -> None:
         from pyspark import InheritableThread
 
         self._context = context

@@ -6,13 +6,13 @@ from functools import partial
 from typing import Any
 
 from leanfeed._system import resident
+from leanfeed._workers.sending import dumps, wrap_by_name
 from leanfeed.search._candidates import Params, describe
 from leanfeed.search._cv.fits import Work, refit
 from leanfeed.search._inputs.layouts import Layout
 from leanfeed.search._scheduling.losses import lost_error
 from leanfeed.search._scheduling.machines import Machine, Resources
 from leanfeed.search._scheduling.scheduler import Loss
-from leanfeed.search._scheduling.shared import dumps, pickled
 from leanfeed.search._scheduling.tree import Node
 from leanfeed.search._scheduling.worker import Outcome
 
@@ -64,9 +64,7 @@ def _pickled_refit(
 ) -> bytes | None:
     fitted = refit(work, params, layout)
     try:
-        stream, buffers = pickled(fitted)
+        size = sum(map(len, wrap_by_name(fitted)))
     except TypeError:  # it holds something that can't be pickled
         return None
-    size = len(stream) + sum(buffer.raw().nbytes for buffer in buffers)
-    del stream, buffers
     return dumps(fitted) if largest is None or size <= largest else None

@@ -15,6 +15,7 @@ import numpy as np
 
 from leanfeed._errors import InputError, StoreError, quote
 from leanfeed._files import cache_folder
+from leanfeed._workers.sending import dumps
 from leanfeed.search._candidates import Params, configured, describe
 from leanfeed.search._halving.brackets import Bracket
 from leanfeed.search._halving.held_out import score_held_out
@@ -23,7 +24,7 @@ from leanfeed.search._scheduling.losses import Lost, lost_error
 from leanfeed.search._scheduling.machines import Machine
 from leanfeed.search._scheduling.parcel import Parcel
 from leanfeed.search._scheduling.scheduler import Loss
-from leanfeed.search._scheduling.shared import dumps, write_at
+from leanfeed.search._scheduling.shared import write_at
 from leanfeed.search._scheduling.tree import Node
 from leanfeed.search._scheduling.worker import LEAST_FOR_A_WORKER, Outcome
 from leanfeed.search._scoring import Scoring

@@ -16,7 +16,7 @@ from threadpoolctl import ThreadpoolController
 
 from leanfeed._errors import BudgetError, InputError
 from leanfeed._system import MB, cores, free_memory, parse_size, resident, too_small, trim
-from leanfeed._system.forks import refuse_huge_pages
+from leanfeed._system.tuning import refuse_huge_pages
 from leanfeed.search._scheduling.forking import can_fork_here
 from leanfeed.search._scheduling.losses import Lost
 from leanfeed.search._scheduling.scheduler import Limits, Loss, Scheduler, budget_for
@@ -103,8 +103,8 @@ class Machine:
         def check(node: Node, result: Outcome | Loss) -> bool:
             if isinstance(result, Outcome) and result.warnings:
                 self.report(_Warnings(result.warnings))
-            if isinstance(result, Outcome) and result.error is not None:
-                raise result.error
+            if isinstance(result, Outcome) and result.failure:
+                raise result.failure.error("A fit", noted="In a worker of the search")
             return finished(node, result)
 
         threads = max(self.cores // self.limits.workers, 1)

@@ -3,7 +3,7 @@
 import pickle
 from typing import Any, Generic, SupportsIndex, TypeVar
 
-from leanfeed.search._scheduling.shared import pickled
+from leanfeed._workers.sending import unwrap, wrap
 
 T = TypeVar("T")
 
@@ -16,15 +16,14 @@ class Parcel(Generic[T]):
 
     def __init__(self, value: T) -> None:
         self._value: T | None = value
-        self._packed: tuple[bytes, list[Any]] | None = None
+        self._packed: list[Any] = []
 
     def open(self) -> T:
         if self._value is not None:
             return self._value
-        assert self._packed is not None
-        value: T = pickle.loads(self._packed[0], buffers=self._packed[1])
+        value: T = unwrap(self._packed)
         return value
 
-    def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
-        packed = self._packed or pickled(self._value, by_name=False)
-        return Parcel, (None,), {"_packed": packed}
+    def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[object, ...]:
+        head, *buffers = self._packed or wrap(self._value)
+        return Parcel, (None,), {"_packed": [head, *map(pickle.PickleBuffer, buffers)]}

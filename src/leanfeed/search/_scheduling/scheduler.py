@@ -1,6 +1,5 @@
 """Runs a tree of tasks on one machine, as many at once as its memory budget allows."""
 
-import select
 import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable
@@ -9,6 +8,7 @@ from functools import partial
 from itertools import islice, takewhile
 
 from leanfeed._system import MB, cores, resident
+from leanfeed._workers.channel import readable
 from leanfeed.search._scheduling.shared import Shared
 from leanfeed.search._scheduling.tree import Node
 from leanfeed.search._scheduling.worker import (
@@ -215,16 +215,11 @@ class Scheduler:
     def _collect(self, headroom: int) -> None:
         """Wait for answers, but no longer than the workers would need to use up the headroom."""
         growth = _FASTEST_GROWTH * min(len(self._busy), self._cores)
-        poll = select.poll()
-        workers = {worker.socket.fileno(): worker for worker in self._busy}
-        for descriptor in workers:
-            poll.register(descriptor, select.POLLIN)
-        answered = poll.poll(min(max(1000 * headroom // growth, 1), 50))
+        answered = readable(self._busy, min(max(1000 * headroom // growth, 1), 50) / 1000)
         if not answered:  # a dead worker's socket stays open if a child of its own has it
             for worker in [worker for worker in self._busy if worker.has_died()]:
                 self._lose(worker, self._measure(), outgrew=False)
-        for descriptor, _ in answered:
-            worker = workers[descriptor]
+        for worker in answered:
             if (outcomes := worker.receive()) is None:
                 self._lose(worker, self._measure(), outgrew=False)
             else:

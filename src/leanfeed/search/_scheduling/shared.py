@@ -1,6 +1,5 @@
 """An object that one process writes, and whose arrays every other reads without a copy."""
 
-import contextlib
 import mmap
 import os
 import pickle
@@ -8,35 +7,17 @@ import struct
 import weakref
 from typing import Any, Literal
 
-import cloudpickle
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from leanfeed._system.forks import nameless_file, populate
+from leanfeed._system.pages import nameless_file, populate
+from leanfeed._workers.sending import unwrap, wrap_by_name
 
 Order = Literal["C", "F"]
 
 _ALIGNMENT = 64
 _INDEX_START = struct.Struct("q")
 _open: "weakref.WeakSet[Shared]" = weakref.WeakSet()
-
-
-def dumps(value: object) -> bytes:
-    """Pickle by name where that works, since forked processes share their classes."""
-    try:
-        return pickle.dumps(value, 5)
-    except (pickle.PicklingError, AttributeError):
-        return bytes(cloudpickle.dumps(value, 5))
-
-
-def pickled(value: object, *, by_name: bool = True) -> tuple[bytes, list[pickle.PickleBuffer]]:
-    """Like `dumps`, but with the value's arrays beside the pickle, uncopied."""
-    buffers: list[pickle.PickleBuffer] = []
-    if by_name:
-        with contextlib.suppress(pickle.PicklingError, AttributeError):
-            return pickle.dumps(value, 5, buffer_callback=buffers.append), buffers
-        buffers.clear()
-    return cloudpickle.dumps(value, 5, buffer_callback=buffers.append), buffers
 
 
 class Shared:
@@ -69,15 +50,14 @@ class Shared:
 
     def adopt(self, value: Any) -> Any:
         """Move a value's arrays into the file now, so that the private ones can be freed."""
-        stream, buffers = pickled(value)
-        if not buffers or len(stream) > sum(buffer.raw().nbytes for buffer in buffers):
+        stream, *buffers = wrap_by_name(value)
+        if len(stream) > sum(map(len, buffers)):
             return value  # mostly Python objects, which would only be copied once more
-        return pickle.loads(stream, buffers=[self._moved(buffer.raw()) for buffer in buffers])
+        return pickle.loads(stream, buffers=[self._moved(memoryview(it)) for it in buffers])
 
     def write(self, value: object) -> None:
         """Finish the file, as holding `value`."""
-        stream, buffers = pickled(value)
-        pieces = [memoryview(stream), *(buffer.raw() for buffer in buffers)]
+        pieces = [memoryview(piece) for piece in wrap_by_name(value)]
         index = [(self._place(piece), piece.nbytes) for piece in pieces]
         start = self._end(_ALIGNMENT)
         write_at(self.descriptor, memoryview(pickle.dumps(index) + _INDEX_START.pack(start)), start)
@@ -120,15 +100,14 @@ def read(mapping: mmap.mmap) -> Any:
     """The value in a finished file."""
     view = memoryview(mapping)
     (start,) = _INDEX_START.unpack(view[-_INDEX_START.size :])
-    stream, *buffers = (view[at : at + length] for at, length in pickle.loads(view[start:]))
-    return pickle.loads(stream, buffers=buffers)
+    return unwrap([view[at : at + length] for at, length in pickle.loads(view[start:])])
 
 
 def write_at(descriptor: int, piece: memoryview, offset: int) -> None:
     while piece.nbytes:
         written = os.pwrite(descriptor, piece, offset)
         piece = piece[written:]
-        offset = offset + written
+        offset += written
 
 
 def close_inherited() -> None:
