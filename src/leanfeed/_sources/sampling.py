@@ -28,7 +28,7 @@ def take_sample(source: Source, room: Room) -> list[RawBatch]:
                 sizes = batch.row_bytes().cumsum() + size
                 count = min(batch.rows, most - rows, int(sizes.searchsorted(_BYTES)) + 1)
                 batches.append(batch if count == batch.rows else batch.cut(0, max(count, 0)))
-                rows = rows + count
+                rows += count
                 size = sizes[count - 1] if count > 0 else size
                 if rows >= most or size >= _BYTES:
                     break

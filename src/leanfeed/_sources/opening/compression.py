@@ -8,7 +8,7 @@ from leanfeed._errors import InputError, printable
 from leanfeed._system import MB
 
 
-class Codec(NamedTuple):
+class Compression(NamedTuple):
     name: str
     magic: tuple[bytes, ...]
     open: Callable[[BinaryIO], Any]
@@ -61,15 +61,15 @@ def _zstd_window(head: bytes) -> int:
 _BZIP2 = tuple(b"BZh%d%b" % (level, s) for level in range(1, 10) for s in (b"1AY&SY", b"\x17rE8P"))
 _ZSTD = (b"\x28\xb5\x2f\xfd", b"\x50\x2a\x4d\x18")
 CODECS = (
-    Codec("gzip", (b"\x1f\x8b",), _gzip, lambda _: 2 * MB),
-    Codec("zstd", _ZSTD, _arrow_codec("zstd"), _zstd_window, ("pyarrow",)),
-    Codec("lz4", (b'\x04"M\x18',), _arrow_codec("lz4"), lambda _: 9 * MB, ("pyarrow",)),
-    Codec("bzip2", _BZIP2, _bzip2, lambda _: 4 * MB),
-    Codec("xz", (b"\xfd7zXZ\x00",), _xz, _xz_window),
+    Compression("gzip", (b"\x1f\x8b",), _gzip, lambda _: 2 * MB),
+    Compression("zstd", _ZSTD, _arrow_codec("zstd"), _zstd_window, ("pyarrow",)),
+    Compression("lz4", (b'\x04"M\x18',), _arrow_codec("lz4"), lambda _: 9 * MB, ("pyarrow",)),
+    Compression("bzip2", _BZIP2, _bzip2, lambda _: 4 * MB),
+    Compression("xz", (b"\xfd7zXZ\x00",), _xz, _xz_window),
 )
 
 
-def codec_of(head: bytes) -> Codec | None:
+def codec_of(head: bytes) -> Compression | None:
     return next((codec for codec in CODECS if head.startswith(codec.magic)), None)
 
 

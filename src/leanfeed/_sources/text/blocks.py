@@ -1,10 +1,11 @@
 """Text files in blocks of UTF-8, within the limit on a row's length."""
 
 import codecs
-from collections.abc import Iterator
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from typing import Any, NoReturn, Self
+from functools import cache
+from typing import NoReturn, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,7 +21,7 @@ _MARGIN = 1 << 16  # before each piece, where the unfinished line of the last on
 _COPIES = 5  # of a long row, between the file and the store
 
 
-class Text:
+class TextFile:
     """One text file. `head` is its start, which `whole` says is all of it."""
 
     def __init__(self, file: Opened, encoding: str | None, room: Room, lines: int = 1) -> None:
@@ -28,7 +29,7 @@ class Text:
         self.name = printable(file.name)
         self._room = room
         self.encoding = encoding or find_encoding(file.head)
-        self._stream: Any = file.stream
+        self._stream = file.stream
         if codecs.lookup(self.encoding).name not in ("utf-8", "utf-8-sig", "ascii"):
             self._stream = Transcoder(file.stream, self.encoding)
         self._read_ahead = file.is_slow
@@ -74,6 +75,7 @@ class Text:
             size += len(piece)
         if len(pieces) != 2 or len(rest) > _MARGIN:
             return np.concatenate(pieces)
+        assert piece.base is not None
         block: NDArray[np.uint8] = piece.base[_MARGIN - len(rest) : _MARGIN + len(piece)]
         block[: len(rest)] = rest
         return block
@@ -134,12 +136,12 @@ class Text:
         count = fill(self._stream, piece)
         return piece[:count], count < size
 
-    def _read_pieces(self) -> Any:
+    def _read_pieces(self) -> Generator[tuple[NDArray[np.uint8], bool], None, None]:
         size = self._room.block
         while not self._read_ahead:
             yield self._piece(size)
         # Decompressing is the slowest step, so it should never wait for the others.
-        with closing(_Ahead()) as pool:
+        with ThreadPoolExecutor(1, "leanfeed-decompress") as pool:
             coming = [pool.submit(self._piece, size) for _ in range(2)]
             while True:
                 piece = coming.pop(0).result()
@@ -169,12 +171,10 @@ class Text:
 ENCODING_REMEDY = 'Name the file\'s encoding, as in encoding="cp1252".'
 
 
-class _Ahead(ThreadPoolExecutor):
-    def __init__(self) -> None:
-        super().__init__(1, "leanfeed-decompress")
-
-    def close(self) -> None:
-        self.shutdown(cancel_futures=True)
+def speller(block: bytes, first: int) -> Callable[[int], str]:
+    """Finds the text of a line by its number, in a block that starts with line `first`."""
+    lines = cache(lambda: block.split(b"\n"))
+    return lambda line: lines()[line - first].decode().rstrip("\r")
 
 
 def _line_count(text: bytes) -> int:

@@ -3,21 +3,27 @@
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from functools import partial
 
 import numpy as np
-from numpy.typing import NDArray
 
 from leanfeed._errors import InputError, quote
 from leanfeed._kernels.records import split_records
+from leanfeed._schema import Array
 from leanfeed._schema.cells import Cells
 from leanfeed._schema.raw import BadRow, RawBatch, distinct_names
 from leanfeed._sources.opening.inputs import Opened
 from leanfeed._sources.opening.listing import SHIFU_HEADER
 from leanfeed._sources.reader import Reader
 from leanfeed._sources.source import Jobs, LookAgain, Reading
-from leanfeed._sources.text.blocks import ENCODING_REMEDY, Text
-from leanfeed._sources.text.dialect import MOST_COLUMNS, Dialect, Layout, find_dialect, find_layout
+from leanfeed._sources.text.blocks import ENCODING_REMEDY, TextFile
+from leanfeed._sources.text.dialect import (
+    MOST_COLUMNS,
+    Dialect,
+    TableStart,
+    find_dialect,
+    find_layout,
+)
 from leanfeed._sources.text.encoding import find_encoding, first_invalid
 from leanfeed._system import Room
 
@@ -33,13 +39,13 @@ class Delimited(Reader):
     def __init__(self, reading: Reading) -> None:
         super().__init__(reading)
         self._dialect = Dialect()
-        self._layout: Layout | None = None
+        self._layout: TableStart | None = None
         self._preamble = b""
         self._positions: dict[str, int] = {}
         self._keep_empty = False
 
     def read(self, file: Opened, room: Room, wanted: Collection[str] | None) -> Jobs:
-        with Text(file, self.reading.encoding, room, lines=25) as text:
+        with TextFile(file, self.reading.encoding, room, lines=25) as text:
             dialect, layout = self._arrangement(text, file)
             if not layout.names:
                 if not text.whole:
@@ -54,7 +60,7 @@ class Delimited(Reader):
                 batch.positions = positions
                 yield batch
 
-    def _arrangement(self, text: Text, file: Opened) -> tuple[Dialect, Layout]:
+    def _arrangement(self, text: TextFile, file: Opened) -> tuple[Dialect, TableStart]:
         first = self._layout
         if first is None:
             return self._settle(text, file)
@@ -72,7 +78,7 @@ class Delimited(Reader):
             return self._dialect, plain  # only the first part has the header
         return dialect, replace(layout, names=tuple(names))
 
-    def _settle(self, text: Text, file: Opened) -> tuple[Dialect, Layout]:
+    def _settle(self, text: TextFile, file: Opened) -> tuple[Dialect, TableStart]:
         reading = self.reading
         names = reading.names
         named_in = "names="
@@ -102,13 +108,15 @@ class Delimited(Reader):
         self._layout = layout
         self._positions = _positions(layout)
         self._preamble = text.head[: layout.start] if found == "a header" or reading.header else b""
-        if not self._preamble.endswith(dialect.newline.encode()):
-            self._preamble += dialect.newline.encode() * bool(self._preamble)
+        if self._preamble and not self._preamble.endswith(dialect.newline.encode()):
+            self._preamble += dialect.newline.encode()
         told = str(dialect) if len(layout.names) > 1 else "in one column"
         self.summary = f"text {told}, {text.encoding}, {found}"
         return dialect, layout
 
-    def _find(self, text: Text, reading: Reading, known: Collection[str]) -> tuple[Dialect, Layout]:
+    def _find(
+        self, text: TextFile, reading: Reading, known: Collection[str]
+    ) -> tuple[Dialect, TableStart]:
         head = text.head
         whole = text.whole
         table = head.split(b"\n", reading.skip_rows or 0)[-1] or head
@@ -122,14 +130,13 @@ class Delimited(Reader):
         return dialect, layout
 
     def _batches(
-        self, text: Text, dialect: Dialect, layout: Layout, room: Room
+        self, text: TextFile, dialect: Dialect, layout: TableStart, room: Room
     ) -> Iterator[RawBatch]:
         block = text.first_block(layout.start)
         line = layout.line + 1
         width = len(layout.names)
         barren = 0
-        pads = self.reading.pad_rows
-        lacking = layout.lacking if pads is None else width * pads
+        lacking = {None: layout.lacking, True: width, False: 0}[self.reading.pad_rows]
         while True:
             # Escapes are undone in place, and a bad row should be kept as it was written.
             original = block.copy() if self.reading.keep_lines else block
@@ -149,7 +156,7 @@ class Delimited(Reader):
                 batch.lines = places[:, 0] + line
                 batch.notes.update({_FILLERS: fillers, _PADDED: padded})
                 batch.bad_rows = [self._odd(layout, original, line, *record) for record in odd]
-                batch.spelled_row = _Lines(original, batch.lines, places).text_of
+                batch.spelled_row = partial(_row_at, original, batch.lines, places)
                 if first_invalid(block[at:end]) is not None:
                     _set_aside_undecodable(batch, places, block, text)
                 if text.whole and end == len(block):
@@ -158,18 +165,16 @@ class Delimited(Reader):
                 text.check_blank_run(barren, line)
                 yield batch
                 at = end
-                line = line + lines
+                line += lines
             if text.whole:
                 if at < len(block):
                     raise text.open_quote(line)
                 return
             block = text.next_block(block[at:], line, dialect.newline.encode())
 
-    def _odd(
-        self, layout: Layout, block: NDArray[Any], base: int, line: int, *record: int
-    ) -> BadRow:
+    def _odd(self, layout: TableStart, block: Array, base: int, line: int, *record: int) -> BadRow:
         start, end, cells = record
-        text = block[start:end].tobytes().decode("utf-8", "backslashreplace").removesuffix("\r")
+        text = _spelled(block[start:end])
         width = len(layout.names)
         if width < cells <= width + layout.spare and not self._keep_empty:
             raise LookAgain(
@@ -183,7 +188,8 @@ class Delimited(Reader):
         else:
             problem = f"expected {width:,} cells, found {cells:,}"
             remedy = "Mend the row, or check separator= and skip_rows=."
-            remedy += " If rows may end early, pass pad_rows=True." * (cells < width)
+            if cells < width:
+                remedy += " If rows may end early, pass pad_rows=True."
         return BadRow(base + line, f"{problem}, in {quote(text)}", remedy, text=text)
 
     def _keep_empty_columns(self) -> None:
@@ -191,23 +197,16 @@ class Delimited(Reader):
         self._layout = None
 
 
-class _Lines:
-    """Finds a row's own text again, by its line."""
-
-    def __init__(self, block: NDArray[Any], lines: NDArray[Any], places: NDArray[Any]) -> None:
-        self._block = block
-        self._lines = lines
-        self._places = places
-
-    def text_of(self, line: int) -> str:
-        _, start, end = self._places[np.searchsorted(self._lines, line)]
-        text: bytes = self._block[start:end].tobytes()
-        return text.decode("utf-8", "backslashreplace").removesuffix("\r")
+def _row_at(block: Array, lines: Array, places: Array, line: int) -> str:
+    _, start, end = places[np.searchsorted(lines, line)]
+    return _spelled(block[start:end])
 
 
-def _set_aside_undecodable(
-    batch: RawBatch, places: NDArray[Any], block: NDArray[Any], text: Text
-) -> None:
+def _spelled(record: Array) -> str:
+    return record.tobytes().decode("utf-8", "backslashreplace").removesuffix("\r")
+
+
+def _set_aside_undecodable(batch: RawBatch, places: Array, block: Array, text: TextFile) -> None:
     assert isinstance(batch.grid, Cells) and batch.lines is not None and batch.spelled_row
     sound = np.ones(batch.rows, np.bool_)
     for row, (_, start, end) in enumerate(places.tolist()):
@@ -233,18 +232,18 @@ def _note_totals(batch: RawBatch, name: str) -> None:
                 batch.notes[note] = 1
 
 
-def _positions(layout: Layout) -> dict[str, int]:
+def _positions(layout: TableStart) -> dict[str, int]:
     return {name: position for position, name in enumerate(distinct_names(layout.names))}
 
 
-def _no_cells(layout: Layout) -> Cells:
+def _no_cells(layout: TableStart) -> Cells:
     spans = np.empty((0, len(layout.names)), np.int32)
     return Cells(np.empty(0, np.uint8), spans, spans, "spelled")
 
 
 def _named(
-    layout: Layout, names: Sequence[str], origin: str, dialect: Dialect, text: Text
-) -> Layout:
+    layout: TableStart, names: Sequence[str], origin: str, dialect: Dialect, text: TextFile
+) -> TableStart:
     width = len(layout.names)
     if not width <= len(names) <= width + layout.spare:
         raise InputError(

@@ -39,8 +39,10 @@ class Dialect:
 
     def __str__(self) -> str:
         parts = [f"separated by {_NAMES.get(self.separator) or printable(self.separator)}"]
-        parts += {'"': [], "": ["no quoting"]}.get(self.quote, [f"quoted with {self.quote}"])
-        parts += [f"escaped with {self.escape}"] if self.escape else []
+        if self.quote != '"':
+            parts.append(f"quoted with {self.quote}" if self.quote else "no quoting")
+        if self.escape:
+            parts.append(f"escaped with {self.escape}")
         return ", ".join(parts)
 
 
@@ -52,7 +54,7 @@ class Record(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Layout:
+class TableStart:
     """Where a file's table starts, and what its columns are called."""
 
     names: tuple[str, ...]  # "" where a column has none
@@ -76,12 +78,14 @@ def records(head: bytes, whole: bool, dialect: Dialect) -> list[Record]:
         rows, after, lines, _, _, odd = split_records(
             text, at, whole, *dialect.for_kernel, b"", 0, 0, starts, ends, place
         )
-        odd += [Record(int(place[0, 0]), int(place[0, 1]), int(place[0, 2]), 1)] * rows
+        if rows:
+            first, start, end = place[0].tolist()
+            odd.append((first, start, end, 1))
         found += [Record(line + first, *rest) for first, *rest in odd]
         if after == at:
             break
         at = after
-        line = line + lines
+        line += lines
     return found[:_SAMPLE_RECORDS]
 
 
@@ -190,7 +194,7 @@ def find_layout(
     skip_rows: int | None,
     known: Collection[str],
     keep_empty: bool,
-) -> Layout:
+) -> TableStart:
     """Find the title rows and the header. `known` are names that the header is likely to hold."""
     start = 0
     for _ in range(skip_rows or 0):
@@ -199,27 +203,29 @@ def find_layout(
     head = head[start:]
     found = records(head, whole, dialect)
     if not found:
-        return Layout((), start + len(head), skipped)
+        return TableStart((), start + len(head), skipped)
     width = _usual_width(found)
     found = found[: max(_MOST_TITLES // 4, _SAMPLE_CELLS // width)]
     rows = [cells_of(head, record, dialect) for record in found]
     if width > MOST_COLUMNS:
-        return Layout(("",) * (MOST_COLUMNS + 1))
+        return TableStart(("",) * (MOST_COLUMNS + 1))
     width, lacking = _full_width(rows, width)
     first, named = _first_row(rows, width, header, skip_rows is not None, known)
     top = found[first]
     names = rows[first] if named else [""] * width
-    body = [row for row in rows[first + named :] if len(row) == width]
+    below = first + 1 if named else first
+    body = [row for row in rows[below:] if len(row) == width]
     if named and _lacks_row_name(head[top.start :], names, body):
         names = ["", *names]
     if named and first == 0 and not _fits(names, width):
-        width, body = len(names), []  # the rows are at fault, and will be reported
+        width = len(names)
+        body = []  # the rows are at fault, and will be reported
     names, spare = _without_empty_end(names, body, width, named, keep_empty)
     end = min(top.end + 1, len(head)) if named else top.start
     line = top.line + _lines_in(head, top, dialect) if named else top.line
     spelled = head[top.start : top.end].removesuffix(b"\r") if named else b""
     titles = sum(not (row and row[0].startswith("sep=")) for row in rows[:first])
-    return Layout(tuple(names), start + end, skipped + line, spelled, titles, spare, lacking)
+    return TableStart(tuple(names), start + end, skipped + line, spelled, titles, spare, lacking)
 
 
 def _full_width(rows: list[list[str]], usual: int) -> tuple[int, int]:
@@ -243,7 +249,7 @@ def _first_row(
     fitting = [n for n, row in enumerate(rows[:_MOST_TITLES]) if _fits(row, width)] or [0]
     # A spreadsheet pads its titles with separators, so the header may be the first full row.
     used = max(_filled(rows[n]) for n in fitting)
-    full = next(n for n in fitting if _filled(rows[n]) >= used - (rows[n][:1] == [""]))
+    full = next(n for n in fitting if _is_full(rows[n], used))
     above = [rows[n] for n in fitting if n < full]
     sparse = all(_filled(row) <= max(2, (used + 1) // 2) for row in above)
     candidates = [0] if told else [full, fitting[0]] if sparse else [fitting[0]]
@@ -273,6 +279,11 @@ def _filled(row: list[str]) -> int:
     return len(row) - row.count("")
 
 
+def _is_full(row: list[str], used: int) -> bool:
+    """A header's first cell may be empty, above the rows' names."""
+    return _filled(row) >= (used - 1 if row[:1] == [""] else used)
+
+
 def _is_header(row: list[str], body: list[list[str]], known: Collection[str]) -> bool:
     hits = sum(cell in known for cell in row)
     if hits and 2 * hits >= min(len(known), len(row)):
@@ -285,8 +296,10 @@ def _is_header(row: list[str], body: list[list[str]], known: Collection[str]) ->
     for cell, column in list(zip(row, columns, strict=False))[:500]:
         below = [text for text in column if text and text not in NUMBER_MARKERS]
         if cell and cell not in NUMBER_MARKERS and 2 * sum(map(_is_value, below)) > len(below):
-            names += not _is_value(cell)
-            values += [(cell, below)] if _is_value(cell) else []
+            if _is_value(cell):
+                values.append((cell, below))
+            else:
+                names += 1
     if names or values:
         return names >= len(values) or _are_numbered(values, not all(map(_is_value, row)))
     # Nothing but words: names are distinct, and don't come again in their own columns.
@@ -297,7 +310,8 @@ def _is_header(row: list[str], body: list[list[str]], known: Collection[str]) ->
 
 def _are_numbered(values: list[tuple[str, list[str]]], beside_names: bool) -> bool:
     """Whether the cells count up, like pandas' 0, 1, 2 or like years, over unlike columns."""
-    if len(values) < 2 + (not beside_names) or not all(c.isdecimal() for c, _ in values):
+    least = 2 if beside_names else 3
+    if len(values) < least or not all(cell.isdecimal() for cell, _ in values):
         return False
     first = int(values[0][0])
     counting = [int(cell) for cell, _ in values] == list(range(first, first + len(values)))

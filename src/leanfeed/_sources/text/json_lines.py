@@ -8,13 +8,13 @@ import json
 from collections.abc import Collection
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.json
 
 from leanfeed._errors import InputError, printable, quote
+from leanfeed._schema import Array
 from leanfeed._schema.cells import Cells
 from leanfeed._schema.raw import BadRow, Lists, RawBatch, Values
 from leanfeed._sources.arrow import named_columns, pool
@@ -22,7 +22,7 @@ from leanfeed._sources.objects import column_of, flattened
 from leanfeed._sources.opening.inputs import Opened
 from leanfeed._sources.reader import Reader
 from leanfeed._sources.source import MOST_NESTING, Jobs, Reading
-from leanfeed._sources.text.blocks import Text
+from leanfeed._sources.text.blocks import TextFile, speller
 from leanfeed._system import Room
 
 MOST_KEYS = 10_000
@@ -35,10 +35,11 @@ class JsonLines(Reader):
 
     def __init__(self, reading: Reading) -> None:
         super().__init__(reading)
-        self._schema: Any = None
+        self._types: dict[str, pa.DataType] = {}
+        self._schema: pa.Schema | None = None
 
     def read(self, file: Opened, room: Room, wanted: Collection[str] | None) -> Jobs:
-        with Text(file, self.reading.encoding, replace(room, block=room.block // 2)) as text:
+        with TextFile(file, self.reading.encoding, replace(room, block=room.block // 2)) as text:
             for block, line in text.lines():
                 what = f"{text.name}, line {line:,}: this long line"
                 room.require(what, (len(block) - room.block) * _OBJECT_BYTES // 2)
@@ -46,24 +47,40 @@ class JsonLines(Reader):
                     yield partial(self._parse, block, line, file.name, room, wanted is not None)
 
     def _parse(self, block: bytes, line: int, origin: str, room: Room, hasty: bool) -> RawBatch:
-        batch = self._with_arrow(block, line, origin) if hasty and self._schema else None
+        batch = (
+            self._with_arrow(block, line, origin) if hasty and self._schema is not None else None
+        )
         if batch is None:
             batch = _with_python(block, line, origin, room)
-            self._schema = _schema_of(batch.values, self._schema) or self._schema
+            self._learn(batch.values)
         batch.values = {name: _dated(values) for name, values in batch.values.items()}
-        batch.spelled_row = _Lines(block, line).text_of
+        batch.spelled_row = speller(block, line)
         batch.optional = True
         return batch
 
+    def _learn(self, columns: dict[str, Values]) -> None:
+        """Take the columns' types on, unless pyarrow would read one of them otherwise."""
+        types = dict(self._types)
+        for name, values in columns.items():
+            if values is None:
+                types.setdefault(name, pa.null())
+            elif (found := _arrow_type(values)) is not None:
+                types[name] = found
+            else:
+                return
+        if len(types) <= MOST_KEYS and (members := _nested(types)) is not None:
+            self._types = types
+            self._schema = pa.schema(members)
+
     def _with_arrow(self, block: bytes, line: int, origin: str) -> RawBatch | None:
-        lines = block.count(b"\n") + (not block.endswith(b"\n"))
+        lines = block.count(b"\n", 0, -1) + 1
         if block.count(b"}\n{") + block.count(b"}\r\n{") != lines - 1 or block[:1] != b"{":
             return None
         try:
             table = pyarrow.json.read_json(
                 pa.BufferReader(block),
                 pyarrow.json.ReadOptions(use_threads=False, block_size=len(block) + 1),
-                pyarrow.json.ParseOptions(self._schema[1], unexpected_field_behavior="error"),
+                pyarrow.json.ParseOptions(self._schema, unexpected_field_behavior="error"),
                 memory_pool=pool(),
             )
         except pa.ArrowException:
@@ -76,19 +93,14 @@ class JsonLines(Reader):
         return batch
 
 
-class _Lines:
-    def __init__(self, block: bytes, first: int) -> None:
-        self._block = block
-        self._first = first
-        self._lines: list[bytes] = []
-
-    def text_of(self, line: int) -> str:
-        self._lines = self._lines or self._block.split(b"\n")
-        return self._lines[line - self._first].decode().rstrip("\r")
+class _NoRow(Exception):
+    def __init__(self, problem: str, remedy: str = "") -> None:
+        self.problem = problem
+        self.remedy = remedy
 
 
 def _with_python(block: bytes, first: int, origin: str, room: Room) -> RawBatch:
-    columns: dict[str, list[Any]] = {}
+    columns: dict[str, list[object]] = {}
     lines: list[int] = []
     bad_rows = []
     for line, text in enumerate(block.split(b"\n"), start=first):
@@ -96,10 +108,10 @@ def _with_python(block: bytes, first: int, origin: str, room: Room) -> RawBatch:
             continue
         try:
             row = _row_of(text)
-        except ValueError as error:
+        except _NoRow as fault:
             spelled = text.decode().rstrip("\r")
-            problem, _, remedy = str(error).partition("\n")
-            bad_rows.append(BadRow(line, f"{problem}, in {quote(spelled)}", remedy, text=spelled))
+            problem = f"{fault.problem}, in {quote(spelled)}"
+            bad_rows.append(BadRow(line, problem, fault.remedy, text=spelled))
             continue
         for name, value in row.items():
             column = columns.get(name) or columns.setdefault(name, [])
@@ -120,26 +132,28 @@ def _with_python(block: bytes, first: int, origin: str, room: Room) -> RawBatch:
     return RawBatch(len(lines), origin, values=values, lines=np.array(lines), bad_rows=bad_rows)
 
 
-def _row_of(text: bytes) -> dict[str, Any]:
+def _row_of(text: bytes) -> dict[str, object]:
     too_deep = f"nested deeper than the limit of {MOST_NESTING}"
     remedy = "JSON Lines has one object a line; jq -c '.[]' makes that of an array of them."
     try:
         row = json.loads(text.decode())
     except RecursionError:
-        raise ValueError(too_deep) from None
+        raise _NoRow(too_deep) from None
     except json.JSONDecodeError as error:
         problem = f"not JSON at character {error.pos + 1:,} ({error.msg})"
         if b"\r" in text.rstrip():
             remedy = "End its lines with line feeds."
-        raise ValueError(f"{problem}\n{remedy}") from None
+        raise _NoRow(problem, remedy) from None
+    except ValueError as error:  # a number of thousands of digits
+        raise _NoRow(str(error)) from None
     if not isinstance(row, dict):
-        raise ValueError(f"expected a JSON object\n{remedy}")
+        raise _NoRow("expected a JSON object", remedy)
     if text.count(b"[") + text.count(b"{") > MOST_NESTING and _is_deeper(row, MOST_NESTING):
-        raise ValueError(too_deep)
+        raise _NoRow(too_deep)
     return dict(flattened(row)) if text.count(b"{") > 1 else row
 
 
-def _is_deeper(value: Any, limit: int) -> bool:
+def _is_deeper(value: object, limit: int) -> bool:
     if not isinstance(value, dict | list):
         return False
     members = value.values() if isinstance(value, dict) else value
@@ -148,35 +162,30 @@ def _is_deeper(value: Any, limit: int) -> bool:
 
 def _dated(values: Values) -> Values:
     """JSON has no times of its own, so its strings may spell them."""
-    is_text = isinstance(values, Cells) and values.holds == "text"
-    return replace(values, holds="quoted") if is_text and isinstance(values, Cells) else values
+    if isinstance(values, Cells) and values.holds == "text":
+        return replace(values, holds="quoted")
+    return values
 
 
-def _schema_of(columns: dict[str, Values], known: Any) -> Any:
-    """The types by name and as an Arrow schema, or None where pyarrow would read otherwise."""
-    types = dict(known[0]) if known else {}
-    for name, values in columns.items():
-        if isinstance(values, Cells):
-            found = pa.string() if values.holds == "text" else None
-        elif isinstance(values, Lists):
-            flat = values.values.ndim == 1
-            found = pa.list_(pa.from_numpy_dtype(values.values.dtype)) if flat else None
-        else:
-            found = types.get(name, pa.null()) if values is None else None
-            found = found or pa.from_numpy_dtype(getattr(values, "dtype", None))
-        if found is None:
+def _arrow_type(values: Array | Cells | Lists) -> pa.DataType | None:
+    if isinstance(values, Cells):
+        return pa.string() if values.holds == "text" else None
+    if isinstance(values, Lists):
+        is_flat = values.values.ndim == 1
+        return pa.list_(pa.from_numpy_dtype(values.values.dtype)) if is_flat else None
+    return pa.from_numpy_dtype(values.dtype)
+
+
+def _nested(types: dict[str, pa.DataType]) -> dict[str, pa.DataType] | None:
+    """Names such as "outer.inner" as structs again, unless "outer" is a column as well."""
+    members = {name: kind for name, kind in types.items() if "." not in name}
+    structs: dict[str, dict[str, pa.DataType]] = {}
+    for name, kind in types.items():
+        outer, dot, inner = name.partition(".")
+        if dot:
+            structs.setdefault(outer, {})[inner] = kind
+    for outer, inner_types in structs.items():
+        if outer in members or (struct := _nested(inner_types)) is None:
             return None
-        types[name] = found
-    tree: dict[str, Any] = {}
-    for name, found in types.items():
-        *outer, inner = name.split(".")
-        branch = tree
-        for key in outer:
-            if not isinstance(branch := branch.setdefault(key, {}), dict):
-                return None
-        branch[inner] = found
-
-    def members(branch: dict[str, Any]) -> list[tuple[str, Any]]:
-        return [(k, pa.struct(members(v)) if isinstance(v, dict) else v) for k, v in branch.items()]
-
-    return (types, pa.schema(members(tree))) if len(types) <= MOST_KEYS else None
+        members[outer] = pa.struct(struct)
+    return members

@@ -7,19 +7,19 @@ import re
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from leanfeed._errors import InputError, printable, quote
+from leanfeed._schema import Array
 from leanfeed._schema.cells import Cells, offsets_of
 from leanfeed._schema.raw import BadRow, Lists, RawBatch
 from leanfeed._schema.spelling import GAP, Spelling, read_floats, read_integers
 from leanfeed._sources.opening.inputs import Opened
 from leanfeed._sources.reader import Reader
 from leanfeed._sources.source import Jobs, LookAgain, Reading
-from leanfeed._sources.text.blocks import Text
+from leanfeed._sources.text.blocks import TextFile, speller
 from leanfeed._system import Room
 
 UNKNOWN_INDICES = "Left out {} values whose index is beyond the other store's columns."
@@ -40,13 +40,13 @@ def looks_like_libsvm(head: bytes) -> bool:
     return 2 * len(fitting) > len(rows) and plain
 
 
-class _Rows(NamedTuple):
-    lines: NDArray[Any]
+class _ParsedLines(NamedTuple):
+    lines: Array
     labels: Cells
-    queries: NDArray[Any] | None
-    offsets: NDArray[Any]
-    indices: NDArray[Any]
-    values: NDArray[Any]
+    queries: Array | None
+    offsets: Array
+    indices: Array
+    values: Array
     bad_rows: list[BadRow]
 
 
@@ -66,7 +66,7 @@ class Libsvm(Reader):
 
     def read(self, file: Opened, room: Room, wanted: Collection[str] | None) -> Jobs:
         # Each pair passes through several arrays, and dense rows may be mostly zeros.
-        with Text(file, self.reading.encoding, replace(room, block=room.block // 4)) as text:
+        with TextFile(file, self.reading.encoding, replace(room, block=room.block // 4)) as text:
             if self._width is None and text.head.strip():
                 end = text.head.find(b"\n", _SAMPLE_BYTES) + 1 or len(text.head)
                 self._choose(_parse(text.head[:end], 1), file.repeatable)
@@ -74,7 +74,7 @@ class Libsvm(Reader):
                 for piece, first in _at_most(block, line, room.rows_of(4 * (self._width or 0))):
                     yield partial(self._batch, piece, first, file.name)
 
-    def _choose(self, rows: _Rows, repeatable: bool) -> None:
+    def _choose(self, rows: _ParsedLines, repeatable: bool) -> None:
         self._base = self._base if rows.indices.all() else 0
         width = int(rows.indices.max(initial=0)) + 1 - self._base
         full = len(rows.indices) >= 0.25 * width * len(rows.lines)
@@ -82,7 +82,9 @@ class Libsvm(Reader):
         self._settle(self._base, width if dense and repeatable else 0)
 
     def _settle(self, base: int, width: int) -> None:
-        self._base, self._width = self.remember["libsvm"] = base, width
+        self._base = base
+        self._width = width
+        self.remember["libsvm"] = base, width
         self._positions = {f"c{position + 1}": position for position in range(width)}
         self.summary = f"libsvm, indices from {base}{'' if width else ', kept sparse'}"
 
@@ -101,7 +103,7 @@ class Libsvm(Reader):
             )
         batch = RawBatch(count, origin, values={"c0": rows.labels}, lines=rows.lines, optional=True)
         batch.bad_rows = rows.bad_rows
-        batch.spelled_row = lambda at: block.split(b"\n")[at - line].decode().rstrip("\r")
+        batch.spelled_row = speller(block, line)
         if rows.queries is not None:
             batch.values["qid"] = rows.queries
         if not self._width:
@@ -127,7 +129,7 @@ def _at_most(block: bytes, line: int, rows: int) -> Iterator[tuple[bytes, int]]:
             yield block[start:end], line + number * rows
 
 
-def _parse(block: bytes, first: int) -> _Rows:
+def _parse(block: bytes, first: int) -> _ParsedLines:
     """Cut a block into words at spaces and colons. What stands around a word tells its role."""
     plain = re.sub(rb"#[^\n]*", b"", block) if b"#" in block else block
     text = np.frombuffer(b"\n" + plain + b"\n", np.uint8)
@@ -160,10 +162,12 @@ def _parse(block: bytes, first: int) -> _Rows:
         queries[owners[is_query]] = read_integers(words[pairs[is_query] + 1], Spelling(), ())[0]
     offsets = offsets_of(np.bincount(owners[~is_query], minlength=count))
     features = indices[~is_query], values[~is_query, 0]
-    return _Rows(lines[is_label] + (first - 1), words[is_label], queries, offsets, *features, [])
+    return _ParsedLines(
+        lines[is_label] + (first - 1), words[is_label], queries, offsets, *features, []
+    )
 
 
-def _without(block: bytes, first: int, lines: NDArray[Any], words: Cells) -> _Rows:
+def _without(block: bytes, first: int, lines: Array, words: Cells) -> _ParsedLines:
     """Parse a block again, with its bad lines blanked."""
     texts = block.split(b"\n")
     bad_rows = []

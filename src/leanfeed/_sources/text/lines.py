@@ -3,17 +3,17 @@
 import codecs
 import re
 from collections.abc import Collection
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from leanfeed._schema.cells import Cells, Holding
-from leanfeed._schema.raw import RawBatch
+from leanfeed._schema.raw import RawBatch, Values
 from leanfeed._sources.opening.inputs import Opened
 from leanfeed._sources.reader import Reader
 from leanfeed._sources.source import Jobs, Reading
-from leanfeed._sources.text.blocks import Text
+from leanfeed._sources.text.blocks import TextFile
 from leanfeed._sources.text.encoding import first_invalid
 from leanfeed._system import Room
 
@@ -36,7 +36,9 @@ class Lines(Reader):
     def read(self, file: Opened, room: Room, wanted: Collection[str] | None) -> Jobs:
         # A guess at the encoding would hide damage, so only a byte-order mark changes it.
         is_marked = file.head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        with Text(file, self.reading.encoding or (None if is_marked else "utf-8"), room) as text:
+        with TextFile(
+            file, self.reading.encoding or (None if is_marked else "utf-8"), room
+        ) as text:
             block = text.first_block()
             line = 1
             skipped = self.reading.skip_rows or 0
@@ -45,7 +47,7 @@ class Lines(Reader):
                 holds = self._checked(text, block[:used], line)
                 for start in range(max(skipped + 1 - line, 0), len(cells), room.rows):
                     some = cells[start : start + room.rows]
-                    values: Any = {"text": Cells(block, some.starts, some.ends, holds)}
+                    values: dict[str, Values] = {"text": replace(some, holds=holds)}
                     lines = np.arange(line + start, line + start + len(some))
                     yield RawBatch(len(some), file.name, line + start - 1, values, lines=lines)
                 if text.whole:
@@ -53,7 +55,7 @@ class Lines(Reader):
                 line += len(cells)
                 block = text.next_block(block[used:], line, b"\n")
 
-    def _checked(self, text: Text, block: NDArray[np.uint8], line: int) -> Holding:
+    def _checked(self, text: TextFile, block: NDArray[np.uint8], line: int) -> Holding:
         """Where bad rows are skipped, they go on as bytes, so that their pairs go with them."""
         if self.reading.keep_lines:
             return "text" if first_invalid(block) is None else "bytes"
