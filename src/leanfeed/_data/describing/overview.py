@@ -1,7 +1,5 @@
 """All that `leanfeed info` says of a store."""
 
-from typing import Any
-
 from leanfeed._data.describing.scanning import describe_store
 from leanfeed._data.describing.summary import fields_table
 from leanfeed._data.describing.tables import as_text, counted
@@ -19,17 +17,26 @@ class Overview:
     def text(self) -> str:
         store = self._store
         size = f"{counted(store.rows, 'row')} in {format_size(store.nbytes)}"
-        title = f"{store.folder.location}: {size}" + f", from {self._read_as}" * bool(self._read_as)
+        title = f"{store.folder.location}: {size}"
+        if self._read_as:
+            title += f", from {self._read_as}"
         return as_text([title, fields_table(store.schema), *self._description._blocks(None)])
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> dict[str, object]:
         store = self._store
-        fields = {}
-        for name, field in store.schema.fields.items():
-            dtype, shape = batch_form(field)
-            columns = [column.name for column in store.schema.columns_of(name)]
-            fields[name] = {"kind": field.kind, "dtype": str(dtype), "shape": shape}
-            fields[name] |= {"columns": columns, "bytes": store.bytes_of(name)}  # type: ignore[dict-item]
-        about = {"location": store.folder.location, "rows": store.rows, "bytes": store.nbytes}
-        about |= {"parts": len(store.manifest.parts), "read_as": self._read_as, "fields": fields}
-        return about | self._description.to_dict()
+        return {
+            "location": store.folder.location,
+            "rows": store.rows,
+            "bytes": store.nbytes,
+            "parts": len(store.manifest.parts),
+            "read_as": self._read_as,
+            "fields": {name: self._field(name) for name in store.schema.fields},
+            **self._description.to_dict(),
+        }
+
+    def _field(self, name: str) -> dict[str, object]:
+        field = self._store.schema.fields[name]
+        dtype, shape = batch_form(field)
+        form = {"kind": field.kind, "dtype": str(dtype), "shape": shape}
+        columns = [column.name for column in self._store.schema.columns_of(name)]
+        return {**form, "columns": columns, "bytes": self._store.bytes_of(name)}

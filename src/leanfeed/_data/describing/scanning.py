@@ -3,9 +3,8 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import accumulate
-from typing import Any
 
 import numpy as np
 
@@ -14,8 +13,9 @@ from leanfeed._data.describing.description import ColumnSummary, Description
 from leanfeed._data.describing.summary import type_of
 from leanfeed._feeding import batch_form
 from leanfeed._progress import Activity, progress_bar
-from leanfeed._schema import Array, Batch, Column, Schema
-from leanfeed._statistics import Moments
+from leanfeed._schema import Array, Batch, Column, Schema, Strings
+from leanfeed._schema.cells import Cells
+from leanfeed._statistics import Classes, Figures, Moments, by_spelling, commonest
 from leanfeed._store import Store
 from leanfeed._system import MB
 from leanfeed._views.positions import Sliced
@@ -28,7 +28,37 @@ _SAMPLE_ROWS = 1 << 19
 _STRETCHES = 64
 
 
-class _Numbers:
+@dataclass(frozen=True)
+class _Sampling:
+    """Each row that is read stands for `factor` rows. `known` has what `pack` found in all."""
+
+    factor: float
+    known: Mapping[str, Mapping[str, float]]
+
+    @property
+    def is_all(self) -> bool:
+        return self.factor == 1
+
+    def scaled(self, count: int) -> int:
+        return round(count * self.factor)
+
+    def completed(self, column: Column, found: Figures) -> Figures:
+        """The figures of all rows."""
+        found = replace(found, count=self.scaled(found.count), missing=self.scaled(found.missing))
+        known = self.known.get(column.name, {})
+        return Figures(**{name: known.get(name, figure) for name, figure in vars(found).items()})
+
+    def summary(self, column: Column, shown: str, found: Figures) -> ColumnSummary:
+        it = self.completed(column, found)
+        figures = it.count, it.missing, it.min, it.max, it.mean, it.std
+        summary = ColumnSummary(column.kind, shown, column.field, *figures)
+        if self.is_all:
+            return summary
+        exact = {"infinite", *self.known.get(column.name, ())}
+        return replace(summary, estimated=[name for name in found.to_json() if name not in exact])
+
+
+class _NumberScan:
     """The columns of one field of numbers or times, or the lengths of one of rows that vary."""
 
     def __init__(self, columns: Sequence[Column], schema: Schema) -> None:
@@ -38,9 +68,8 @@ class _Numbers:
         self._of_lengths = None in shape or self._dtype.kind in "OUS"
         self._is_whole = self._of_lengths or self._dtype.kind in "biu"
         self._moments = Moments(len(columns))
-        self._ends: list[Any] = []  # of an id or a time, which a float would round
+        self._ends: Array | None = None  # of an id or a time, which a float would round
         self._histograms = np.zeros((len(columns), _BINS + 1), np.int64)
-        self.figures: list[dict[str, Any]] = []
 
     def _read(self, batch: Batch) -> tuple[Array, int | None]:
         """A matrix of the values, and the one that marks a gap."""
@@ -63,27 +92,28 @@ class _Numbers:
     def measure(self, batch: Batch) -> None:
         values, gap = self._read(batch)
         floats = as_floats(values, gap)
-        if len(floats):
-            self._moments.add(floats)
+        self._moments.add(floats)
         if values.dtype.kind in "iuM" and values.shape[1] == 1:
             present = values[floats == floats]
-            self._ends += [present.min(), present.max()] if len(present) else []
-            self._ends = self._ends and [min(self._ends), max(self._ends)]
+            if self._ends is not None:
+                present = np.append(present, self._ends)
+            if len(present):
+                self._ends = present[[present.argmin(), present.argmax()]]
 
-    def settle(self, known: Mapping[str, Any], factor: float) -> None:
-        """End the first pass. What is `known` of all rows outranks what a sample showed."""
-        for number, column in enumerate(self._columns):
-            found: dict[str, Any] = self._moments.of(number).to_json()
-            found.pop("infinite", None)
-            if self._ends and self._dtype.kind != "M":
-                found |= {"min": int(self._ends[0]), "max": int(self._ends[1])}
-            self.figures.append(_completed(found, known.get(column.name, {}), factor))
-        spans = np.array([self._span(it) for it in self.figures])
-        self._low, self._step, self._bins = spans.T
+    def settle(self, sample: _Sampling) -> None:
+        """End the first pass."""
+        self._found = [self._moments.of(number) for number in range(len(self._columns))]
+        if self._ends is not None and self._ends.dtype.kind != "M":
+            low, high = self._ends.tolist()
+            self._found = [replace(self._found[0], min=low, max=high)]
+        pairs = zip(self._columns, self._found, strict=True)
+        self._spans = [self._span(sample.completed(column, found)) for column, found in pairs]
+        self._low, self._step, self._bins = np.array(self._spans).T
 
-    def _span(self, found: Mapping[str, Any]) -> tuple[float, float, int]:
+    def _span(self, found: Figures) -> tuple[float, float, int]:
         """Where the bins start, their width and their number."""
-        low, high = found.get("min", 0), found.get("max", 0)
+        low = 0 if found.min is None else found.min
+        high = 0 if found.max is None else found.max
         if low == high or (self._is_whole and high - low < 4 * _BINS):  # equally many values each
             step = math.ceil((high - low + 1) / _BINS)
             return low, step, int(high - low) // step + 1
@@ -97,95 +127,58 @@ class _Numbers:
         cells = bins.astype(np.intp) + np.arange(len(self._columns)) * (_BINS + 1)
         self._histograms.ravel()[:] += np.bincount(cells.ravel(), minlength=self._histograms.size)
 
-    def summaries(self) -> Iterator[tuple[str, ColumnSummary]]:
-        for number, (column, found) in enumerate(zip(self._columns, self.figures, strict=True)):
-            if "min" in found:
-                low, step, bins = self._span(found)
-                found["histogram"] = self._histograms[number, :bins].tolist()
-                found["edges"] = list(accumulate([step] * bins, initial=low))
-                found |= self._as_times(found) if self._dtype.kind == "M" else {}
-            kind = "boolean" if column.options.get("boolean") else type_of(self._field)
-            yield (
-                column.name,
-                ColumnSummary(
-                    column.kind, kind, column.field, **found, of_lengths=self._of_lengths
-                ),
-            )
+    def summaries(self, sample: _Sampling) -> Iterator[tuple[str, ColumnSummary]]:
+        for number, column in enumerate(self._columns):
+            shown = "boolean" if column.options.get("boolean") else type_of(self._field)
+            summary = sample.summary(column, shown, self._found[number])
+            if summary.min is not None:
+                low, step, bins = self._spans[number]
+                histogram = self._histograms[number, :bins].tolist()
+                edges = list(accumulate([step] * bins, initial=low))
+                summary = replace(summary, histogram=histogram, edges=edges)
+                if self._dtype.kind == "M" and not self._of_lengths:
+                    summary = self._as_times(summary)
+            yield column.name, replace(summary, of_lengths=self._of_lengths)
 
-    def _as_times(self, found: Mapping[str, Any]) -> dict[str, Any]:
-        def spelled(time: Any) -> str:
-            time = time if isinstance(time, np.datetime64) else np.datetime64(round(time), "s")
-            return str(np.datetime_as_string(time, "auto"))
-
-        if self._of_lengths:
-            return {}
-        low, high = self._ends or (found["min"], found["max"])
-        ends = {"min": spelled(low), "max": spelled(high)}
-        return ends | {"mean": spelled(found["mean"]), "edges": [*map(spelled, found["edges"])]}
+    def _as_times(self, it: ColumnSummary) -> ColumnSummary:
+        low, high = (it.min, it.max) if self._ends is None else self._ends
+        edges = [_iso(edge) for edge in it.edges]
+        return replace(it, min=_iso(low), max=_iso(high), mean=_iso(it.mean), edges=edges)
 
 
-class _Codes:
+def _iso(time: object) -> str:
+    """A time, or seconds since 1970, as text."""
+    exact = np.datetime64(round(time), "s") if isinstance(time, int | float) else time
+    return str(np.datetime_as_string(np.asarray(exact), "auto"))
+
+
+class _CodeScan:
     """One column of categories or classes."""
 
-    def __init__(self, column: Column) -> None:
-        assert column.values is not None
+    def __init__(self, column: Column, values: Strings) -> None:
         self._column = column
-        self.values = column.values
-        self.counts = np.zeros(1 + len(self.values), np.int64)
+        self._values = values
+        self._gap = -1 if column.kind == "class" else 0
+        self._counts = np.zeros(1 + len(values), np.int64)
 
     def measure(self, batch: Batch) -> None:
+        codes = batch[self._column.field][..., self._column.index].ravel() - self._gap
+        np.add.at(self._counts, codes.clip(0, len(self._values)).astype(np.intp), 1)
+
+    def summaries(self, sample: _Sampling) -> Iterator[tuple[str, ColumnSummary]]:
         column = self._column
-        codes = batch[column.field][..., column.index].ravel() + (column.kind == "class")
-        np.add.at(self.counts, codes.clip(0, len(self.values)).astype(np.intp), 1)
-
-    def settle(self, known: Mapping[str, Any], factor: float) -> None:
-        found = {"count": int(self.counts[1:].sum()), "missing": int(self.counts[0])}
-        self._figures = _completed(found, known.get(self._column.name, {}), factor)
-        distinct = len(self.values) if factor != 1 else int(np.count_nonzero(self.counts[1:]))
-        self._figures["distinct"] = distinct
-
-    def count(self, batch: Batch) -> None:
-        """Its histogram came with the first pass."""
-
-    def summaries(self) -> Iterator[tuple[str, ColumnSummary]]:
-        column = self._column
-        counts = self.counts[1:]
-        top = [code for code in np.argsort(-counts, kind="stable")[:_BINS].tolist() if counts[code]]
-        summary = ColumnSummary(column.kind, column.kind, column.field, **self._figures)
-        yield (
-            column.name,
-            replace(
-                summary, top=[self.values[code] for code in top], histogram=counts[top].tolist()
-            ),
+        counts = self._counts[1:]
+        ragged = self._values.ragged
+        cells = Cells.between(ragged.values, ragged.offsets)
+        places = commonest(cells, counts, _BINS, ties=by_spelling)
+        found = Figures(int(counts.sum()), int(self._counts[0]))
+        summary = replace(
+            sample.summary(column, column.kind, found),
+            distinct=int(np.count_nonzero(counts)) if sample.is_all else len(counts),
+            top=cells[places].strings(),
+            histogram=counts[places].tolist(),
         )
-
-
-class _Balance:
-    """The rows of each class, for as long as the label may be one of classes."""
-
-    def __init__(self, schema: Schema) -> None:
-        dtype, shape = batch_form(schema.fields["y"]) if "y" in schema.fields else (None, ())
-        self._names = next((it.values for it in schema.columns_of("y") if it.kind == "class"), None)
-        self._is_counting = dtype is not None and dtype.kind in "biuf" and not shape
-        self._counts: dict[int, int] = defaultdict(int)
-
-    def measure(self, batch: Batch) -> None:
-        if self._is_counting:
-            labels, counts = np.unique(batch["y"][batch["y"] == batch["y"]], return_counts=True)
-            self._is_counting = all(float(label).is_integer() for label in labels)
-            for label, count in zip(labels, counts.tolist(), strict=True):
-                self._counts[int(label) if self._is_counting else 0] += count
-            self._is_counting &= self._names is not None or len(self._counts) <= _MOST_CLASSES
-
-    def classes(self, factor: float) -> dict[Any, int]:
-        counts = self._counts
-        if self._names is not None and self._is_counting:
-            return {name: round(counts[code] * factor) for code, name in enumerate(self._names)}
-        # Whole numbers that hardly repeat are amounts.
-        repeat = len(counts) <= 20 or 20 * len(counts) <= sum(counts.values())
-        return {
-            n: round(counts[n] * factor) for n in sorted(counts) if self._is_counting and repeat
-        }
+        yield column.name, summary
 
 
 def describe(view: View) -> Description:
@@ -208,31 +201,56 @@ def describe_store(store: Store, exact: bool = False) -> Description:
     return _describe(view, stretches, store.manifest.notes.get("statistics", {}))
 
 
-def _describe(view: View, pieces: Sequence[View], known: Mapping[str, Any]) -> Description:
-    columns = list(all_columns(view.schema, axes=1))
+def _describe(
+    view: View, pieces: Sequence[View], known: Mapping[str, Mapping[str, float]]
+) -> Description:
+    schema = view.schema
+    columns = list(all_columns(schema, axes=1))
     by_field: dict[str, list[Column]] = defaultdict(list)
     for column in columns:
         if column.values is None:
             by_field[column.field].append(column)
-    tallies: list[_Numbers | _Codes] = [_Numbers(it, view.schema) for it in by_field.values()]
-    tallies += [_Codes(column) for column in columns if column.values is not None]
-    balance = _Balance(view.schema)
+    numbers = [_NumberScan(some, schema) for some in by_field.values()]
+    codes = [_CodeScan(column, column.values) for column in columns if column.values is not None]
+    scans: list[_NumberScan | _CodeScan] = [*numbers, *codes]
+    classes = Classes(
+        _MOST_CLASSES,
+        next((it.values for it in schema.columns_of("y") if it.kind == "class"), None),
+    )
+    has_label = _has_plain_label(schema)
     read = sum(map(len, pieces))
-    factor = len(view) / read if read else 1
+    sample = _Sampling(len(view) / read if read else 1, known)
 
     with progress_bar(Activity("scan", "Describing", 2 * read)) as activity:
         for batch in _batches(pieces, activity):
-            for tally in (*tallies, balance):
-                tally.measure(batch)
-        for each in tallies:
-            each.settle(known, factor)
+            for scan in scans:
+                scan.measure(batch)
+            if has_label:
+                classes.add(batch["y"])
+        for scan in numbers:
+            scan.settle(sample)
         for batch in _batches(pieces, activity):
-            for each in tallies:
-                each.count(batch)
+            for scan in numbers:
+                scan.count(batch)
 
-    found = dict(pair for each in tallies for pair in each.summaries())
+    found = dict(pair for scan in scans for pair in scan.summaries(sample))
     ordered = {column.name: found[column.name] for column in columns}
-    return Description(len(view), ordered, balance.classes(factor), None if factor == 1 else read)
+    balance = _balance(classes, sample) if has_label else {}
+    return Description(len(view), ordered, balance, None if sample.is_all else read)
+
+
+def _has_plain_label(schema: Schema) -> bool:
+    if "y" not in schema.fields:
+        return False
+    dtype, shape = batch_form(schema.fields["y"])
+    return dtype.kind in "biuf" and not shape
+
+
+def _balance(classes: Classes, sample: _Sampling) -> dict[str | int, int]:
+    counts = classes.by_class()
+    if classes.names is None and len(counts) > max(20, classes.counts.total() / 20):
+        return {}  # whole numbers that hardly repeat are amounts
+    return {name: sample.scaled(count) for name, count in counts.items()}
 
 
 def _batches(pieces: Sequence[View], activity: Activity) -> Iterator[Batch]:
@@ -240,17 +258,3 @@ def _batches(pieces: Sequence[View], activity: Activity) -> Iterator[Batch]:
         for batch in piece.scan():
             yield batch
             activity.done += next(iter(batch.values())).shape[0]
-
-
-def _completed(found: dict[str, Any], known: Mapping[str, Any], factor: float) -> dict[str, Any]:
-    """A sample's figures as those of all rows, where each sampled row stands for `factor`."""
-    if factor != 1:
-        found |= {key: round(found[key] * factor) for key in ("count", "missing")}
-        known = {
-            key: known[key]
-            for key in ("count", "missing", "min", "max", "mean", "std")
-            if key in known
-        }
-        found |= known | {"estimated": [key for key in found if key not in known]}
-    overflowed = [key for key in ("mean", "std") if not math.isfinite(found.get(key, 0))]
-    return found | dict.fromkeys(overflowed)

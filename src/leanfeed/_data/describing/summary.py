@@ -1,6 +1,6 @@
 """A dataset's `repr`, for which no row is read and no map is run."""
 
-from leanfeed._data.describing.tables import Table, as_html, as_text, counted, listed, short
+from leanfeed._data.describing.tables import TextTable, as_html, as_text, counted, listed, short
 from leanfeed._errors import StoreError
 from leanfeed._feeding import batch_form
 from leanfeed._schema import Field, Schema
@@ -17,14 +17,15 @@ def summary_html(view: View) -> str:
     return as_html(_blocks(view))
 
 
-def fields_table(schema: Schema, most: int | None = None) -> Table:
+def fields_table(schema: Schema, most: int | None = None) -> TextTable:
     fields = list(schema.fields.items())
     rows = [
         (short(name), type_of(field), _shape(field), _contents(name, schema))
         for name, field in fields[:most]
     ]
-    rows += [(f"and {len(fields) - len(rows):,} more", "", "", "")] * (len(rows) < len(fields))
-    return Table(("field", "type", "shape", "holds"), rows)
+    if hidden := len(fields) - len(rows):
+        rows.append((f"and {hidden:,} more", "", "", ""))
+    return TextTable(("field", "type", "shape", "holds"), rows)
 
 
 def type_of(field: Field) -> str:
@@ -32,7 +33,7 @@ def type_of(field: Field) -> str:
     return str(field.options.get("was") or (batch_form(field)[0] if plain else field.kind))
 
 
-def _blocks(view: View) -> list[str | Table]:
+def _blocks(view: View) -> list[str | TextTable]:
     stores = list({leaf.store.folder.location: leaf.store for leaf in view.rows.leaves}.values())
     where = stores[0].folder.location if len(stores) == 1 else counted(len(stores), "store")
     title = f"Dataset of {counted(len(view), 'row')} from {where}"
@@ -44,7 +45,7 @@ def _blocks(view: View) -> list[str | Table]:
 
 def _shape(field: Field) -> str:
     sizes = ["any" if size is None else str(size) for size in batch_form(field)[1]]
-    return f"({', '.join(['rows', *sizes])}{',' * (not sizes)})"
+    return f"(rows, {', '.join(sizes)})" if sizes else "(rows,)"
 
 
 def _contents(name: str, schema: Schema) -> str:
@@ -59,4 +60,6 @@ def _contents(name: str, schema: Schema) -> str:
         except StoreError:  # a repr must not fail, least of all in a traceback
             shown = "classes"
         return f"{names}: {shown}"
-    return "sparse rows" if field.kind == "sparse" else names * (names != name)
+    if field.kind == "sparse":
+        return "sparse rows"
+    return "" if names == name else names

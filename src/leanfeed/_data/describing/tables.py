@@ -1,9 +1,10 @@
 """Tables of users' text, which stays text in a terminal and in a notebook."""
 
 import html
-import unicodedata
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+
+from rich.cells import cell_len
 
 from leanfeed._errors import printable
 
@@ -16,16 +17,16 @@ def short(text: object, limit: int = _MOST_NAME) -> str:
 
 
 def listed(names: Sequence[str], most: int = 6) -> str:
-    more = f" and {len(names) - most:,} more" * (len(names) > most)
-    return ", ".join(short(name, 24) for name in names[:most]) + more
+    shown = ", ".join(short(name, 24) for name in names[:most])
+    return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 @dataclass(frozen=True)
-class Table:
+class TextTable:
     """`right` holds the headings of the columns that are set flush right."""
 
     headings: Sequence[str]
@@ -34,10 +35,10 @@ class Table:
 
     def text(self) -> str:
         lines = [[printable(cell) for cell in row] for row in (self.headings, *self.rows)]
-        widths = [max(map(_width, column)) for column in zip(*lines, strict=True)]
+        widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
 
         def padded(cell: str, heading: str, width: int) -> str:
-            room = " " * (width - _width(cell))
+            room = " " * (width - cell_len(cell))
             return room + cell if heading in self.right else cell + room
 
         return "\n".join(
@@ -57,11 +58,11 @@ class Table:
         return f"<table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>"
 
 
-def as_text(blocks: Sequence[str | Table], gap: str = "\n\n") -> str:
+def as_text(blocks: Sequence[str | TextTable], gap: str = "\n\n") -> str:
     return gap.join(printable(it) if isinstance(it, str) else it.text() for it in blocks)
 
 
-def as_html(blocks: Sequence[str | Table]) -> str:
+def as_html(blocks: Sequence[str | TextTable]) -> str:
     inside = (f"<p>{_escaped(it)}</p>" if isinstance(it, str) else it.html() for it in blocks)
     # Without these classes, notebooks typeset what stands between two dollar signs.
     return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(inside)}</div>'
@@ -69,11 +70,3 @@ def as_html(blocks: Sequence[str | Table]) -> str:
 
 def _escaped(text: str) -> str:
     return html.escape(printable(text))
-
-
-def _width(text: str) -> int:
-    """The cells that text takes in a terminal."""
-    if text.isascii():
-        return len(text)
-    spacing = (char for char in text if not unicodedata.combining(char))
-    return sum(1 + (unicodedata.east_asian_width(char) in "WF") for char in spacing)

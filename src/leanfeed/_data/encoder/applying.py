@@ -4,12 +4,12 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from leanfeed._data.encoder.labels import Relabel
-from leanfeed._data.encoder.places import Block, Layout, Place
+from leanfeed._data.encoder.places import Block, Placement, Spot
 from leanfeed._data.encoder.rules import EMBEDDED, UNKNOWABLE, Learned, Rule, as_packed
 from leanfeed._errors import InputError, quote
 from leanfeed._feeding import batch_form
@@ -20,18 +20,15 @@ _DTYPES = {"x": np.dtype(np.float32), "categories": np.dtype(np.int32)}
 
 Step = Callable[[Batch, Batch], None]
 """Reads a batch, and fills in some columns of the outputs."""
+_StepMaker = Callable[[Block, Sequence["_Wire"]], Step]
 
 
-class _Task(NamedTuple):
+class _Wire(NamedTuple):
     """A rule, where it reads, and the first column that it writes."""
 
     rule: Rule
-    place: Place
+    place: Spot
     target: int
-
-    @property
-    def output(self) -> str:
-        return "categories" if self.rule.method in EMBEDDED else "x"
 
     def entries(self) -> Array:
         """For each code that comes, the column to write and the bits to write there."""
@@ -53,16 +50,19 @@ class _Task(NamedTuple):
 class Encode:
     """The function from batch to batch. Threads share it, so a call changes nothing in it."""
 
-    def __init__(self, learned: Learned, layout: Layout) -> None:
+    def __init__(self, learned: Learned, layout: Placement) -> None:
         self._learned = learned
         self._layout = layout
         self._widths = dict.fromkeys(_DTYPES, 0)
-        self._kinds: dict[tuple[Any, Block, str], list[_Task]] = defaultdict(list)
+        groups: dict[tuple[_StepMaker, Block, str], list[_Wire]] = defaultdict(list)
         placed = list(zip(learned.rules, layout.places, strict=True))
         flags = [(_flag_of(rule), place) for rule, place in placed if rule.flag]
         for rule, place in placed + flags:
-            self._assign(rule, place)
-        self._steps = [make(block, tasks) for (make, block, _), tasks in self._kinds.items()]
+            output = _output_of(rule)
+            wire = _Wire(rule, place, self._widths[output])
+            groups[_maker_of(rule, place), place.block, output].append(wire)
+            self._widths[output] += len(rule.names) or 1
+        self._steps = [make(block, wires) for (make, block, _), wires in groups.items()]
         self._outputs = [(name, n, _DTYPES[name]) for name, n in self._widths.items() if n]
         self._replaced = {*layout.used, *(name for name, _, _ in self._outputs)}
         self._first = layout.places[0].block
@@ -71,15 +71,8 @@ class Encode:
         marks = any(len(rule.names) > 1 for rule in learned.rules)
         self._new = np.zeros if marks else np.empty
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[type["Encode"], tuple[Learned, Placement]]:
         return Encode, (self._learned, self._layout)
-
-    def _assign(self, rule: Rule, place: Place) -> None:
-        make = _scaling if rule.is_scaled else _binning if rule.edges is not None else _naming
-        output = _Task(rule, place, 0).output
-        kind = _recoding if place.table is not None else make, place.block, output
-        self._kinds[kind].append(_Task(rule, place, self._widths[output]))
-        self._widths[output] += len(rule.names) or 1
 
     def __call__(self, batch: Batch) -> Batch:
         shape = self._first.rows_of(batch)
@@ -108,22 +101,34 @@ class Encode:
         return self._relabel.schema(schema) if self._relabel and "y" in fields else schema
 
 
+def _output_of(rule: Rule) -> str:
+    return "categories" if rule.method in EMBEDDED else "x"
+
+
+def _maker_of(rule: Rule, place: Spot) -> _StepMaker:
+    if place.table is not None:
+        return _recoding
+    if rule.takes_words:
+        return _naming
+    return _scaling if rule.is_scaled else _binning
+
+
 def _flag_of(rule: Rule) -> Rule:
     """A flag is a score for the codes of a single bin."""
     return replace(rule, edges=(), scores=(1.0, 0.0))
 
 
-def _scaling(block: Block, tasks: Sequence[_Task]) -> Step:
-    rules = [task.rule for task in tasks]
+def _scaling(block: Block, wires: Sequence[_Wire]) -> Step:
+    rules = [wire.rule for wire in wires]
     scale = Scale(
-        [task.place.column for task in tasks],
-        [task.target for task in tasks],
+        [wire.place.column for wire in wires],
+        [wire.target for wire in wires],
         [rule.shift for rule in rules],
         [rule.factor for rule in rules],
         [np.inf if rule.limit is None else rule.limit for rule in rules],
         [(rule.mean - rule.shift) * rule.factor for rule in rules],
     )
-    logs = np.array([task.target for task in tasks if task.rule.method == "log"], np.intp)
+    logs = np.array([wire.target for wire in wires if wire.rule.method == "log"], np.intp)
 
     def step(batch: Batch, out: Batch) -> None:
         scale(block.floats(batch), out["x"])
@@ -134,39 +139,39 @@ def _scaling(block: Block, tasks: Sequence[_Task]) -> Step:
     return step
 
 
-def _binning(block: Block, tasks: Sequence[_Task]) -> Step:
-    bins = Bins([task.place.column for task in tasks], [task.rule.edges or () for task in tasks])
-    return _putting(lambda batch: bins(block.floats(batch)), range(len(tasks)), tasks)
+def _binning(block: Block, wires: Sequence[_Wire]) -> Step:
+    bins = Bins([wire.place.column for wire in wires], [wire.rule.edges or () for wire in wires])
+    return _putting(lambda batch: bins(block.floats(batch)), range(len(wires)), wires)
 
 
-def _recoding(block: Block, tasks: Sequence[_Task]) -> Step:
+def _recoding(block: Block, wires: Sequence[_Wire]) -> Step:
     def codes_of(batch: Batch) -> Array:
         return np.ascontiguousarray(block.read(batch), np.int32)
 
-    return _putting(codes_of, [task.place.column for task in tasks], tasks)
+    return _putting(codes_of, [wire.place.column for wire in wires], wires)
 
 
-def _naming(block: Block, tasks: Sequence[_Task]) -> Step:
+def _naming(block: Block, wires: Sequence[_Wire]) -> Step:
     def column(batch: Batch, rule: Rule, index: int) -> Array:
         words, which = block.words(batch, index)
         return np.asarray(rule.codes_of(as_packed(words, None, rule.origin))[which])
 
     def codes_of(batch: Batch) -> Array:
-        return np.column_stack([column(batch, it.rule, it.place.column) for it in tasks])
+        return np.column_stack([column(batch, it.rule, it.place.column) for it in wires])
 
-    return _putting(codes_of, range(len(tasks)), tasks)
+    return _putting(codes_of, range(len(wires)), wires)
 
 
 def _putting(
-    codes_of: Callable[[Batch], Array], sources: Sequence[int], tasks: Sequence[_Task]
+    codes_of: Callable[[Batch], Array], sources: Sequence[int], wires: Sequence[_Wire]
 ) -> Step:
-    put = Put(sources, [task.entries() for task in tasks])
-    output = tasks[0].output
+    put = Put(sources, [wire.entries() for wire in wires])
+    output = _output_of(wires[0].rule)
 
     def step(batch: Batch, out: Batch) -> None:
         if (failed := put(codes_of(batch), out[output])) >= 0:
             raise InputError(
-                f"Column {quote(tasks[failed].rule.name)} has a code whose value the encoder "
+                f"Column {quote(wires[failed].rule.name)} has a code whose value the encoder "
                 "doesn't know, so it can't be hashed.\nUse data.map(encoder), which knows them."
             )
 

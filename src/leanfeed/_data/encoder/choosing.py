@@ -4,10 +4,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from leanfeed._data.columns import all_columns, cell_shape
-from leanfeed._data.encoder.places import Place
+from leanfeed._data.encoder.places import Spot
 from leanfeed._data.encoder.rules import BINNED, EVIDENCE, HASHED, LISTED, SCALED, Origin, Rule
 from leanfeed._data.encoder.times import PARTS
 from leanfeed._errors import InputError, quote, suggest, whole_number
@@ -60,18 +60,22 @@ class Settings:
             raise InputError(f'label is "keep" or "onehot", not {quote(self.label)}.')
 
 
-class Choice(NamedTuple):
+class Unfitted(NamedTuple):
     """A rule that is yet to be fitted. `number` is its bins; `asked` whether it was named."""
 
     rule: Rule
     column: Column
-    place: Place
+    place: Spot
     number: int
     asked: bool
 
     @property
     def takes_words(self) -> bool:
         return self.column.kind in ("category", "text") or self.rule.method in LISTED + HASHED
+
+    @property
+    def uses_label(self) -> bool:
+        return self.rule.method in EVIDENCE or (self.takes_words and self.rule.method == "zscore")
 
 
 class Chooser:
@@ -89,7 +93,7 @@ class Chooser:
         self.choices = [choice for column in columns for choice in self._choices(column)]
         self._check([column.name for column in columns])
 
-    def _choices(self, column: Column) -> Iterator[Choice]:
+    def _choices(self, column: Column) -> Iterator[Unfitted]:
         allowed = _BY_KIND.get(column.kind, ("drop",))
         if None in cell_shape(column, self._schema):
             allowed = ("drop",)
@@ -112,7 +116,7 @@ class Chooser:
 
     def _choice(
         self, column: Column, part: str | None, method: str, number: int, asked: bool
-    ) -> Choice:
+    ) -> Unfitted:
         if method in HASHED and "other" in column.options:
             raise InputError(
                 f"Column {quote(column.name)} lost its rare values when it was packed, so they "
@@ -121,11 +125,11 @@ class Chooser:
         name = column.name if part is None else f"{column.name}.{part}"
         buckets = number if method in HASHED else None
         rule = Rule(name, method, _origin(column, self._schema), part, buckets=buckets)
-        return Choice(rule, column, Place.of(column, self._schema, part), number, asked)
+        return Unfitted(rule, column, Spot.of(column, self._schema, part), number, asked)
 
     def _asked(self, name: str) -> Method | None:
         """What `columns` says of a name, itself or else by the first pattern that matches."""
-        keys = [name] * (name in self._settings.columns)
+        keys = [name] if name in self._settings.columns else []
         keys += [pattern for pattern in self._patterns if fnmatchcase(name, pattern)]
         for key in keys:
             self._unused.pop(key, None)
@@ -167,10 +171,9 @@ class Chooser:
                 )
 
 
-def _parsed(given: Any, allowed: Sequence[str], what: str) -> tuple[str, int]:
+def _parsed(given: Method, allowed: Sequence[str], what: str) -> tuple[str, int]:
     """A method, and its number of bins or buckets."""
-    is_pair = isinstance(given, tuple | list) and len(given) == 2
-    method, number = given if is_pair else (given, None)
+    method, number = given if isinstance(given, tuple | list) and len(given) == 2 else (given, None)
     if not isinstance(method, str) or method not in allowed:
         raise InputError(f"{quote(method)} is no method for {what}. {suggest(method, allowed)}")
     if number is None:

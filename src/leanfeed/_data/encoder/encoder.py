@@ -8,7 +8,7 @@ from leanfeed._data.dataset import Dataset
 from leanfeed._data.encoder import fitting, saving
 from leanfeed._data.encoder.applying import Encode
 from leanfeed._data.encoder.choosing import Method, Settings
-from leanfeed._data.encoder.places import Layout
+from leanfeed._data.encoder.places import Placement
 from leanfeed._data.encoder.rules import Label, Learned
 from leanfeed._errors import InputError
 from leanfeed._files import Location
@@ -77,7 +77,7 @@ class Encoder:
             label,
             bool(balance),
         )
-        self._fitted: tuple[Learned, Layout] | None = None
+        self._fitted: tuple[Learned, Placement] | None = None
 
     def fit(self, data: Dataset) -> Self:
         """Learn from these rows and no others, and return the encoder.
@@ -90,7 +90,7 @@ class Encoder:
                 f"fit takes a Dataset, not a {type(data).__name__}. lf.pack makes one of it."
             )
         learned = fitting.fit(self._settings, data._view)
-        layout = Layout.of(learned, data._view.schema)
+        layout = Placement.of(learned, data._view.schema)
         self.__dict__ = self.__getstate__() | {"_fitted": (learned, layout)}
         return self
 
@@ -123,7 +123,7 @@ class Encoder:
         return self._state[0].sizes
 
     @property
-    def classes(self) -> list[Any]:
+    def classes(self) -> list[str | int]:
         """The label's classes, in the order of a one-hot `y`."""
         return list(self._label.classes)
 
@@ -131,7 +131,7 @@ class Encoder:
     def class_weights(self) -> dict[int, float]:
         """By value of `y`, the weight that makes all classes count alike, as Keras takes it."""
         label = self._label
-        keys = range(len(label.classes)) if label.is_coded else label.classes
+        keys = range(len(label.classes)) if label.is_coded else map(int, label.classes)
         return dict(zip(keys, label.weights, strict=True))
 
     def save(self, path: Location) -> None:
@@ -149,19 +149,19 @@ class Encoder:
     def __repr__(self) -> str:
         if self._fitted is None:
             return "<Encoder, not fitted>"
-        codes = f" and {len(self.sizes):,} of categories" * bool(self.sizes)
+        codes = f" and {len(self.sizes):,} of categories" if self.sizes else ""
         return f"<Encoder that gives {len(self.names):,} columns of x{codes}>"
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {"_settings": self._settings, "_fitted": self._fitted}
 
     def _bind(self, schema: Schema) -> tuple[Callable[[Batch], Batch], Schema]:
         learned = self._state[0]
-        encode = Encode(learned, Layout.of(learned, schema))
+        encode = Encode(learned, Placement.of(learned, schema))
         return encode, encode.schema(schema)
 
     @property
-    def _state(self) -> tuple[Learned, Layout]:
+    def _state(self) -> tuple[Learned, Placement]:
         if self._fitted is None:
             raise InputError("This encoder isn't fitted. Call fit(train) on it first.")
         return self._fitted

@@ -1,22 +1,33 @@
 """The one pass in which an encoder learns."""
 
-import heapq
 import math
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
-from typing import Any
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import compress, count
 
 import numpy as np
 
 from leanfeed._data.columns import cell_shape
-from leanfeed._data.encoder.choosing import Choice, Chooser, Settings
+from leanfeed._data.encoder.choosing import Chooser, Settings, Unfitted
 from leanfeed._data.encoder.places import Block
-from leanfeed._data.encoder.rules import EVIDENCE, HASHED, OTHER, SCALED, Label, Learned, Rule
+from leanfeed._data.encoder.rules import (
+    BINNED,
+    EVIDENCE,
+    HASHED,
+    OTHER,
+    SCALED,
+    Label,
+    Learned,
+    Rule,
+)
 from leanfeed._errors import InputError, quote, warn
 from leanfeed._feeding import batch_form
-from leanfeed._schema import Array, Batch, Schema
-from leanfeed._statistics import Moments, Sketch
+from leanfeed._schema import Array, Batch, Schema, Strings
+from leanfeed._schema.cells import Cells
+from leanfeed._statistics import Classes, Moments, Sketch, by_spelling, commonest
 from leanfeed._views.view import View
 
 _MOST_ONEHOT = 1000
@@ -25,7 +36,7 @@ _MOST_WORDS = 1_000_000  # of a column that has no codes in the store
 _LEAST_DEVIATION = 1e-5  # this and the next are Shifu's
 _SMOOTHING = 1e-10
 
-Sides = dict[Any, Any]
+Sides = dict[float | None, Array | slice]
 """Which rows of a batch have each label. Under `None` are all rows."""
 
 
@@ -33,64 +44,60 @@ def fit(settings: Settings, view: View) -> Learned:
     if not len(view):
         raise InputError("There are no rows to fit the encoder on.")
     chooser = Chooser(settings, view.schema)
-    learners = _learners(chooser.choices, settings)
-    labels = _Labels(settings, chooser.choices, view.schema)
-    read = [choice.column.field for choice in chooser.choices] + ["y"] * labels.may_be_classes
+    fitters = _fitters(chooser.choices, settings)
+    labels = _LabelFitter(settings, chooser.choices, view.schema)
+    read = [choice.column.field for choice in chooser.choices]
+    if labels.may_be_classes:
+        read.append("y")
     for batch in view.select(list(dict.fromkeys(read))).scan():
         sides = labels.add(batch)
-        for learner in learners:
-            learner.add(batch, sides)
+        for fitter in fitters:
+            fitter.add(batch, sides)
     label = labels.finish()
-    fitted = {rule.name: rule for it in learners for rule in it.rules(sorted(labels.counts))}
+    fitted = {rule.name: rule for it in fitters for rule in it.rules(labels.classes.values)}
     rules = [fitted.get(choice.rule.name, choice.rule) for choice in chooser.choices]
     return Learned(rules, chooser.dropped, label, settings.label == "onehot", settings.balance)
 
 
-def _uses_label(choice: Choice) -> bool:
-    return choice.rule.method in EVIDENCE or (choice.takes_words and choice.rule.method == "zscore")
+class _LabelFitter:
+    """Counts the classes, and refuses a label that the settings can't work with."""
 
-
-class _Labels:
-    """Counts the classes, for as long as the label may be one of classes."""
-
-    def __init__(self, settings: Settings, choices: Sequence[Choice], schema: Schema) -> None:
-        self._binary_for = next(filter(_uses_label, choices), None)
+    def __init__(self, settings: Settings, choices: Sequence[Unfitted], schema: Schema) -> None:
+        self._binary_for = next((choice for choice in choices if choice.uses_label), None)
         self._needed = settings.label == "onehot" or settings.balance
-        self._names = next((it.values for it in schema.columns_of("y") if it.kind == "class"), None)
-        self.counts: Counter[int] = Counter()
+        self.classes = Classes(
+            _MOST_CLASSES,
+            next((it.values for it in schema.columns_of("y") if it.kind == "class"), None),
+        )
         self.may_be_classes = False
         if "y" in schema.fields:
             dtype, shape = batch_form(schema.fields["y"])
-            self.may_be_classes = dtype.kind in "biuf" and (not shape or self._names is not None)
+            is_coded = self.classes.names is not None
+            self.may_be_classes = dtype.kind in "biuf" and (is_coded or not shape)
             if self._binary_for and shape != cell_shape(self._binary_for.column, schema):
                 self.may_be_classes = False
         self._check()
 
     def add(self, batch: Batch) -> Sides:
         sides: Sides = {None: slice(None)}
-        if not self.may_be_classes:
-            return sides
-        labels = batch["y"].ravel()
-        known = labels[labels == labels if self._names is None else labels >= 0]
-        distinct, counts = np.unique(known, return_counts=True)
-        if distinct.dtype.kind == "f" and not (np.isfinite(known) & (known == known.round())).all():
-            self.may_be_classes = False
-        else:
-            self.counts.update(dict(zip(map(int, distinct), counts.tolist(), strict=True)))
-            self.may_be_classes = self._names is not None or len(self.counts) <= _MOST_CLASSES
-        self._check()
-        return sides | {label: labels == label for label in self.counts if self._binary_for}
+        if self.may_be_classes:
+            labels = batch["y"].ravel()
+            self.classes.add(labels)
+            self.may_be_classes = not self.classes.too_many
+            self._check()
+            if self._binary_for:
+                sides.update({label: labels == label for label in self.classes.counts})
+        return sides
 
     def finish(self) -> Label | None:
-        self.may_be_classes &= bool(self.counts)
+        counts = self.classes.by_class()
+        self.may_be_classes = any(counts.values())
         self._check(least=2)
-        if not self.may_be_classes:
-            return None
-        codes = sorted(self.counts) if self._names is None else range(len(self._names))
-        return Label(list(self._names or codes), [self.counts[code] for code in codes])
+        return Label(list(counts), list(counts.values())) if self.may_be_classes else None
 
     def _check(self, least: int = 0) -> None:
-        if self._binary_for and not (self.may_be_classes and least <= len(self.counts) <= 2):
+        is_binary = self.may_be_classes and least <= len(self.classes.counts) <= 2
+        if self._binary_for and not is_binary:
             rule = self._binary_for.rule
             raise InputError(
                 f"{quote(rule.method)} for {quote(rule.name)} needs a label with two classes, "
@@ -103,63 +110,67 @@ class _Labels:
             )
 
 
-class _Learner:
+@dataclass
+class _RuleFitter(ABC):
     """Learns for some columns of one block."""
 
-    def __init__(self, block: Block, choices: Sequence[Choice], settings: Settings) -> None:
-        self.block = block
-        self.choices = choices
-        self.settings = settings
-        self.indices = np.array([choice.place.column for choice in choices])
+    block: Block
+    choices: Sequence[Unfitted]
+    settings: Settings
+
+    @abstractmethod
+    def add(self, batch: Batch, sides: Sides) -> None: ...
+
+    @abstractmethod
+    def rules(self, labels: Sequence[float]) -> Iterator[Rule]:
+        """The fitted rules. Of two `labels`, the second is the positive one."""
 
     def floats(self, batch: Batch) -> Array:
         values = self.block.floats(batch)
-        return values if len(self.indices) == values.shape[1] else values.take(self.indices, 1)
+        return values if len(self.choices) == values.shape[1] else values.take(self._indices, 1)
 
-    def add(self, batch: Batch, sides: Sides) -> None:
-        raise NotImplementedError
-
-    def rules(self, labels: Sequence[int]) -> Iterator[Rule]:
-        """The fitted rules. Of two `labels`, the second is the positive one."""
-        raise NotImplementedError
+    @cached_property
+    def _indices(self) -> Array:
+        return np.array([choice.place.column for choice in self.choices])
 
 
-class _Scales(_Learner):
-    def __init__(self, block: Block, choices: Sequence[Choice], settings: Settings) -> None:
-        super().__init__(block, choices, settings)
-        self._moments = Moments(len(choices))
+@dataclass
+class _Scales(_RuleFitter):
+    def __post_init__(self) -> None:
+        self._moments = Moments(len(self.choices))
 
     def add(self, batch: Batch, sides: Sides) -> None:
         self._moments.add(self.floats(batch))
 
-    def rules(self, labels: Sequence[int]) -> Iterator[Rule]:
+    def rules(self, labels: Sequence[float]) -> Iterator[Rule]:
         flags = self.settings.missing_flags
         flattened = []
         for number, (rule, *_) in enumerate(self.choices):
-            found = self._moments.of(number).to_json()
-            low, high, mean, std = (found.get(key, 0.0) for key in ("min", "max", "mean", "std"))
-            if ("min" in found and "std" not in found) or not math.isfinite(high - low):
+            found = self._moments.of(number)
+            spread = (found.max or 0.0) - (found.min or 0.0)
+            if spread and None in (found.mean, found.std):
                 raise InputError(f"Column {quote(rule.name)} has numbers too large to be scaled.")
-            flag = flags and found["missing"] > 0 if isinstance(flags, bool) else rule.name in flags
-            rule = replace(rule, mean=mean, flag=flag)
+            flag = flags and found.missing > 0 if isinstance(flags, bool) else rule.name in flags
+            rule = replace(rule, mean=found.mean or 0.0, flag=flag)
             if rule.method == "zscore":
-                rule = replace(rule, shift=mean, factor=_inverse(std), limit=self.settings.clip)
-                flattened += [rule.name] * (low < high and not rule.factor)
+                factor = _inverse(found.std or 0.0)
+                rule = replace(rule, shift=rule.mean, factor=factor, limit=self.settings.clip)
+                if spread and not factor:
+                    flattened.append(rule.name)
             elif rule.method == "minmax":
-                rule = replace(rule, shift=low, factor=1 / (high - low) if low < high else 0.0)
+                rule = replace(rule, shift=found.min or 0.0, factor=1 / spread if spread else 0.0)
             yield rule
         if flattened:
-            others = f" and {len(flattened) - 1:,} more" * (len(flattened) > 1)
+            others = f" and {len(flattened) - 1:,} more" if len(flattened) > 1 else ""
             warn(
                 f"The z-scores of column {quote(flattened[0])}{others} are all 0, since the "
                 f'deviation is at most {_LEAST_DEVIATION}. "minmax" would keep such small changes.'
             )
 
 
-class _Quantiles(_Learner):
-    def __init__(self, block: Block, choices: Sequence[Choice], settings: Settings) -> None:
-        super().__init__(block, choices, settings)
-        self._sketches: dict[Any, Sketch] = {}
+@dataclass
+class _Quantiles(_RuleFitter):
+    _sketches: dict[float | None, Sketch] = field(default_factory=dict)
 
     def add(self, batch: Batch, sides: Sides) -> None:
         values = self.floats(batch)
@@ -169,10 +180,10 @@ class _Quantiles(_Learner):
                     self._sketches[side] = Sketch(values.shape[1], values.dtype)
                 self._sketches[side].add(values[rows])
 
-    def wants(self, side: int | None) -> bool:
+    def wants(self, side: float | None) -> bool:
         return side is None
 
-    def rules(self, labels: Sequence[int]) -> Iterator[Rule]:
+    def rules(self, labels: Sequence[float]) -> Iterator[Rule]:
         for number, choice in enumerate(self.choices):
             yield replace(choice.rule, edges=self._sketches[None].edges(number, choice.number))
 
@@ -180,10 +191,10 @@ class _Quantiles(_Learner):
 class _Evidence(_Quantiles):
     """Bins that hold equally many positive rows, and each one's weight of evidence."""
 
-    def wants(self, side: int | None) -> bool:
+    def wants(self, side: float | None) -> bool:
         return side is not None
 
-    def rules(self, labels: Sequence[int]) -> Iterator[Rule]:
+    def rules(self, labels: Sequence[float]) -> Iterator[Rule]:
         sketches = [self._sketches[label] for label in labels]
         for number, choice in enumerate(self.choices):
             edges = sketches[1].edges(number, choice.number)
@@ -196,23 +207,23 @@ class _Evidence(_Quantiles):
             yield replace(choice.rule, edges=edges, scores=scores)
 
 
-class _Counts(_Learner):
+@dataclass
+class _Counts(_RuleFitter):
     """How often each value of one column comes: by its code where it has one, else by its word."""
 
-    def __init__(self, block: Block, choices: Sequence[Choice], settings: Settings) -> None:
-        super().__init__(block, choices, settings)
-        (self._choice,) = choices
+    def __post_init__(self) -> None:
+        (self._choice,) = self.choices
         self._stored = self._choice.column.values
         self._met = {"": 0}
-        self._counts: dict[Any, Array] = defaultdict(lambda: np.zeros(0, np.int64))
+        self._counts: dict[float | None, Array] = defaultdict(lambda: np.zeros(0, np.int64))
 
     def add(self, batch: Batch, sides: Sides) -> None:
         codes, size = self._codes(batch)
         for side, rows in sides.items():
-            if side is None or _uses_label(self._choice):
+            if side is None or self._choice.uses_label:
                 np.add.at(self._grown(side, size), codes[rows], 1)
 
-    def _grown(self, side: int | None, size: int) -> Array:
+    def _grown(self, side: float | None, size: int) -> Array:
         if (held := len(self._counts[side])) < size:
             self._counts[side] = np.pad(self._counts[side], (0, max(size - held, held)))
         return self._counts[side][:size]
@@ -235,24 +246,24 @@ class _Counts(_Learner):
             )
         return codes[which], len(met)
 
-    def rules(self, labels: Sequence[int]) -> Iterator[Rule]:
+    def rules(self, labels: Sequence[float]) -> Iterator[Rule]:
         rule = self._choice.rule
-        words = self._stored or list(self._met)[1:]
+        words = self._stored or Strings.of(list(self._met)[1:])
         size = 1 + len(words)
-        kept = self._kept(words, self._grown(None, size))
+        kept = self._kept(words, self._grown(None, size)[1:])
         rule = replace(rule, values=[word for word, _ in kept])
-        if _uses_label(self._choice):
+        if self._choice.uses_label:
             recoded = np.append(0, np.full(size - 1, OTHER))
             recoded[[code for _, code in kept]] = np.arange(2, rule.size)
             counts = [np.bincount(recoded, self._grown(it, size), rule.size) for it in labels]
             rule = replace(rule, scores=_scores(rule.method, np.array(counts), self.settings.clip))
         yield rule
 
-    def _kept(self, words: Sequence[str], counts: Array) -> list[tuple[str, int]]:
+    def _kept(self, words: Strings, counts: Array) -> list[tuple[str, int]]:
         """The values that get a code of their own, in order, each with the code it came as."""
         choice = self._choice
         most = self.settings.max_categories
-        frequent = counts[1:] >= self.settings.min_count
+        frequent = counts >= self.settings.min_count
         name = quote(choice.rule.name)
         found = int(frequent.sum())
         if choice.rule.method == "onehot" and found > _MOST_ONEHOT and not (most or choice.asked):
@@ -261,30 +272,33 @@ class _Counts(_Learner):
                 f'Pass max_categories=100 or min_count=10, or columns={{{name}: "codes"}} for an '
                 f'embedding. To have them all, pass columns={{{name}: "onehot"}}.'
             )
-        merged = choice.column.options.get("other")
-        pairs = (
-            (word, code)
-            for code, (word, wanted) in enumerate(zip(words, frequent, strict=True), 1)
-            if wanted and word != merged
-        )
-        if most is None:
-            return sorted(pairs)
-        return sorted(heapq.nsmallest(most, pairs, key=lambda it: (-counts[it[1]], it[0])))
+        if merged := choice.column.options.get("other"):  # what pack made of the rare values
+            frequent &= np.fromiter((word != merged for word in words), bool, len(words))
+        if most is not None:
+            cells = Cells.between(words.ragged.values, words.ragged.offsets)
+            places = commonest(cells, np.where(frequent, counts, 0), most, ties=by_spelling)
+            frequent[:] = False
+            frequent[places] = True
+        return sorted(compress(zip(words, count(1)), frequent))
 
 
-def _learners(choices: Sequence[Choice], settings: Settings) -> list[_Learner]:
-    groups: dict[tuple[Callable[..., _Learner], Block, str], list[Choice]] = defaultdict(list)
+_FITTERS: dict[str, type[_RuleFitter]] = {
+    **dict.fromkeys(SCALED, _Scales),
+    **dict.fromkeys(BINNED, _Quantiles),
+    **dict.fromkeys(EVIDENCE, _Evidence),
+}
+
+
+def _fitters(choices: Sequence[Unfitted], settings: Settings) -> list[_RuleFitter]:
+    """One for each column of words, and one for each block and family of methods for numbers."""
+    words: list[_RuleFitter] = []
+    numbers: dict[tuple[type[_RuleFitter], Block], list[Unfitted]] = defaultdict(list)
     for choice in choices:
-        method = choice.rule.method
-        block = choice.place.block
-        if method in HASHED:
-            continue
-        if choice.takes_words:
-            groups[_Counts, block, choice.rule.name].append(choice)
-        else:
-            kind = _Scales if method in SCALED else _Evidence if method in EVIDENCE else _Quantiles
-            groups[kind, block, ""].append(choice)
-    return [kind(block, some, settings) for (kind, block, _), some in groups.items()]
+        if not choice.takes_words:
+            numbers[_FITTERS[choice.rule.method], choice.place.block].append(choice)
+        elif choice.rule.method not in HASHED:
+            words.append(_Counts(choice.place.block, [choice], settings))
+    return [fitter(block, some, settings) for (fitter, block), some in numbers.items()] + words
 
 
 def _scores(method: str, counts: Array, clip: float | None) -> list[float]:

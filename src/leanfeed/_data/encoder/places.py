@@ -56,7 +56,7 @@ class Block(NamedTuple):
         return shape if self.width is None else shape[:-1]
 
 
-class Place(NamedTuple):
+class Spot(NamedTuple):
     """`table` turns a store's codes into the rule's. Its last entry is for all later codes."""
 
     block: Block
@@ -64,7 +64,7 @@ class Place(NamedTuple):
     table: Array | None = None
 
     @classmethod
-    def of(cls, column: Column, schema: Schema, part: str | None) -> "Place":
+    def of(cls, column: Column, schema: Schema, part: str | None) -> "Spot":
         shape = batch_form(schema.fields[column.field])[1]
         width = None if column.index is None else shape[-1]
         block = Block(column.field, width, column.options.get("missing"), part)
@@ -72,15 +72,15 @@ class Place(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Layout:
+class Placement:
     """A place for each rule, the fields that they use up, and the classes that `y` indexes."""
 
-    places: Sequence[Place]
+    places: Sequence[Spot]
     used: Sequence[str] = ()
     classes: Sequence[str] | None = None
 
     @classmethod
-    def of(cls, learned: Learned, schema: Schema) -> "Layout":
+    def of(cls, learned: Learned, schema: Schema) -> "Placement":
         columns = {column.name: column for column in all_columns(schema)}
         places = [_place_of(rule, columns, schema) for rule in learned.rules]
         used = [place.block.field for place in places]
@@ -90,7 +90,7 @@ class Layout:
         return replace(layout, classes=list(labels[0].values or ())) if labels else layout
 
 
-def _place_of(rule: Rule, columns: Mapping[str, Column], schema: Schema) -> Place:
+def _place_of(rule: Rule, columns: Mapping[str, Column], schema: Schema) -> Spot:
     name = rule.origin.column
     if name not in columns:
         raise InputError(
@@ -112,7 +112,7 @@ def _place_of(rule: Rule, columns: Mapping[str, Column], schema: Schema) -> Plac
             f"The encoder needs {wanted} in column {quote(name)}, but here it is of the kind "
             f"{column.kind}.\nPack it with like= the data that the encoder was fitted on."
         )
-    place = Place.of(column, schema, rule.part)
+    place = Spot.of(column, schema, rule.part)
     if column.values is None:
         return place
     words = as_packed(column.values, column.options.get("buckets"), rule.origin)

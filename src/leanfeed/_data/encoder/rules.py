@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice, pairwise
-from typing import Any
 
 import numpy as np
 
@@ -107,7 +106,7 @@ class Rule:
     def code_by_value(self) -> dict[str, int]:
         return {value: code for code, value in enumerate(self.values or (), 2)} | {"": MISSING}
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {name: getattr(self, name) for name in self.__dataclass_fields__}
 
 
@@ -115,7 +114,7 @@ class Rule:
 class Label:
     """A label's classes, as words or whole numbers, and how many of the fitted rows each had."""
 
-    classes: Sequence[Any]
+    classes: Sequence[str | int]
     counts: Sequence[int]
 
     @property
@@ -126,7 +125,7 @@ class Label:
     @property
     def weights(self) -> list[float]:
         """What gives each class that came the same total weight, and the mean row the weight 1."""
-        each = sum(self.counts) / sum(map(bool, self.counts))
+        each = sum(self.counts) / (len(self.counts) - self.counts.count(0))
         return [each / count if count else 1.0 for count in self.counts]
 
 

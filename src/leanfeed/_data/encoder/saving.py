@@ -10,7 +10,7 @@ import numpy as np
 
 from leanfeed._data.encoder.applying import Encode
 from leanfeed._data.encoder.choosing import Settings
-from leanfeed._data.encoder.places import Block, Layout, Place
+from leanfeed._data.encoder.places import Block, Placement, Spot
 from leanfeed._data.encoder.rules import Label, Learned, Origin, Rule
 from leanfeed._data.encoder.times import PART_NAMES
 from leanfeed._errors import InputError, printable, quote, too_new
@@ -20,7 +20,7 @@ FORMAT = "leanfeed encoder"
 VERSION = 1
 
 
-def save(path: Location, settings: Settings, learned: Learned, layout: Layout) -> None:
+def save(path: Location, settings: Settings, learned: Learned, layout: Placement) -> None:
     places = [
         {**it.block._asdict(), "column": it.column, "table": it.table} for it in layout.places
     ]
@@ -37,7 +37,7 @@ def _plain(it: Any) -> Any:
     return {f.name: value for f, value in entries if f.default is MISSING or value != f.default}
 
 
-def load(path: Location) -> tuple[Settings, Learned, Layout]:
+def load(path: Location) -> tuple[Settings, Learned, Placement]:
     shown = printable(os.fspath(path))
     try:
         with (
@@ -58,14 +58,14 @@ def load(path: Location) -> tuple[Settings, Learned, Layout]:
     raise InputError(too_new(shown, content["version"], VERSION))
 
 
-def _parsed(content: dict[str, Any]) -> tuple[Settings, Learned, Layout]:
+def _parsed(content: dict[str, Any]) -> tuple[Settings, Learned, Placement]:
     found = content["learned"]
     rules = [_rule(entry) for entry in found["rules"]]
     learned = Learned(
         **found | {"rules": rules, "label": found["label"] and Label(**found["label"])}
     )
     places = [_place(**entry) for entry in content["layout"]["places"]]
-    layout = Layout(**content["layout"] | {"places": places})
+    layout = Placement(**content["layout"] | {"places": places})
     Encode(learned, layout)  # which fails if they don't fit each other
     return Settings(**content["settings"]), learned, layout
 
@@ -78,5 +78,5 @@ def _rule(entry: dict[str, Any]) -> Rule:
     return rule
 
 
-def _place(column: int, table: list[int] | None, **block: Any) -> Place:
-    return Place(Block(**block), column, None if table is None else np.array(table, np.int32))
+def _place(column: int, table: list[int] | None, **block: Any) -> Spot:
+    return Spot(Block(**block), column, None if table is None else np.array(table, np.int32))

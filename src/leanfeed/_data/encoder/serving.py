@@ -8,7 +8,7 @@ import numpy as np
 
 from leanfeed._data.columns import dense
 from leanfeed._data.encoder.applying import Encode
-from leanfeed._data.encoder.places import Block, Layout, Place
+from leanfeed._data.encoder.places import Block, Placement, Spot
 from leanfeed._data.encoder.rules import Learned, Origin, Rule
 from leanfeed._errors import InputError, quote, suggest
 from leanfeed._schema import Array, Batch
@@ -23,8 +23,8 @@ class Server:
 
     def __init__(self, learned: Learned) -> None:
         self._rules = {rule.origin.column: rule for rule in learned.rules}
-        places = [Place(Block(rule.origin.column, part=rule.part)) for rule in learned.rules]
-        self._encode = Encode(learned, Layout(places, list(self._rules)))
+        places = [Spot(Block(rule.origin.column, part=rule.part)) for rule in learned.rules]
+        self._encode = Encode(learned, Placement(places, list(self._rules)))
 
     def __call__(self, table: Any) -> Batch:
         columns = _columns_of(table)

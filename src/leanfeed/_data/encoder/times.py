@@ -20,7 +20,8 @@ def _phase(times: Array, period: str) -> Array:
     """How much of its year, week or day has gone."""
     if period == "year":
         years = times.astype("M8[Y]")
-        start, end = years.astype("M8[D]"), (years + np.timedelta64(1, "Y")).astype("M8[D]")
+        start = years.astype("M8[D]")
+        end = (years + np.timedelta64(1, "Y")).astype("M8[D]")
         return np.asarray((times - start) / (end - start))
     length = np.timedelta64(7 if period == "week" else 1, "D")
     return np.asarray((times - _MONDAY) % length / length)

@@ -2,10 +2,9 @@
 
 import io
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 
-def curves_png(history: Sequence[Mapping[str, Any]], best_epoch: int) -> bytes:
+def curves_png(history: Sequence[Mapping[str, float]], best_epoch: int) -> bytes:
     """One panel for each score that was also validated. Epochs count from 1."""
     from matplotlib.figure import Figure
     from matplotlib.ticker import MaxNLocator

@@ -5,7 +5,7 @@ import os
 import runpy
 import sys
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,7 +13,13 @@ from leanfeed._errors import InputError, printable, quote, require, suggest
 from leanfeed._files import scratch_folder
 from leanfeed._schema import Array, Batch
 from leanfeed._training.learners import learner_type
-from leanfeed._training.no_code.goals import Classes, Goal
+from leanfeed._training.no_code.goals import Classification, Goal
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+Model = Any
+"""A PyTorch module or a Keras model."""
 
 
 @dataclass(frozen=True)
@@ -32,8 +38,9 @@ class Code:
         with open(path, encoding="utf-8") as file:
             return cls(file.read(), function, os.path.dirname(os.path.abspath(path)))
 
-    def call(self, inputs: int, outputs: int) -> Any:
-        sys.path += [self.folder] * (self.folder not in sys.path)
+    def call(self, inputs: int, outputs: int) -> Model:
+        if self.folder not in sys.path:
+            sys.path.append(self.folder)
         path = scratch_folder() / "model.py"
         path.write_text(self.text, encoding="utf-8")
         found = runpy.run_path(str(path), run_name="leanfeed_model")
@@ -57,9 +64,10 @@ class Design:
 
     @property
     def inputs(self) -> list[str]:
-        return ["x"] * bool(self.numbers) + ["categories"] * bool(self.categories)
+        widths = {"x": self.numbers, "categories": len(self.categories)}
+        return [name for name, width in widths.items() if width]
 
-    def build(self) -> Any:
+    def build(self) -> Model:
         if self.code is not None:
             return self.code.call(self.numbers, self.goal.outputs)
         require("torch", "train")
@@ -67,7 +75,7 @@ class Design:
 
         return TableNetwork(self.numbers, self.categories, self.goal.outputs)
 
-    def check(self, model: Any) -> None:
+    def check(self, model: Model) -> None:
         """Refuse a model of the wrong shape, before any worker starts."""
         sample = {"x": np.zeros((2, self.numbers), np.float32)}
         sample["categories"] = np.zeros((2, len(self.categories)), np.int32)
@@ -85,25 +93,29 @@ class Design:
         if shape[:1] != (2,) or int(np.prod(shape[1:])) not in widths:
             raise InputError(f"The model must {needs}, but it gives {shape[1:]}.\n{remedy}")
 
-    def loss(self, model: Any, batch: Batch) -> dict[str, Any]:
+    def loss(self, model: Model, batch: Batch) -> dict[str, "Tensor"]:
         return self.goal.loss(self._call(model, batch), batch["y"])
 
-    def outputs(self, model: Any, batch: Batch) -> Array:
+    def outputs(self, model: Model, batch: Batch) -> Array:
         """Logits, or a z-score."""
         outputs = learner_type(model).read(self._call(model, batch))
-        if is_keras(model) and isinstance(self.goal, Classes) and not _takes_logits(model.loss):
+        if (
+            is_keras(model)
+            and isinstance(self.goal, Classification)
+            and not _takes_logits(model.loss)
+        ):
             chances = outputs.reshape(len(outputs), -1).clip(1e-7, 1 - 1e-7)
             outputs = np.log(chances / (1 - chances) if chances.shape[1] == 1 else chances)
         return outputs
 
-    def columns(self, model: Any, batch: Batch) -> dict[str, Array]:
+    def columns(self, model: Model, batch: Batch) -> dict[str, Array]:
         return self.goal.columns(self.outputs(model, batch))
 
-    def _call(self, model: Any, batch: Batch) -> Any:
+    def _call(self, model: Model, batch: Batch) -> "Tensor":
         return model(batch["x"]) if self.code else model(**{it: batch[it] for it in self.inputs})
 
 
-def is_keras(model: Any) -> bool:
+def is_keras(model: Model) -> bool:
     return hasattr(model, "predict_on_batch")
 
 

@@ -1,14 +1,18 @@
 """What a model is to predict: one of some classes, or a number."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from leanfeed._data import Dataset
 from leanfeed._errors import InputError, quote, suggest
 from leanfeed._schema import Array, Batch
+from leanfeed._statistics import Classes, Moments
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 _TASKS = ("classification", "regression")
 _MOST_GUESSED = 20
@@ -19,11 +23,11 @@ Pairs = Iterable[tuple[Array, Array]]  # a model's outputs, and the prepared lab
 
 
 @dataclass(frozen=True)
-class Classes:
+class Classification:
     """The model gives a logit for each class. `is_coded` says whether `y` is an index already."""
 
     label: str
-    classes: list[Any]
+    classes: Sequence[str | float]
     is_coded: bool
     task: str = "classification"
 
@@ -33,9 +37,9 @@ class Classes:
 
     def prepare(self, batch: Batch) -> Batch:
         y = batch["y"]
-        return batch | {"y": y if self.is_coded else np.searchsorted(self.classes, y)}
+        return batch | {"y": y if self.is_coded else np.array(self.classes).searchsorted(y)}
 
-    def loss(self, outputs: Any, y: Any) -> dict[str, Any]:
+    def loss(self, outputs: "Tensor", y: "Tensor") -> dict[str, "Tensor"]:
         from torch.nn import functional
 
         logits = outputs.reshape(len(y), -1)
@@ -69,7 +73,7 @@ class Classes:
 
 
 @dataclass(frozen=True)
-class Number:
+class Regression:
     """The model gives the label's z-score."""
 
     label: str
@@ -81,7 +85,7 @@ class Number:
     def prepare(self, batch: Batch) -> Batch:
         return batch | {"y": ((batch["y"] - self.mean) / self.deviation).astype(np.float32)}
 
-    def loss(self, outputs: Any, y: Any) -> dict[str, Any]:
+    def loss(self, outputs: "Tensor", y: "Tensor") -> dict[str, "Tensor"]:
         errors = outputs.reshape(len(y)) - y
         return {"loss": errors**2, "mae": errors.abs() * self.deviation}
 
@@ -99,7 +103,7 @@ class Number:
         return found | ({"r2": 1 - squared / variance} if variance > 1e-9 else {})
 
 
-Goal = Classes | Number
+Goal = Classification | Regression
 
 
 def goal_of(data: Dataset, train: Dataset, task: str | None) -> Goal:
@@ -110,40 +114,42 @@ def goal_of(data: Dataset, train: Dataset, task: str | None) -> Goal:
     label = next(iter(field.columns), "y")
     if field.shape or field.dtype.kind not in "biuf":
         raise InputError(f"The label {quote(label)} must be one number or one word in each row.")
-    if data.classes is not None and task == "regression":
+    is_coded = data.classes is not None
+    if is_coded and task == "regression":
         raise InputError(f"The label {quote(label)} holds words, so it can't be a regression's.")
-    classes: list[Any] | None = data.classes
-    if classes is None and task != "regression" and (task or field.dtype.kind != "f"):
-        classes = _distinct(data, _MOST_CLASSES if task else _MOST_GUESSED)
-        if classes is None and not task:
-            return _scaled(label, train)
-    elif classes is None:
-        return _scaled(label, train)
-    if classes is None or not 2 <= len(classes) <= _MOST_CLASSES:
-        count = "only one value" if classes and len(classes) < 2 else "too many values for classes"
+    if task == "regression" or (task is None and field.dtype.kind == "f"):
+        return _regression(label, train)
+    classes = data.classes or _distinct(data, _MOST_CLASSES if task else _MOST_GUESSED)
+    if not (classes or task):
+        return _regression(label, train)
+    if not 2 <= len(classes) <= _MOST_CLASSES:
+        count = "only one value" if len(classes) == 1 else "too many values for classes"
         raise InputError(f"The label {quote(label)} has {count}. Is it the right column?")
-    return Classes(label, classes, is_coded=data.classes is not None)
+    return Classification(label, classes, is_coded)
 
 
 def _labels(data: Dataset) -> Iterable[Array]:
-    return (batch["y"] for batch in data.select("y")._view.scan())
+    return (batch["y"] for batch in data._view.select(["y"]).scan())
 
 
-def _distinct(data: Dataset, most: int) -> list[Any] | None:
-    seen: set[Any] = set()
+def _distinct(data: Dataset, most: int) -> list[float]:
+    """The label's values, or none if there are more than `most`."""
+    classes = Classes(most)
     for labels in _labels(data):
-        seen.update(np.unique(labels)[: most + 1].tolist())
-        if len(seen) > most:
-            return None
-    return sorted(seen)
+        classes.add(labels)
+        if classes.too_many:
+            break
+    return classes.values
 
 
-def _scaled(label: str, train: Dataset) -> Number:
-    mean = sum(it.sum(dtype=np.float64) for it in _labels(train)) / len(train)
-    variance = sum(((it - mean) ** 2).sum(dtype=np.float64) for it in _labels(train)) / len(train)
-    if not np.isfinite(variance):
+def _regression(label: str, train: Dataset) -> Regression:
+    moments = Moments(1)
+    for labels in _labels(train):
+        moments.add(labels[:, None].astype(np.float64))
+    found = moments.of(0)
+    if found.infinite or found.mean is None or found.std is None:
         raise InputError(f"The label {quote(label)} has infinite values. Pass --missing inf.")
-    return Number(label, float(mean), float(variance**0.5) or 1.0)
+    return Regression(label, found.mean, found.std or 1.0)
 
 
 def _softmax(outputs: Array) -> Array:

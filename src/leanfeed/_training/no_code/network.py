@@ -1,9 +1,7 @@
 """The network that a table gets when the user brings none."""
 
-from typing import Any
-
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 
 class TableNetwork(nn.Module):  # type: ignore[misc]
@@ -26,7 +24,9 @@ class TableNetwork(nn.Module):  # type: ignore[misc]
         )
         self.direct = nn.Linear(inputs, outputs, bias=False)
 
-    def forward(self, x: Any = None, categories: Any = None) -> Any:
-        parts = [embed(categories[:, n]) for n, embed in enumerate(self.embeddings)]
-        inputs = torch.cat(parts if x is None else [x, *parts], dim=1)
+    def forward(self, x: Tensor | None = None, categories: Tensor | None = None) -> Tensor:
+        parts = [] if x is None else [x]
+        if categories is not None:
+            parts += [embed(categories[:, n]) for n, embed in enumerate(self.embeddings)]
+        inputs = torch.cat(parts, dim=1)
         return self.deep(inputs) + self.direct(inputs)

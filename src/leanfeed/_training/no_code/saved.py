@@ -11,11 +11,11 @@ import numpy as np
 from leanfeed._data.encoder import Encoder
 from leanfeed._errors import InputError, StoreError, printable, too_new
 from leanfeed._files import Folder, folder_at
-from leanfeed._schema import Schema
+from leanfeed._schema import Array, Schema
 from leanfeed._store import Manifest, Store, drafting, open_store
 from leanfeed._training.learners import learner_type
-from leanfeed._training.no_code.design import Code, Design, is_keras
-from leanfeed._training.no_code.goals import Classes, Number
+from leanfeed._training.no_code.design import Code, Design, Model, is_keras
+from leanfeed._training.no_code.goals import Classification, Regression
 
 METRICS = "metrics.json"
 CURVES = "curves.png"
@@ -34,7 +34,7 @@ class Saved:
     """`columns` is a store without rows, which says how the training data's inputs were read."""
 
     design: Design
-    model: Any
+    model: Model
     encoder: Encoder
     columns: Store
 
@@ -100,7 +100,9 @@ def _design(found: dict[str, Any], location: str) -> Design:
         raise ValueError("it is not leanfeed's")
     if found["version"] != _VERSION:
         raise StoreError(too_new(printable(location), found["version"], _VERSION))
-    goal = (Classes if found["goal"]["task"] == Classes.task else Number)(**found["goal"])
+    goal = (Classification if found["goal"]["task"] == Classification.task else Regression)(
+        **found["goal"]
+    )
     code = found["code"] and Code(**found["code"])
     return Design(goal, found["numbers"], found["categories"], code)
 
@@ -118,12 +120,12 @@ def _inputs_of(store: Store) -> Manifest:
     return Manifest(Schema(fields, columns), (), {"reading": reading})
 
 
-def _weights_of(model: Any) -> dict[str, Any]:
+def _weights_of(model: Model) -> Mapping[str, Array]:
     weights = learner_type(model).weights_of(model)
     return {str(n): it for n, it in enumerate(weights["values"])} if is_keras(model) else weights
 
 
-def _load_weights(model: Any, file: BinaryIO) -> None:
+def _load_weights(model: Model, file: BinaryIO) -> None:
     with np.load(file, allow_pickle=False) as arrays:
         if is_keras(model):
             model.set_weights(list(arrays.values()))

@@ -21,7 +21,7 @@ from leanfeed._training.fitting.api import fit
 from leanfeed._training.learners import learner_type
 from leanfeed._training.no_code.curves import curves_png
 from leanfeed._training.no_code.design import Code, Design, is_keras
-from leanfeed._training.no_code.goals import Classes, goal_of
+from leanfeed._training.no_code.goals import Classification, goal_of
 from leanfeed._training.no_code.saved import CURVES, METRICS, Saved, check_room, save
 
 _LEAST_ROWS = 10
@@ -65,11 +65,11 @@ def train_on_table(
     goal = goal_of(data, train, task)
     encoder = _encoder(train, one_matrix=code is not None)
     design = Design(goal, len(encoder.names), list(encoder.sizes.values()), code)
-    what = f"one of {goal.outputs:,} classes" if isinstance(goal, Classes) else "a number"
+    what = f"one of {goal.outputs:,} classes" if isinstance(goal, Classification) else "a number"
     say(f"Predicting {quote(goal.label)}, {what}.")
     say(f"Training on {len(train):,} rows, and validating on {len(held_out):,}.")
 
-    used = [*design.inputs, "y", *["weight"] * ("weight" in data.fields)]
+    used = design.inputs + [name for name in ("y", "weight") if name in data.fields]
     train, held_out = (it.map(encoder).select(*used).map(goal.prepare) for it in (train, held_out))
     fitting["batch_size"] = fitting["batch_size"] or _batch_size(len(train))
     recipe = _recipe(design, learning_rate, fitting["epochs"])
@@ -80,9 +80,15 @@ def train_on_table(
     predictor = learner_type(result.model).predictor(result.model, design.outputs, None, False)
     feed = held_out.batches(1024, shuffle=False, memory=fitting["memory"], world_size=1)
     scores = goal.metrics((predictor(batch), batch["y"]) for batch in feed)
-    metrics: dict[str, Any] = {"task": goal.task, "label": goal.label, "validation": scores}
-    metrics |= {"train_rows": len(train), "valid_rows": len(held_out)}
-    metrics |= {"best_epoch": result.best_epoch, "history": result.history}
+    metrics = {
+        "task": goal.task,
+        "label": goal.label,
+        "validation": scores,
+        "train_rows": len(train),
+        "valid_rows": len(held_out),
+        "best_epoch": result.best_epoch,
+        "history": result.history,
+    }
     reports = {METRICS: json.dumps(metrics, indent=1).encode()}
     reports[CURVES] = curves_png(result.history, result.best_epoch)
     save(target, Saved(design, result.model, encoder, stores_of(data)[0]), reports)
