@@ -45,8 +45,7 @@ class _Sampling:
     def completed(self, column: Column, found: Figures) -> Figures:
         """The figures of all rows."""
         found = replace(found, count=self.scaled(found.count), missing=self.scaled(found.missing))
-        known = self.known.get(column.name, {})
-        return Figures(**{name: known.get(name, figure) for name, figure in vars(found).items()})
+        return Figures(**vars(found) | dict(self.known.get(column.name, {})))
 
     def summary(self, column: Column, shown: str, found: Figures) -> ColumnSummary:
         it = self.completed(column, found)

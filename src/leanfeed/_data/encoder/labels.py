@@ -64,7 +64,7 @@ class Relabel:
         fields = dict(before.fields)
         columns = list(before.columns)
         if self._codes is not None:
-            values = Strings.of(self._classes)
+            values = Strings.of(map(str, self._classes))
             columns = [replace(it, values=values) if it.field == "y" else it for it in columns]
         if self._balance:
             fields["weight"] = Field(_FLOAT, fields["y"].shape)

@@ -11,7 +11,7 @@ import numpy as np
 from leanfeed._data.encoder import Encoder
 from leanfeed._errors import InputError, StoreError, printable, too_new
 from leanfeed._files import Folder, folder_at
-from leanfeed._schema import Array, Schema
+from leanfeed._schema import Schema
 from leanfeed._store import Manifest, Store, drafting, open_store
 from leanfeed._training.learners import learner_type
 from leanfeed._training.no_code.design import Code, Design, Model, is_keras
@@ -120,7 +120,7 @@ def _inputs_of(store: Store) -> Manifest:
     return Manifest(Schema(fields, columns), (), {"reading": reading})
 
 
-def _weights_of(model: Model) -> Mapping[str, Array]:
+def _weights_of(model: Model) -> dict[str, Any]:
     weights = learner_type(model).weights_of(model)
     return {str(n): it for n, it in enumerate(weights["values"])} if is_keras(model) else weights
 
