@@ -5,7 +5,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,8 +14,9 @@ from leanfeed._schema.ragged import Strings
 
 Array = NDArray[Any]
 Batch = dict[str, Any]
-FieldKind = Literal["array", "tokens", "text", "bytes", "image", "sparse"]
-ColumnKind = Literal["number", "integer", "category", "class", "time", "text", "bytes", "list"]
+DType = np.dtype[Any]
+Shape = tuple[int | None, ...]
+ColumnKind = str
 
 
 @dataclass(frozen=True)
@@ -31,18 +32,18 @@ class Field:
     - `sparse`: ragged records of `index` (int32) and `value`, in rows of `options["width"]`.
     """
 
-    dtype: np.dtype[Any]
-    shape: tuple[int | None, ...] = ()
-    kind: FieldKind = "array"
+    dtype: DType
+    shape: Shape = ()
+    kind: str = "array"
     options: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     words: Strings | None = None
 
     @classmethod
-    def of_bytes(cls, kind: FieldKind, **options: Any) -> "Field":
+    def of_bytes(cls, kind: str, **options: Any) -> "Field":
         return cls(np.dtype(np.uint8), (None,), kind, options)
 
     @classmethod
-    def of_sparse(cls, dtype: np.dtype[Any], width: int) -> "Field":
+    def of_sparse(cls, dtype: DType, width: int) -> "Field":
         record = np.dtype([("index", np.int32), ("value", dtype)])
         return cls(record, (None,), "sparse", {"width": width})
 
@@ -69,7 +70,7 @@ class Column:
     """
 
     name: str
-    kind: ColumnKind
+    kind: str
     field: str
     index: int | None = None
     values: Strings | None = None

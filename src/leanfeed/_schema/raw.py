@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 from leanfeed._errors import printable
 from leanfeed._schema.cells import Cells, offsets_of
 
+UNKNOWN_INDICES = "Left out {} values whose index is beyond the other store's columns."
+
 
 @dataclass(frozen=True, slots=True)
 class Lists:

@@ -59,6 +59,12 @@ class Spelling:
     thousands: str = ""
     booleans: Mapping[str, int] = field(default_factory=lambda: {"true": 1, "false": 0})
 
+    @classmethod
+    def of(cls, decimal: str, thousands: str, booleans: Sequence[str]) -> "Spelling":
+        """`booleans` are further words for true and false, or none."""
+        words = dict(zip(map(str.lower, booleans), (1, 0), strict=False))
+        return cls(decimal, thousands, {**cls().booleans, **words})
+
     @cached_property
     def _pattern(self) -> re.Pattern[str]:
         mark = f"[{_SPACES}]" if self.thousands == " " else re.escape(self.thousands)

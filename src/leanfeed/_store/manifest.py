@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from dataclasses import field as dataclass_field
-from typing import Any, TypeVar, get_args
+from typing import Any, TypeVar
 
 import numpy as np
 from xxhash import xxh3_128_hexdigest
@@ -14,7 +14,6 @@ from xxhash import xxh3_128_hexdigest
 from leanfeed._errors import StoreError, quote, too_new
 from leanfeed._files import Folder, folder_at
 from leanfeed._schema import Column, Field, Ragged, Schema, Strings
-from leanfeed._schema.fields import ColumnKind, FieldKind
 from leanfeed._store.arrays import FILE_NAME, StoredArray
 
 NAME = "manifest.json"
@@ -181,9 +180,8 @@ def _parse(content: dict[str, Any], folder: Folder) -> Manifest:
 
 
 def _field(entry: dict[str, Any], words: Strings | None) -> Field:
-    kind = entry["kind"]
+    kind = _typed(entry["kind"], str)
     options = _typed(entry.get("options", {}), dict)
-    _need(kind in get_args(FieldKind), "a field is of no known kind")
     if kind == "sparse":
         return Field.of_sparse(_dtype(dict(entry["dtype"])["value"]), _count(options["width"]))
     if kind in ("text", "bytes", "image"):
@@ -201,12 +199,12 @@ def _field(entry: dict[str, Any], words: Strings | None) -> Field:
 def _column(entry: dict[str, Any], fields: dict[str, Field], values: Strings | None) -> Column:
     index = entry.get("index")
     inside = fields[entry["field"]]
-    _need(entry["kind"] in get_args(ColumnKind), "a column is of no known kind")
+    kind = _typed(entry["kind"], str)
     if index is not None:
         width = inside.options["width"] if inside.kind == "sparse" else (*inside.shape, 0)[0]
         _need(width is not None and _count(index) < width, "a column lies outside its field")
     options = _typed(entry.get("options", {}), dict)
-    return Column(_typed(entry["name"], str), entry["kind"], entry["field"], index, values, options)
+    return Column(_typed(entry["name"], str), kind, entry["field"], index, values, options)
 
 
 def _piece(entry: dict[str, Any], field: Field) -> Piece:

@@ -1,0 +1,304 @@
+"""Any reader's column as numbers, times or strings, with its faults set down by row."""
+
+from collections import Counter
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+
+import numpy as np
+
+from leanfeed._columns.packing.plans import AnyTarget, Surprise, Terms
+from leanfeed._errors import InputError, quote
+from leanfeed._kernels import numbers
+from leanfeed._kernels.codebook import Codebook
+from leanfeed._schema import Array, DType
+from leanfeed._schema.cells import Cells
+from leanfeed._schema.inference import Finding, find_kind
+from leanfeed._schema.raw import BadRow, Lists, RawBatch, Values
+from leanfeed._schema.spelling import (
+    GAP,
+    has_leading_zero,
+    read_floats,
+    read_integers,
+    read_times,
+)
+from leanfeed._sources.objects import as_json, spell
+
+_LARGEST_ID = 1e20
+
+
+@dataclass
+class Conversion:
+    """A batch on its way to becoming fields."""
+
+    batch: RawBatch
+    plan: Terms
+    bad: dict[int, BadRow] = field(default_factory=dict)  # by row
+    dropped: list[tuple[Array, str]] = field(default_factory=list)  # masks, with their reports
+    notes: Counter[str] = field(default_factory=Counter)
+    changed: dict[str, float] = field(default_factory=dict)  # a value that its type can't hold
+
+    def fault(self, where: Array, target: AnyTarget, expected: str, remedy: str = "") -> None:
+        """Set down the rows at a mask as bad. `remedy` may speak of the value as {}."""
+        values = self.batch.column(target.name)
+        for row in np.flatnonzero(where)[: None if self.plan.skip_bad_rows else 1].tolist():
+            found = quote(_shown(values, row))
+            problem = f"expected {expected}, found {found}"
+            bad = BadRow(self.batch.place(row), problem, remedy.replace("{}", found), target.name)
+            self.bad.setdefault(row, bad)
+
+    def surprise(self, row: int, target: AnyTarget, finding: Finding, what: str) -> Surprise:
+        kind = finding.kind
+        kind = str(finding.dtype) if kind in ("array", "number") and finding.dtype else kind
+        return Surprise(
+            f"{self.batch.where(self.batch.place(row))}, column {quote(target.name)}: {what}, "
+            f'unlike the first rows.\nPass types={{{quote(target.name)}: "{kind}"}}.',
+            target.name,
+            finding,
+        )
+
+    def unreadable(self, where: Array, target: AnyTarget, expected: str) -> None:
+        """Cells that aren't what their column is: faults, unless the sample was misleading."""
+        values = self.batch.column(target.name)
+        if not target.told and isinstance(values, Cells):
+            rows = np.flatnonzero(where)
+            ids = [has_leading_zero(text) for text in values[rows].strings()]
+            if target.loose or any(ids):
+                row = int(rows[0 if target.loose else ids.index(True)])
+                found = find_kind([values[row : row + 1]], self.plan.spelling, ())
+                is_first = target.is_blank and found.kind not in ("number", "time")
+                finding = replace(found, remark="") if is_first else Finding("category")
+                raise self.surprise(row, target, finding, f"found {quote(_shown(values, row))}")
+        name = quote(target.name)
+        remedy = "If that marks a missing value, pass missing=[{}]. "
+        remedy += f'If the column holds words, pass types={{{name}: "category"}}.'
+        self.fault(where, target, expected, remedy)
+
+    def column(self, target: AnyTarget, has_shape: bool = False) -> Values:
+        """A column's values, once it is sure that they are single values, or else arrays."""
+        values = self.batch.column(target.name)
+        if values is None or not len(values):
+            return None
+        is_shaped = isinstance(values, Lists) or (
+            isinstance(values, np.ndarray) and values.ndim > 1
+        )
+        if is_shaped != has_shape and target.type.name != "json":
+            raise self.mismatch(target, values)
+        return values
+
+    def mismatch(self, target: AnyTarget, values: Values) -> Exception:
+        """The error for a column of a wholly other kind than before."""
+        found = find_kind([values], self.plan.spelling, ())
+        if not target.told:
+            finding = found if target.is_blank else Finding("json")
+            return self.surprise(0, target, finding, f"it holds {found.kind} values")
+        return InputError(
+            f"{self.batch.where(self.batch.place(0))}, column {quote(target.name)}: expected "
+            f"{target.type.name} values from here on, found {found.kind} values.\n"
+            "Mend the column, or leave it out with exclude=."
+        )
+
+
+def as_numbers(rows: Conversion, target: AnyTarget) -> Array:
+    """A column as numbers of any type, or as floats where NaN marks the missing."""
+    values = rows.column(target)
+    if values is None:
+        return np.full(rows.batch.rows, np.nan)
+    if isinstance(values, Cells):
+        _expect_spelled(rows, target, values)
+        grid, bad = read_floats(
+            values[:, None], [0], rows.plan.spelling, target.type.all_markers, target.told
+        )
+        if bad is not None:
+            rows.unreadable(bad[:, 0], target, "a number")
+        values = grid[:, 0]
+    assert isinstance(values, np.ndarray)
+    if values.dtype.kind not in "biuf":
+        raise rows.mismatch(target, values)
+    if hasattr(values, "mask"):
+        values = np.where(np.ma.getmaskarray(values), np.nan, np.asarray(values))
+    return without_markers(values, rows.plan, target)
+
+
+def without_markers(values: Array, plan: Terms, target: AnyTarget) -> Array:
+    """Numbers with NaN for those that the user says mark the missing, however they are spelled."""
+    marked = _marked(values, plan, target)
+    return values if marked is None else np.where(marked, np.nan, values)
+
+
+def as_integers(rows: Conversion, target: AnyTarget, dtype: DType) -> tuple[Array, Array]:
+    """A column as whole numbers, exactly, and a mask of the missing."""
+    values = rows.column(target)
+    count = rows.batch.rows
+    if values is None:
+        return np.zeros(count, dtype), np.ones(count, np.bool_)
+    bad: Array | None = None
+    if isinstance(values, Cells):
+        cells = values
+        values, gaps, bad = read_integers(cells, rows.plan.spelling, target.type.all_markers)
+        if dtype == np.uint64 and bad is not None:
+            values, bad = _with_large(cells, values, gaps, bad)
+    else:
+        assert isinstance(values, np.ndarray)
+        if values.dtype.kind not in "biuf":
+            raise rows.mismatch(target, values)
+        gaps = np.ma.getmaskarray(values) if hasattr(values, "mask") else values != values
+        values = np.asarray(values)
+    if (marked := _marked(values, rows.plan, target)) is not None:
+        gaps = gaps | marked
+    if values.dtype != dtype:
+        with np.errstate(invalid="ignore"):
+            exact = values
+            values = values.astype(dtype)
+        wrong = ((values != exact) | ((values < 0) != (exact < 0))) & ~gaps
+        bad = wrong if bad is None else bad | wrong
+    if bad is not None and bad.any():
+        remedy = "If that marks a missing value, pass missing=[{}]. Or choose another type."
+        rows.fault(bad, target, f"a whole number that fits {dtype}", remedy)
+    return values, gaps
+
+
+def as_times(rows: Conversion, target: AnyTarget) -> Array:
+    values = rows.column(target)
+    dtype = target.type.dtype
+    if values is None:
+        return np.full(rows.batch.rows, GAP).view(dtype)
+    if isinstance(values, Cells):
+        unit = np.datetime_data(dtype)[0]
+        times, bad = read_times(values, target.type.day_first, unit, target.type.all_markers)
+        if bad is not None:
+            remedy = "If that marks a missing value, pass missing=[{}]. Or check day_first=, "
+            remedy += f'or pass types={{{quote(target.name)}: "text"}}.'
+            rows.fault(bad, target, "a date or time", remedy)
+        return times
+    if not isinstance(values, np.ndarray) or values.dtype.kind != "M":
+        raise rows.mismatch(target, values)
+    times = values.astype(dtype, copy=False)
+    if (
+        times is not values
+        and (lost := (times.astype(values.dtype) != values) & (values == values)).any()
+    ):
+        rows.fault(lost, target, f"a time that fits {dtype}")
+    return times
+
+
+def as_cells(rows: Conversion, target: AnyTarget) -> Cells:
+    """A column as strings, empty where it is missing."""
+    values = rows.column(target)
+    kind = target.type.name
+    if values is None:
+        return Cells.of([None])[np.zeros(rows.batch.rows, np.intp)]
+    if kind == "json":
+        return _as_json(target, values)
+    if not isinstance(values, Cells):
+        assert isinstance(values, np.ndarray)
+        values = _spelled(values)
+    elif values.holds in ("json", "bytes") and kind != "bytes" and not target.told:
+        raise rows.mismatch(target, values)
+    elif values.holds == "bytes" and kind != "bytes":
+        invalid = [cell.decode("utf-8", "ignore").encode() != cell for cell in values.raw()]
+        rows.fault(np.array(invalid), target, "UTF-8 text")
+    values = values.compact()
+    usual = values.holds == "spelled" and target.type.kind in ("category", "class")
+    markers = target.type.all_markers if usual else frozenset(target.type.markers)
+    if not markers:
+        return values
+    book, shortest, longest = _book_of(markers)
+    lengths = values.lengths
+    short = np.flatnonzero((lengths >= shortest) & (lengths <= longest))
+    marked = short[values[short].codes(book, add=False) > 0] if len(short) else short
+    return values.emptied(marked) if len(marked) else values
+
+
+def narrowed(values: Array, dtype: DType, names: list[str], rows: Conversion) -> Array:
+    """Numbers in a float type. Whole ones that it changes, and any too large, are set down."""
+    if values.dtype == dtype:
+        return values
+    if values.dtype == np.float64 and dtype == np.float32 and values.flags.c_contiguous:
+        narrow = np.empty(values.shape, dtype)
+        any_large = numbers.narrow(values.reshape(-1), narrow.reshape(-1))
+    else:
+        with np.errstate(over="ignore"):
+            narrow = values.astype(dtype)
+        any_large = bool((np.abs(narrow) >= 2.0 ** (np.finfo(dtype).nmant + 1)).any())
+    if any_large:
+        _note_changes(values.reshape(-1, len(names)), narrow.reshape(-1, len(names)), names, rows)
+    return narrow
+
+
+def _note_changes(values: Array, narrow: Array, names: list[str], rows: Conversion) -> None:
+    if values.dtype.kind == "f":
+        sizes = np.abs(values, dtype=np.float64)
+        # Beyond 2**53, reading the digits may have changed them already.
+        lost = (narrow != values) | (sizes >= 2.0**53)
+        lost &= (sizes < _LARGEST_ID) & (np.rint(values) == values)
+        lost |= np.isinf(narrow) & np.isfinite(values)
+    else:
+        with np.errstate(invalid="ignore"):
+            lost = narrow.astype(values.dtype) != values
+    for slot in np.flatnonzero(lost.any(axis=0)).tolist():
+        rows.changed.setdefault(names[slot], values[lost[:, slot].argmax(), slot].item())
+
+
+def _expect_spelled(rows: Conversion, target: AnyTarget, cells: Cells) -> None:
+    """Strings in a typed source are no numbers, unless the column was known to hold numbers."""
+    is_guess = cells.holds != "spelled" and target.is_blank and not target.told
+    if is_guess and cells.lengths.any():
+        rows.unreadable(cells.lengths > 0, target, "a number")
+
+
+def _marked(values: Array, plan: Terms, target: AnyTarget) -> Array | None:
+    if not target.type.markers or values.dtype.kind == "b":
+        return None
+    spellings = (plan.spelling, replace(plan.spelling, decimal=".", thousands=""))
+    texts = [next(filter(None, (s.plain(m) for s in spellings)), None) for m in target.type.markers]
+    markers = [int(t) if t.lstrip("-").isdigit() else float(t) for t in texts if t]
+    marked = np.zeros(values.shape, np.bool_)
+    for marker in markers:
+        marked |= values == marker
+    return marked if marked.any() else None
+
+
+def _with_large(cells: Cells, values: Array, gaps: Array, bad: Array) -> tuple[Array, Array]:
+    """Read the whole numbers from 2**63 up, which only uint64 holds."""
+    wrong = bad | ((values < 0) & ~gaps)
+    values = values.view(np.uint64)
+    for row, text in zip(np.flatnonzero(bad), cells[bad].strings(), strict=True):
+        if text.isascii() and text.isdigit() and len(text) <= 20 and int(text) < 2**64:
+            values[row] = int(text)
+            wrong[row] = False
+    return values, wrong
+
+
+def _spelled(values: Array) -> Cells:
+    gaps = np.ma.getmaskarray(values) if hasattr(values, "mask") else values != values
+    distinct, codes = np.unique(np.asarray(values), return_inverse=True)
+    items = distinct if distinct.dtype.kind in "Mf" else distinct.tolist()
+    return Cells.of([spell(item) for item in items])[codes].emptied(gaps)
+
+
+def _as_json(target: AnyTarget, values: Array | Cells | Lists) -> Cells:
+    if isinstance(values, Cells) and values.holds in ("json", "spelled"):
+        return values
+    if isinstance(values, Lists):
+        items = [piece.tolist() for piece in np.split(values.values, values.offsets[1:-1])]
+    else:
+        items = (
+            [s or None for s in values.strings()] if isinstance(values, Cells) else values.tolist()
+        )
+    return Cells.of([as_json(target.name, item) for item in items], "json")
+
+
+@lru_cache(maxsize=64)
+def _book_of(markers: frozenset[str]) -> tuple[Codebook, int, int]:
+    book = Codebook()
+    cells = Cells.of(sorted(markers))
+    cells.codes(book)
+    return book, int(cells.lengths.min()), int(cells.lengths.max())
+
+
+def _shown(values: Values, row: int) -> str:
+    if isinstance(values, Cells):
+        return values[row : row + 1].strings()[0]
+    if isinstance(values, Lists):
+        return str(values[row : row + 1].values.tolist()[:20])
+    return "" if values is None or np.ma.is_masked(values[row]) else str(values[row])

@@ -1,0 +1,87 @@
+"""Sparse rows: records of an index and a value, which a batch holds as a matrix."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from leanfeed._columns.base import ColumnType
+from leanfeed._columns.forms import Batching, Counts, Form, Objects, Unreadable
+from leanfeed._errors import require
+from leanfeed._order import Ints
+from leanfeed._schema import Array, Batch, DType, Field, Ragged, Shape
+from leanfeed._system import MB
+
+if TYPE_CHECKING:
+    from leanfeed._columns.arrow import ArrowArray
+
+_MOST_DENSE = 4096  # columns that are still shown side by side
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sparse(ColumnType):
+    name = "sparse"
+    kind = "bytes"
+    is_sparse = True
+
+    undecoded: bool = False
+
+    @classmethod
+    def batch_form(cls, field: Field) -> tuple[DType, Shape]:
+        return field.dtype["value"], (field.options["width"],)
+
+    def form(self, name: str, options: Batching) -> Form:
+        return (Objects if self.undecoded else _Matrices)(name, self.stored, options)
+
+    @property
+    def is_costly(self) -> bool:
+        return bool(self.stored.options["width"] > _MOST_DENSE)
+
+    @property
+    def label(self) -> str:
+        return self.name if self.undecoded else str(self.dtype)
+
+    def contents(self, names: str) -> str:
+        return "sparse rows"
+
+    def measured(self, values: Array, mask: Array | None) -> tuple[Array, int | None]:
+        numbers, gap = super().measured(values, mask)
+        return (numbers // self.stored.dtype.itemsize, None) if self.undecoded else (numbers, gap)
+
+    def cells_to_arrow(self, values: Array) -> "ArrowArray":
+        import pyarrow as pa
+
+        if not self.undecoded:
+            return super().cells_to_arrow(values)
+        pairs = np.frombuffer(b"".join(values), self.stored.dtype)
+        lengths = (len(row) // pairs.itemsize for row in values)
+        offsets = Ragged.from_lengths(pairs, lengths).offsets.astype(np.int32)
+        entries = pa.StructArray.from_arrays([pairs["index"], pairs["value"]], ["index", "value"])
+        return pa.ListArray.from_arrays(offsets, entries)
+
+
+class _Matrices(Form):
+    """A dense matrix, or SciPy's CSR array on request."""
+
+    def __init__(self, name: str, field: Field, options: Batching) -> None:
+        super().__init__(name, field, options)
+        self._scipy = require("scipy.sparse", "sparse") if options.sparse else None
+        self.import_bytes = 24 * MB if options.sparse else 0
+
+    def make(self, rows: Ragged, packed: Ints | None) -> Batch:
+        indices = rows.flat["index"].copy()
+        values = rows.flat["value"].copy()
+        shape = (len(rows), self.field.options["width"])
+        offsets = rows.offsets - rows.offsets[0]
+        if len(outside := np.flatnonzero(indices.view(np.uint32) >= shape[1])):
+            place = int(np.searchsorted(offsets, outside[0], side="right")) - 1
+            raise Unreadable(place, "an index is out of range, so the store is damaged")
+        if self._scipy:
+            return {self.name: self._scipy.csr_array((values, indices, offsets), shape=shape)}
+        out = np.zeros(shape, values.dtype)
+        out[np.repeat(np.arange(len(rows)), rows.lengths), indices] = values
+        return {self.name: out}
+
+    def cost(self, rows: Counts, items: Counts, longest: Counts) -> Counts:
+        dense = rows * self.field.options["width"] * self.field.dtype["value"].itemsize
+        return items * (self.field.item_bytes + 16) + (0 if self._scipy else dense)

@@ -1,0 +1,50 @@
+"""Token ids, with the vocabulary that gave them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from leanfeed._columns.base import ColumnType
+from leanfeed._schema import Array, DType, Field, Shape
+
+if TYPE_CHECKING:
+    from leanfeed._columns.arrow import ArrowArray
+    from leanfeed._schema.vocabulary import Vocabulary
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tokens(ColumnType):
+    """`size` counts the ids. See `Vocabulary` for the other options of its field."""
+
+    name = "tokens"
+    kind = "list"
+    is_tokens = True
+
+    size: int = 0
+
+    @classmethod
+    def batch_form(cls, field: Field) -> tuple[DType, Shape]:
+        return np.dtype(np.int64), field.shape  # what every framework's embeddings and losses take
+
+    def unite(self, other: ColumnType, name: str) -> tuple[ColumnType, Array | None]:
+        super().unite(other, name)
+        return other if isinstance(other, Tokens) and other.size > self.size else self, None
+
+    def contents(self, names: str) -> str:
+        return f"ids from a vocabulary of {self.size:,}"
+
+    def to_arrow(self, values: Array, mask: Array | None) -> "ArrowArray":
+        import pyarrow as pa
+
+        if self.stored.words is None or mask is None:
+            return super().to_arrow(values, mask)
+        rows = zip(values, mask, strict=True)
+        return pa.array([self._vocabulary.decode(row[real]) for row, real in rows], pa.string())
+
+    @cached_property
+    def _vocabulary(self) -> "Vocabulary":
+        from leanfeed._schema.vocabulary import Vocabulary
+
+        return Vocabulary.of(self.stored)
