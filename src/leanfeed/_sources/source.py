@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from leanfeed._errors import InputError
+from leanfeed._schema.objects import MOST_NESTING as MOST_NESTING
 from leanfeed._schema.raw import RawBatch
 from leanfeed._sources.opening.listing import Listing
 from leanfeed._system import MB, Room
 
 MOST_ROW_BYTES = 64 * 2**20
-MOST_NESTING = 32
 SAMPLE_ROWS = 5000
 
 # What importing and using each library adds to a process.
@@ -40,6 +40,7 @@ class Reading:
     skip_rows: int | None = None
     encoding: str | None = None
     pad_rows: bool | None = None
+    table: str | None = None
     expected: tuple[str, ...] = ()  # column names that the other options speak of
     is_table: bool = False  # whether a label or a weight is asked for
     is_chosen: Callable[[str], bool] = lambda name: True  # by `columns` and `exclude`

@@ -14,8 +14,8 @@ import numpy as np
 from leanfeed._errors import Error, InputError, printable, quote, require
 from leanfeed._schema import Array
 from leanfeed._schema.cells import Cells
+from leanfeed._schema.objects import column_of
 from leanfeed._schema.raw import RawBatch
-from leanfeed._sources.objects import column_of
 from leanfeed._sources.source import Reading
 from leanfeed._system import Room
 

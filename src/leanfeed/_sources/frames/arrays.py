@@ -11,8 +11,8 @@ import numpy as np
 from leanfeed._errors import InputError, printable, quote
 from leanfeed._schema import Array
 from leanfeed._schema.cells import Cells
+from leanfeed._schema.objects import as_times, column_of, size_of
 from leanfeed._schema.raw import Lists, RawBatch, Values, distinct_names
-from leanfeed._sources.objects import as_times, column_of, size_of
 from leanfeed._sources.source import Jobs, Reading, Source
 from leanfeed._system import Room
 

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 
 from leanfeed._errors import InputError
+from leanfeed._schema.objects import column_of, flattened, size_of
 from leanfeed._schema.raw import RawBatch
-from leanfeed._sources.objects import column_of, flattened, size_of
 from leanfeed._sources.source import Replayed
 from leanfeed._system import Room
 

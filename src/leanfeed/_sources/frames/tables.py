@@ -14,6 +14,7 @@ from leanfeed._sources.frames.arrays import array_column
 from leanfeed._sources.frames.rows import DictSource
 from leanfeed._sources.source import Jobs, Replayed, Source
 from leanfeed._system import MB, Room
+from leanfeed._system.pages import release_mapped
 
 _STREAM_ROWS = 2048
 
@@ -101,7 +102,7 @@ class HuggingFace(SlicedTable):
         return int(stored.table.get_total_buffer_size() * len(self.table) // max(len(stored), 1))
 
     def slice(self, start: int, stop: int) -> pa.Table:
-        _release_mapped(self._files)
+        release_mapped(self._files)
         return self.table[start:stop]
 
 
@@ -157,19 +158,3 @@ def _reader_of(source: Any) -> pa.RecordBatchReader:
             f"This {type(source).__name__} is one column, not a table. "
             'Give it a name: pack({"name": column}).'
         ) from None
-
-
-def _release_mapped(paths: set[str]) -> None:
-    """Drop the pages of these files that are mapped read-only. They count as resident."""
-    import ctypes
-    import mmap
-
-    if not paths or not os.path.exists("/proc/self/maps"):
-        return
-    with open("/proc/self/maps", errors="surrogateescape") as maps:
-        regions = [line.rstrip("\n").split(None, 5) for line in maps if ".arrow" in line]
-    for span, rights, *_, path in regions:
-        if path in paths and "w" not in rights:
-            start, end = (int(address, 16) for address in span.split("-"))
-            size = ctypes.c_size_t(end - start)
-            ctypes.CDLL(None).madvise(ctypes.c_void_p(start), size, mmap.MADV_DONTNEED)
