@@ -2,19 +2,19 @@
 
 import codecs
 from collections.abc import Callable, Generator, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from functools import cache
+from functools import cache, partial
 from typing import NoReturn, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from leanfeed._errors import InputError, printable
-from leanfeed._sources.opening.inputs import Opened, fill
+from leanfeed._sources.opening.inputs import OpenedFile, fill
 from leanfeed._sources.source import MOST_ROW_BYTES
 from leanfeed._sources.text.encoding import Transcoder, find_encoding, first_invalid
 from leanfeed._system import Room, format_size
+from leanfeed._system.threads import Threads
 
 _HEAD = 1 << 18
 _MARGIN = 1 << 16  # before each piece, where the unfinished line of the last one mostly fits
@@ -24,7 +24,7 @@ _COPIES = 5  # of a long row, between the file and the store
 class TextFile:
     """One text file. `head` is its start, which `whole` says is all of it."""
 
-    def __init__(self, file: Opened, encoding: str | None, room: Room, lines: int = 1) -> None:
+    def __init__(self, file: OpenedFile, encoding: str | None, room: Room, lines: int = 1) -> None:
         """`head` is made long enough to hold `lines` lines."""
         self.name = printable(file.name)
         self._room = room
@@ -141,11 +141,11 @@ class TextFile:
         while not self._read_ahead:
             yield self._piece(size)
         # Decompressing is the slowest step, so it should never wait for the others.
-        with ThreadPoolExecutor(1, "leanfeed-decompress") as pool:
-            coming = [pool.submit(self._piece, size) for _ in range(2)]
+        with Threads("leanfeed-decompress", 1) as pool:
+            coming = [pool.submit(partial(self._piece, size)) for _ in range(2)]
             while True:
                 piece = coming.pop(0).result()
-                coming.append(pool.submit(self._piece, size))
+                coming.append(pool.submit(partial(self._piece, size)))
                 yield piece
 
     def _is_too_long(self, size: int) -> bool:

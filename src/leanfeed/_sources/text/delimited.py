@@ -12,9 +12,9 @@ from leanfeed._kernels.records import split_records
 from leanfeed._schema import Array
 from leanfeed._schema.cells import Cells
 from leanfeed._schema.raw import BadRow, RawBatch, distinct_names
-from leanfeed._sources.opening.inputs import Opened
+from leanfeed._sources.opening.inputs import OpenedFile
 from leanfeed._sources.opening.listing import SHIFU_HEADER
-from leanfeed._sources.reader import Reader
+from leanfeed._sources.reader import FormatReader
 from leanfeed._sources.source import Jobs, LookAgain, Reading
 from leanfeed._sources.text.blocks import ENCODING_REMEDY, TextFile
 from leanfeed._sources.text.dialect import (
@@ -33,7 +33,7 @@ _TITLES = "Skipped {} title rows above the table. If they belong to it, pass ski
 _TOTALS = {"total", "totals", "total:", "grand total", "sum", "summe", "gesamt"}
 
 
-class Delimited(Reader):
+class Delimited(FormatReader):
     """The first file settles the dialect; each later one may bring a header of its own."""
 
     def __init__(self, reading: Reading) -> None:
@@ -44,7 +44,7 @@ class Delimited(Reader):
         self._positions: dict[str, int] = {}
         self._keep_empty = False
 
-    def read(self, file: Opened, room: Room, wanted: Collection[str] | None) -> Jobs:
+    def read(self, file: OpenedFile, room: Room, wanted: Collection[str] | None) -> Jobs:
         with TextFile(file, self.reading.encoding, room, lines=25) as text:
             dialect, layout = self._arrangement(text, file)
             if not layout.names:
@@ -60,7 +60,7 @@ class Delimited(Reader):
                 batch.positions = positions
                 yield batch
 
-    def _arrangement(self, text: TextFile, file: Opened) -> tuple[Dialect, TableStart]:
+    def _arrangement(self, text: TextFile, file: OpenedFile) -> tuple[Dialect, TableStart]:
         first = self._layout
         if first is None:
             return self._settle(text, file)
@@ -78,7 +78,7 @@ class Delimited(Reader):
             return self._dialect, plain  # only the first part has the header
         return dialect, replace(layout, names=tuple(names))
 
-    def _settle(self, text: TextFile, file: Opened) -> tuple[Dialect, TableStart]:
+    def _settle(self, text: TextFile, file: OpenedFile) -> tuple[Dialect, TableStart]:
         reading = self.reading
         names = reading.names
         named_in = "names="
@@ -255,7 +255,7 @@ def _named(
     return replace(layout, names=tuple(names), header=header, spare=spare)
 
 
-def _shifu_names(file: Opened) -> list[str] | None:
+def _shifu_names(file: OpenedFile) -> list[str] | None:
     """The names in the header file beside a part, without Pig's "alias::" prefixes."""
     content = file.beside(SHIFU_HEADER)
     if not content or not content.strip():

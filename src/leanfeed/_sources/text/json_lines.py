@@ -19,8 +19,8 @@ from leanfeed._schema.cells import Cells
 from leanfeed._schema.raw import BadRow, Lists, RawBatch, Values
 from leanfeed._sources.arrow import named_columns, pool
 from leanfeed._sources.objects import column_of, flattened
-from leanfeed._sources.opening.inputs import Opened
-from leanfeed._sources.reader import Reader
+from leanfeed._sources.opening.inputs import OpenedFile
+from leanfeed._sources.reader import FormatReader
 from leanfeed._sources.source import MOST_NESTING, Jobs, Reading
 from leanfeed._sources.text.blocks import TextFile, speller
 from leanfeed._system import Room
@@ -30,7 +30,7 @@ MOST_KEYS = 10_000
 _OBJECT_BYTES = 40  # for each byte of JSON, at worst
 
 
-class JsonLines(Reader):
+class JsonLines(FormatReader):
     summary = "JSON Lines"
 
     def __init__(self, reading: Reading) -> None:
@@ -38,7 +38,7 @@ class JsonLines(Reader):
         self._types: dict[str, pa.DataType] = {}
         self._schema: pa.Schema | None = None
 
-    def read(self, file: Opened, room: Room, wanted: Collection[str] | None) -> Jobs:
+    def read(self, file: OpenedFile, room: Room, wanted: Collection[str] | None) -> Jobs:
         with TextFile(file, self.reading.encoding, replace(room, block=room.block // 2)) as text:
             for block, line in text.lines():
                 what = f"{text.name}, line {line:,}: this long line"

@@ -14,15 +14,13 @@ import numpy as np
 from leanfeed._errors import InputError, printable, quote
 from leanfeed._schema import Array
 from leanfeed._schema.cells import Cells, offsets_of
-from leanfeed._schema.raw import BadRow, Lists, RawBatch
+from leanfeed._schema.raw import UNKNOWN_INDICES, BadRow, Lists, RawBatch
 from leanfeed._schema.spelling import GAP, Spelling, read_floats, read_integers
-from leanfeed._sources.opening.inputs import Opened
-from leanfeed._sources.reader import Reader
+from leanfeed._sources.opening.inputs import OpenedFile
+from leanfeed._sources.reader import FormatReader
 from leanfeed._sources.source import Jobs, LookAgain, Reading
 from leanfeed._sources.text.blocks import TextFile, speller
 from leanfeed._system import Room
-
-UNKNOWN_INDICES = "Left out {} values whose index is beyond the other store's columns."
 
 _LINE = re.compile(rb"[-+.,\w]+(?:[ \t]+(?:qid|\d+):[-+.\w]*)+[ \t]*(?:#.*)?")
 _SAMPLE_BYTES = 1 << 16
@@ -50,7 +48,7 @@ class _ParsedLines(NamedTuple):
     bad_rows: list[BadRow]
 
 
-class Libsvm(Reader):
+class Libsvm(FormatReader):
     summary = "libsvm"
     label = "c0"
 
@@ -64,7 +62,7 @@ class Libsvm(Reader):
             self._settle(*reading.remembered["libsvm"])
             self._most = self._width or None
 
-    def read(self, file: Opened, room: Room, wanted: Collection[str] | None) -> Jobs:
+    def read(self, file: OpenedFile, room: Room, wanted: Collection[str] | None) -> Jobs:
         # Each pair passes through several arrays, and dense rows may be mostly zeros.
         with TextFile(file, self.reading.encoding, replace(room, block=room.block // 4)) as text:
             if self._width is None and text.head.strip():

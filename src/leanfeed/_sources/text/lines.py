@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from leanfeed._schema.cells import Cells, Holding
 from leanfeed._schema.raw import RawBatch, Values
-from leanfeed._sources.opening.inputs import Opened
-from leanfeed._sources.reader import Reader
+from leanfeed._sources.opening.inputs import OpenedFile
+from leanfeed._sources.reader import FormatReader
 from leanfeed._sources.source import Jobs, Reading
 from leanfeed._sources.text.blocks import TextFile
 from leanfeed._sources.text.encoding import first_invalid
@@ -22,7 +22,7 @@ _LINE_FEED = 10
 _RETURN = 13
 
 
-class Lines(Reader):
+class Lines(FormatReader):
     """Only a line feed ends a line, and takes a carriage return before it along."""
 
     summary = "lines of text"
@@ -33,7 +33,7 @@ class Lines(Reader):
         self.types = {"text": "text"}
         self.remember = {"lines": True}
 
-    def read(self, file: Opened, room: Room, wanted: Collection[str] | None) -> Jobs:
+    def read(self, file: OpenedFile, room: Room, wanted: Collection[str] | None) -> Jobs:
         # A guess at the encoding would hide damage, so only a byte-order mark changes it.
         is_marked = file.head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
         with TextFile(
@@ -73,7 +73,7 @@ def _lines_of(block: NDArray[np.uint8], is_last: bool) -> tuple[Cells, int]:
     return Cells(block, starts[:-1], ends), int(starts[-1])
 
 
-def is_prose(file: Opened, reading: Reading) -> bool:
+def is_prose(file: OpenedFile, reading: Reading) -> bool:
     """Whether a text file holds sentences, and not a table."""
     if reading.remembered.get("names"):
         return bool(reading.remembered.get("lines"))
@@ -92,6 +92,6 @@ def is_prose(file: Opened, reading: Reading) -> bool:
     return has_letters and not is_even and sum(words) >= 3 * len(words)
 
 
-def _has_header(file: Opened, column: str) -> bool:
+def _has_header(file: OpenedFile, column: str) -> bool:
     names = re.split(rb"[,;|\t]", file.head.partition(b"\n")[0].rstrip())
     return len(names) > 1 and column.encode() in names
