@@ -11,6 +11,7 @@ from support import run_command
 
 import leanfeed as lf
 from leanfeed._packing.estimate import counting, estimate, trial
+from leanfeed._packing.options import Request
 
 pd = pytest.importorskip("pandas")
 ROWS = 120_000
@@ -64,7 +65,7 @@ def bytes_as_lists(files):
 
 @pytest.mark.parametrize("name", ["t.csv", "t.csv.gz", "parts", "t.parquet"])
 def test_a_sample_gives_rows_and_sizes_within_15_percent(name, files, bytes_as_lists, hurried):
-    found = estimate([str(files / name)], label="label")
+    found = estimate(Request(str(files / name), label="label"))
     whole = pd.read_parquet(files / name) if "parquet" in name else pd.read_csv(files / "t.csv")
     store = files / f"{name}.lf"
     lf.pack(files / name, store, label="label")
@@ -79,7 +80,7 @@ def test_a_sample_gives_rows_and_sizes_within_15_percent(name, files, bytes_as_l
 def test_plain_text_whose_rows_get_longer_is_sampled_all_along(tmp_path, hurried):
     lines = (f"{row},{row} {'word ' * (4 + row // 4000)}\n" for row in range(200_000))
     (tmp_path / "t.csv").write_text("id,text\n" + "".join(lines))
-    found = estimate([str(tmp_path / "t.csv")])
+    found = estimate(Request(str(tmp_path / "t.csv")))
     assert found.rows == pytest.approx(200_000, rel=0.05)
     whole = pd.read_csv(tmp_path / "t.csv")
     assert found.pandas_bytes == pytest.approx(whole.memory_usage(deep=True).sum(), rel=0.15)
@@ -93,14 +94,14 @@ def test_arrays_state_their_rows(kind, tmp_path, hurried):
             file["x"] = x
     else:
         np.save(path, x) if kind == "npy" else np.savez(path, x=x)
-    found = estimate([str(path)])
+    found = estimate(Request(str(path)))
     assert (found.rows, found.rows_are_exact, found.store_bytes) == (90_000, True, x.nbytes)
 
 
 @pytest.mark.parametrize("name", ["housing.csv", "titanic.csv", "bank.csv"])
 def test_real_tables(name, real_data):
     path = real_data / "tabular" / name
-    whole, found = pd.read_csv(path, sep=None, engine="python"), estimate([str(path)])
+    whole, found = pd.read_csv(path, sep=None, engine="python"), estimate(Request(str(path)))
     assert found.rows == len(whole)
     assert found.pandas_bytes == pytest.approx(whole.memory_usage(deep=True).sum(), rel=0.15)
 
@@ -127,19 +128,19 @@ def test_it_says_whether_the_job_fits(files):
 
 def test_a_store_can_be_planned_too(tmp_path):
     lf.pack({"x": np.ones((1000, 4), np.float32)}, tmp_path / "t.lf")
-    found = estimate([str(tmp_path / "t.lf")])
+    found = estimate(Request(str(tmp_path / "t.lf")))
     assert (found.rows, found.store_bytes, found.pack) == (1000, 16_000, None)
 
 
 @pytest.mark.parametrize(
-    ("source", "options", "says"),
+    ("source", "packing", "options", "says"),
     [
-        ("absent.csv", {}, "no file"),
-        ("t.csv", {"label": "lable"}, "Did you mean"),
-        ("t.csv", {"memory": "lots"}, "not a size"),
-        ("t.csv", {"workers": 0}, "workers"),
+        ("absent.csv", {}, {}, "no file"),
+        ("t.csv", {"label": "lable"}, {}, "Did you mean"),
+        ("t.csv", {}, {"memory": "lots"}, "not a size"),
+        ("t.csv", {}, {"workers": 0}, "workers"),
     ],
 )
-def test_bad_input_is_refused(files, source, options, says):
+def test_bad_input_is_refused(files, source, packing, options, says):
     with pytest.raises(lf.InputError, match=says):
-        estimate([str(files / source)], **options)
+        estimate(Request(str(files / source), **packing), **options)

@@ -4,11 +4,12 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from leanfeed._cli.flags import StorePath
 from leanfeed._errors import printable
 
 
 def export(
-    store: Annotated[str, Argument(help="The store's folder or URL.")],
+    store: StorePath,
     file: Annotated[str, Argument(help="What to write: a .parquet, .csv or .csv.gz file.")],
     columns: Annotated[list[str] | None, Option(help="A column or field to keep.")] = None,
     format: Annotated[str | None, Option(help="parquet, csv or csv.gz.")] = None,

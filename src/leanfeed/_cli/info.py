@@ -3,11 +3,13 @@
 import sys
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Option
+
+from leanfeed._cli.flags import StorePath
 
 
 def info(
-    store: Annotated[str, Argument(help="The store's folder or URL.")],
+    store: StorePath,
     as_json: Annotated[bool, Option("--json", help="Print JSON, for programs.")] = False,
     exact: Annotated[bool, Option("--exact", help="Read all rows, also of a large store.")] = False,
 ) -> None:

@@ -1,45 +1,40 @@
 """`leanfeed plan`."""
 
+import dataclasses
+import json
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from leanfeed._cli.flags import Packing, source_of, with_pack_options
+from leanfeed._errors import printable
+from leanfeed._packing.declaring import options_of
+from leanfeed._packing.options import PackOptions, Request
+from leanfeed._system import format_size
+
 if TYPE_CHECKING:
-    from leanfeed._packing.estimate import Budgets, Estimate, Fit
+    from leanfeed._packing.estimate import Budgets, Estimate, Verdict
 
 
+@with_pack_options([*options_of(PackOptions), "like"])
 def plan(
     source: Annotated[list[str], typer.Argument(help="Files, a folder, a pattern or a store.")],
+    packing: Packing,
     workers: Annotated[int | None, typer.Option(help="Training processes on one machine.")] = None,
     memory: Annotated[str | None, typer.Option(help="For all of them together, as in 2GB.")] = None,
     batch_size: Annotated[int, typer.Option(help="Rows in a step, over all workers.")] = 256,
-    label: Annotated[list[str] | None, typer.Option(help="The label's column.")] = None,
-    columns: Annotated[list[str] | None, typer.Option(help="A column to keep.")] = None,
-    exclude: Annotated[list[str] | None, typer.Option(help="A column to leave out.")] = None,
-    format: Annotated[str | None, typer.Option(help="As for pack, like those below.")] = None,
-    separator: str | None = None,
-    quote: str | None = None,
-    header: bool | None = None,
-    skip_rows: int | None = None,
-    encoding: str | None = None,
-    missing: list[str] | None = None,
-    decimal: str | None = None,
-    day_first: bool | None = None,
-    bad_rows: str = "error",
     as_json: Annotated[
         bool, typer.Option("--json", help="Print JSON, with sizes in bytes.")
     ] = False,
 ) -> None:
-    """Say how many rows a source has, and how much memory and time it will take."""
-    options = {name: value for name, value in locals().items() if name != "as_json"}
-    import dataclasses
-    import json
+    """Say how many rows a source has, and how much memory and time it will take.
 
-    from leanfeed._errors import printable
+    Give it the options of the pack that you mean to run.
+    """
     from leanfeed._packing.estimate import estimate
 
-    found = estimate(**options)
+    found = estimate(Request(source_of(source), **packing), batch_size, workers, memory)
     if as_json:
         print(json.dumps(dataclasses.asdict(found), indent=1))
         return
@@ -47,12 +42,10 @@ def plan(
     for name, value in _table(found):
         print(f"  {name:<26}{value}")
     if found.job:
-        print(_verdict(found, found.job))
+        print(_verdict(found.job))
 
 
 def _table(found: "Estimate") -> Iterator[tuple[str, str]]:
-    from leanfeed._system import format_size
-
     rows = f"{found.rows:,}" if found.rows_are_exact else f"about {float(f'{found.rows:.3g}'):,.0f}"
     yield "Rows", rows
     yield "Columns", f"{found.columns:,}"
@@ -75,10 +68,9 @@ def _budgets(budgets: "Budgets") -> str:
     return f"least {budgets.least // 10**6:,} MB, comfortable {budgets.comfortable // 10**6:,} MB"
 
 
-def _verdict(found: "Estimate", job: "Fit") -> str:
-    from leanfeed._system import format_size
-
-    what = f"{format_size(job.memory)} with {job.workers:,} worker{'s' * (job.workers > 1)}"
+def _verdict(job: "Verdict") -> str:
+    workers = "1 worker" if job.workers == 1 else f"{job.workers:,} workers"
+    what = f"{format_size(job.memory)} with {workers}"
     if not job.fits:
         return (
             f"The job does not fit in {what}: it needs {job.needed // 10**6:,} MB, "

@@ -4,20 +4,22 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from leanfeed._cli.pack import Words
+from leanfeed._cli.flags import Packing, Sources, with_pack_options
 from leanfeed._errors import printable
 
 
+@with_pack_options(["separator", "header"])
 def predict(
     model: Annotated[str, Argument(help="The folder that `leanfeed train` wrote.")],
-    source: Annotated[list[str], Argument(help="Files, folders or patterns, or one store.")],
+    source: Sources,
     output: Annotated[str, Argument(help="A .csv or .parquet file to write.")],
-    ids: Annotated[Words, Option(help="A column to write beside the predictions.")] = None,
+    packing: Packing,
+    ids: Annotated[
+        list[str] | None, Option(help="A column to write beside the predictions.")
+    ] = None,
     batch_size: Annotated[int, Option(help="Rows that the model gets at once.")] = 1024,
     workers: Annotated[int, Option(help="Processes that predict together.")] = 1,
     memory: Annotated[str | None, Option(help="What reading and writing may add.")] = None,
-    separator: Annotated[str | None, Option(help="What parts cells, or tab or space.")] = None,
-    header: Annotated[bool | None, Option(help="Whether the first row names columns.")] = None,
 ) -> None:
     """Score every row of a new file, in order, with a model from `leanfeed train`."""
     from leanfeed._training.no_code import score_table
@@ -27,7 +29,7 @@ def predict(
         source,
         output,
         ids=ids or (),
-        packing={"separator": separator, "header": header},
+        packing=packing,
         batch_size=batch_size,
         workers=workers,
         memory=memory,

@@ -3,16 +3,18 @@
 from functools import partial
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Option
 
-from leanfeed._cli.pack import Words, pairs
+from leanfeed._cli.flags import Packing, Sources, with_pack_options
 from leanfeed._errors import printable
 
 Text = str | None
 
 
+@with_pack_options(["weight", "exclude", "types", "missing", "separator", "header"])
 def train(
-    source: Annotated[list[str], Argument(help="Files, folders or patterns, or one store.")],
+    source: Sources,
+    packing: Packing,
     label: Annotated[Text, Option(help="The column to predict: a name, or a position.")] = None,
     output: Annotated[str, Option("--output", "-o", help="The model's folder or URL.")] = "model",
     overwrite: Annotated[bool, Option("--overwrite", help="Replace a model there.")] = False,
@@ -28,12 +30,6 @@ def train(
     memory: Annotated[Text, Option(help="What packing and each feed may add.")] = None,
     worker_memory: Annotated[Text, Option(help="The most for a worker's whole process.")] = None,
     checkpoint: Annotated[Text, Option(help="A folder or URL to resume from.")] = None,
-    weight: Annotated[Text, Option(help="The column of row weights.")] = None,
-    exclude: Annotated[Words, Option(help="A column to leave out, such as an id.")] = None,
-    types: Annotated[Words, Option(help="COLUMN=TYPE, such as zip=category.")] = None,
-    missing: Annotated[Words, Option(help="A marker for missing values.")] = None,
-    separator: Annotated[Text, Option(help="What parts cells, or tab or space.")] = None,
-    header: Annotated[bool | None, Option(help="Whether the first row names columns.")] = None,
 ) -> None:
     """Train a model on a table, and save it with its encoder, metrics and curves.
 
@@ -41,12 +37,10 @@ def train(
     """
     from leanfeed._training.no_code import train_on_table
 
-    packing = {"label": label, "weight": weight, "exclude": exclude, "missing": missing}
-    told = types and dict(pairs("types", types, None))
     scores = train_on_table(
         source,
         output,
-        packing={**packing, "types": told, "separator": separator, "header": header},
+        packing={**packing, "label": label},
         task=task,
         model=model,
         valid=valid,

@@ -1,14 +1,12 @@
 """`leanfeed verify`."""
 
 import sys
-from typing import Annotated
 
-from typer import Argument
-
+from leanfeed._cli.flags import StorePath
 from leanfeed._errors import StoreError, printable
 
 
-def verify(store: Annotated[str, Argument(help="The store's folder or URL.")]) -> None:
+def verify(store: StorePath) -> None:
     """Hold every byte of a store against its checksum, and name each damaged part."""
     from leanfeed._progress import Activity, progress_bar
     from leanfeed._store import open_store

@@ -1,8 +1,8 @@
 """What a store was packed from, as its notes keep it: enough to reuse it, or to add to it."""
 
 import base64
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Sequence
+from typing import TypedDict
 
 import numpy as np
 from xxhash import xxh3_128_hexdigest
@@ -14,6 +14,12 @@ from leanfeed._sources import Source
 _STAMP = np.dtype("<u8")
 
 
+class PackedFrom(TypedDict, total=False):
+    options: str  # a fingerprint
+    files: str  # two stamps for each, in base 64
+    only_files: bool
+
+
 def digest(*facts: str | bytes) -> str:
     return xxh3_128_hexdigest(b"\0".join(f.encode() if isinstance(f, str) else f for f in facts))
 
@@ -22,13 +28,13 @@ def stamps_of(source: Source) -> str | None:
     return None if source.listing is None else _encoded(source.listing.stamps)
 
 
-def is_same(history: Mapping[str, Any], source: Source, options: str) -> bool:
+def is_same(history: PackedFrom, source: Source, fingerprints: Sequence[str]) -> bool:
     stamps = stamps_of(source)
     is_all = stamps is not None and stamps == history.get("files") and history.get("only_files")
-    return bool(is_all) and options == history.get("options")
+    return bool(is_all) and history.get("options") in fingerprints
 
 
-def skip_packed(history: Mapping[str, Any], source: Source) -> None:
+def skip_packed(history: PackedFrom, source: Source) -> None:
     """Take the files that are in the store already out of the source."""
     if (listing := source.listing) is None or not len(old := _decoded(history.get("files"))):
         return
@@ -43,11 +49,11 @@ def skip_packed(history: Mapping[str, Any], source: Source) -> None:
     listing.keep(~is_known)
 
 
-def extended(history: Mapping[str, Any], source: Source, options: str) -> dict[str, Any]:
+def extended(history: PackedFrom, source: Source, fingerprint: str) -> PackedFrom:
     """The history of a store once `source` is in it too."""
     stamps = np.concatenate([_decoded(history.get("files")), _decoded(stamps_of(source))])
     return {
-        "options": history.get("options", options),
+        "options": history.get("options", fingerprint),
         "files": _encoded(stamps),
         "only_files": history.get("only_files", True) and source.listing is not None,
     }

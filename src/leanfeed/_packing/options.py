@@ -1,141 +1,240 @@
-"""The options of `pack` that shape a store, checked before any work starts."""
+"""The options of `pack`, each declared once, and checked before any work starts.
 
-import codecs
+`pack`'s signature and docstring, the commands' flags and docs/options.md all come from here.
+"""
+
+# ruff: noqa: RUF009 (an `Option` is a descriptor, and no default that instances share)
+
+import copy
 import fnmatch
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, fields, replace
-from numbers import Integral
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, fields
+from typing import TYPE_CHECKING, Literal
 
-import numpy as np
-
+from leanfeed._data import Dataset
 from leanfeed._errors import InputError, quote, suggest, whole_number
-from leanfeed._packing.tokenizers import (
-    GivenWords,
-    Tokenizer,
-    checked_tokenizer,
-    checked_vocabulary,
-)
-from leanfeed._sources import Reading
-from leanfeed._sources.files.formats import check_format
-from leanfeed._sources.objects import spell
+from leanfeed._files import Location
+from leanfeed._packing import checks
+from leanfeed._packing.checks import DTYPES as DTYPES
+from leanfeed._packing.checks import Key as Key
+from leanfeed._packing.checks import by_column, one_of
+from leanfeed._packing.declaring import Option, options_of
+from leanfeed._system import Size
 
-Key = str | int  # a column's name, position or pattern
+if TYPE_CHECKING:
+    from leanfeed._packing.tokenizers import GivenWords, Tokenizer
+    from leanfeed._sources import Reading
 
-KINDS = ("number", "category", "text", "time", "boolean", "bytes", "json", "ragged", "image")
-DTYPES = (
-    *(f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)),
-    *("float16", "float32", "float64"),
-)
-_ALIASES = {
-    **dict.fromkeys(["str", "string"], "text"),
-    **dict.fromkeys(["date", "datetime", "timestamp"], "time"),
-    "float": "number",
-    "int": "int64",
-    "bool": "boolean",
-    "list": "ragged",
-    "categorical": "category",
-}
-_READING = (
-    *("format", "separator", "quote", "escape", "encoding"),
-    *("header", "names", "skip_rows", "pad_rows"),
-)
+Keys = Key | Sequence[Key]
+Markers = str | int | float | Sequence[str | int | float]
+Counts = int | Mapping[Key, int]
+Words = int | Location | Sequence[str]
+Vocabularies = Words | Mapping[Key, Words]
+
 # What a later pack, like this one or onto it, needn't be told again.
 _INHERITED = ("default_missing", "booleans", "positive", "negative", "unlabeled", "empty_lines")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class PackOptions:
-    """See `pack` for their meaning."""
+    """What shapes a store or says how to read its source. A change in one makes another store."""
 
-    label: tuple[Key, ...] = ()
-    weight: tuple[Key, ...] = ()
-    types: Mapping[Key, str] = field(default_factory=dict)
-    columns: tuple[Key, ...] | None = None
-    exclude: tuple[Key, ...] = ()
-    dtype: str | None = None
-    missing: Mapping[Key, Sequence[str]] = field(default_factory=dict)
-    default_missing: bool = True
-    decimal: str | None = None
-    thousands: str | None = None
-    day_first: bool | None = None
-    booleans: Sequence[str] = ()
-    positive: Sequence[str] = ()
-    negative: Sequence[str] = ()
-    unlabeled: str = "keep"
-    bad_rows: str = "error"
-    hash: Mapping[Key, int] = field(default_factory=dict)
-    max_categories: Mapping[Key, int] = field(default_factory=dict)
-    min_count: Mapping[Key, int] = field(default_factory=dict)
-    tokenize: Mapping[Key, Tokenizer] = field(default_factory=dict)
-    vocabulary: Mapping[Key, int | GivenWords] = field(default_factory=dict)
-    shared_vocabulary: bool = False
-    empty_lines: str = "keep"
-    image_size: tuple[int, ...] | None = None
-    image_mode: str | None = None
+    label: Option[Keys | None, tuple[Key, ...]] = Option(
+        "The column for `y`. Several make `y` a float32 matrix.",
+        checks.keys,
+        checks.COLUMNS,
+        empty=(),
+    )
+    weight: Option[Key | None, tuple[Key, ...]] = Option(
+        "The column of row weights.", checks.one_key, empty=()
+    )
+    types: Option[Mapping[Key, object] | None, Mapping[Key, str]] = Option(
+        'By column: "number", "category", "text", "time", "boolean", "bytes", "json", "ragged", '
+        '"image", or a dtype such as "int64", which stays exact in its own field.',
+        by_column(checks.type_name),
+        checks.TYPES,
+        empty={},
+    )
+    columns: Option[Keys | None, tuple[Key, ...] | None] = Option(
+        "The columns to keep, besides label and weight.", checks.keys, checks.COLUMNS
+    )
+    exclude: Option[Keys | None, tuple[Key, ...]] = Option(
+        "The columns to leave out.", checks.keys, checks.COLUMNS, empty=()
+    )
+    dtype: Option[object, str | None] = Option(
+        'The type of `x`: "float32" (for a table, by default), "float64" or "float16".',
+        checks.float_name,
+    )
+    missing: Option[Markers | Mapping[Key, Markers] | None, Mapping[Key, Sequence[str]]] = Option(
+        "More markers for missing values, for all columns or by column.",
+        by_column(checks.markers),
+        checks.MARKERS,
+        empty={},
+    )
+    default_missing: Option[bool, bool] = Option(
+        'Whether "NA", "?", "null" and their like mark missing values.',
+        flag=checks.YES_OR_NO,
+        default=True,
+    )
+    hash: Option[Counts | None, Mapping[Key, int]] = Option(
+        "Buckets to hash categories into, for all of them or by column.",
+        by_column(checks.buckets),
+        checks.COUNTS,
+        empty={},
+    )
+    max_categories: Option[Counts | None, Mapping[Key, int]] = Option(
+        "Keep only this many of the most frequent values, in all categories or by column.",
+        by_column(checks.count),
+        checks.COUNTS,
+        empty={},
+    )
+    min_count: Option[Counts | None, Mapping[Key, int]] = Option(
+        "Keep only the values that come this often, in all categories or by column.",
+        by_column(checks.count),
+        checks.COUNTS,
+        empty={},
+    )
+    tokenize: Option[object, Mapping[Key, "Tokenizer"]] = Option(
+        'What turns text into ids: "words", "characters", a Hugging Face tokenizer or its name, or '
+        "in Python a function from a text to its strings or ids. For all free text, or by column.",
+        by_column(checks.tokenizer),
+        checks.TOKENIZERS,
+        empty={},
+    )
+    vocabulary: Option[Vocabularies | None, Mapping[Key, "int | GivenWords"]] = Option(
+        "The most ids, the four marks included; or the path of GroundHog's pickle, or in Python a "
+        "list of words. For all tokenized columns, or by column. By default, every word.",
+        by_column(checks.vocabulary),
+        checks.VOCABULARIES,
+        empty={},
+    )
+    shared_vocabulary: Option[bool, bool] = Option(
+        "Count one vocabulary over all tokenized columns.", flag=checks.YES_OR_NO, default=False
+    )
+    empty_lines: Option[Literal["keep", "drop"], str] = Option(
+        'Whether to "keep" or "drop" rows in which a text is blank.',
+        one_of("keep", "drop"),
+        default="keep",
+    )
+    image_size: Option[int | tuple[int, int] | None, tuple[int, ...] | None] = Option(
+        "The height and width that feeds resize images to.", checks.height_and_width, checks.SIDES
+    )
+    image_mode: Option[Literal["L", "RGB", "RGBA"] | None, str | None] = Option(
+        'What feeds decode images to. By default "L" if all are grey, "RGBA" if all have '
+        'transparency, and otherwise "RGB".',
+        one_of("L", "RGB", "RGBA"),
+    )
+    positive: Option[Markers | None, Sequence[str]] = Option(
+        "Labels that become 1.", checks.markers, checks.LABELS, empty=()
+    )
+    negative: Option[Markers | None, Sequence[str]] = Option(
+        "Labels that become 0. With both lists, rows with other labels are dropped.",
+        checks.markers,
+        checks.LABELS,
+        empty=(),
+    )
+    unlabeled: Option[Literal["keep", "drop"], str] = Option(
+        'Whether to "keep" or "drop" rows without a label.', one_of("keep", "drop"), default="keep"
+    )
+    bad_rows: Option[Literal["error", "skip"], str] = Option(
+        'Whether a bad row is an "error", or is to "skip".',
+        one_of("error", "skip"),
+        default="error",
+    )
+    format: Option[str | None, str | None] = Option(
+        '"csv", "text", "jsonl", "libsvm", "parquet", "arrow", "hdf5", "npy" or "npz". Like all '
+        "else about how a file is written, it is found from the content unless it is given.",
+        checks.format_name,
+    )
+    separator: Option[str | None, str | None] = Option(
+        'What parts cells, or "tab"; " " or "space" is any run of spaces and tabs.',
+        checks.separator,
+    )
+    quote: Option[str | None, str | None] = Option('The mark around cells, or "" for none.')
+    escape: Option[str | None, str | None] = Option(
+        "The mark before a quote inside quotes, where quotes aren't doubled."
+    )
+    header: Option[bool | None, bool | None] = Option(
+        "Whether the first row names the columns.", checks.header, checks.YES_OR_NO
+    )
+    names: Option[Sequence[str] | None, Sequence[str] | None] = Option(
+        "The columns' names.", checks.names, checks.COMMAS
+    )
+    skip_rows: Option[int | None, int | None] = Option(
+        "The lines above the table.", whole_number, checks.NUMBER
+    )
+    pad_rows: Option[bool | None, bool | None] = Option(
+        "Whether a row may end early, and have missing values in the last columns.",
+        flag=checks.YES_OR_NO,
+    )
+    encoding: Option[str | None, str | None] = Option(
+        'Any that Python knows, such as "cp1252" or "shift_jis".', checks.encoding
+    )
+    decimal: Option[str | None, str | None] = Option(
+        'The decimal mark: "." or ",".', one_of(".", ",")
+    )
+    thousands: Option[str | None, str | None] = Option(
+        'The mark between groups of digits, or "" for none.', one_of(",", ".", " ", "'", "_", "")
+    )
+    booleans: Option[Sequence[str] | None, Sequence[str]] = Option(
+        'Two more words for true and false, such as "yes" and "no".',
+        checks.true_and_false,
+        checks.COMMAS,
+        empty=(),
+    )
+    day_first: Option[bool | None, bool | None] = Option(
+        "Whether 01/02/2024 is in February.", flag=checks.YES_OR_NO
+    )
 
-    @classmethod
-    def checked(cls, **given: Any) -> "PackOptions":
-        """Options from the many forms that `pack` accepts."""
-        given = {name: value for name, value in given.items() if value is not None}
-        for name in given.keys() & {"label", "weight", "columns", "exclude"}:
-            given[name] = tuple(_key(name, key) for key in _several(given[name]))
-        for name in given.keys() & {"booleans", "positive", "negative"}:
-            given[name] = [spell(tag) for tag in _several(given[name])]
-        for name in given.keys() & {"hash", "max_categories", "min_count"}:
-            given[name] = {k: whole_number(name, n, 1) for k, n in _by_column(name, given[name])}
-        if "missing" in given:
-            by_column = _by_column("missing", given["missing"])
-            given["missing"] = {k: [spell(m) for m in _several(marks)] for k, marks in by_column}
-        if "types" in given:
-            given["types"] = {
-                k: _type_name(kind) for k, kind in _by_column("types", given["types"])
-            }
-        if "dtype" in given:
-            given["dtype"] = _type_name(given["dtype"])
-        for name, check in (("tokenize", checked_tokenizer), ("vocabulary", checked_vocabulary)):
-            given[name] = {k: check(it) for k, it in _by_column(name, given.get(name, {}))}
-        if "image_size" in given:
-            sides = [whole_number("image_size", n, 1) for n in _several(given["image_size"])]
-            given["image_size"] = tuple(sides * 2 if len(sides) == 1 else sides)
-        options = cls(**given)
-        options._check()
-        return options
-
-    def _check(self) -> None:
-        _choose("dtype", self.dtype or "float32", ("float32", "float64", "float16"))
-        _choose("unlabeled", self.unlabeled, ("keep", "drop"))
-        _choose("empty_lines", self.empty_lines, ("keep", "drop"))
-        _choose("image_mode", self.image_mode or "RGB", ("L", "RGB", "RGBA"))
-        _choose("bad_rows", self.bad_rows, ("error", "skip"))
-        _choose("decimal", self.decimal or ".", (".", ","))
-        _choose("thousands", self.thousands or "", (",", ".", " ", "'", "_", ""))
-        problems = {
-            "decimal and thousands must differ.": self.decimal and self.decimal == self.thousands,
-            "image_size must be one number, or two: height and width.": (
-                self.image_size is not None and len(self.image_size) != 2
-            ),
-            "weight must be one column.": len(self.weight) > 1,
-            'booleans must be two words, true and false, as in ("yes", "no").': (
-                len(self.booleans) not in (0, 2)
-            ),
-            "positive and negative must not share a tag.": {*self.positive} & {*self.negative},
-            "hash can have at most 2**30 buckets.": any(n > 2**30 for n in self.hash.values()),
-        }
-        for message, is_problem in problems.items():
-            if is_problem:
-                raise InputError(message)
+    def __post_init__(self) -> None:
+        if not isinstance(self.header, bool | None):  # it is a list of names
+            vars(self).update(header=False, names=checks.names("header", self.header))
+        if self.decimal and self.decimal == self.thousands:
+            raise InputError("decimal and thousands must differ.")
+        if {*self.positive} & {*self.negative}:
+            raise InputError("positive and negative must not share a tag.")
+        for name, mark in (("quote", self.quote), ("escape", self.escape)):
+            if mark and not (re.fullmatch(r"[!-~]", mark) and mark not in (self.separator or "")):
+                raise InputError(f'{name} must be one ASCII mark other than the separator, or "".')
 
     @property
-    def heritage(self) -> dict[str, Any]:
+    def changed(self) -> dict[str, object]:
+        """The options that aren't as by default."""
+        declared = options_of(PackOptions).items()
+        return {
+            name: getattr(self, name) for name, it in declared if getattr(self, name) != it.unset
+        }
+
+    @property
+    def reading(self) -> "Reading":
+        """What a source needs to know. It gets every option that `Reading` has a field for."""
+        from leanfeed._sources import Reading
+
+        return Reading(
+            **{it.name: vars(self)[it.name] for it in fields(Reading) if it.name in vars(self)},
+            expected=tuple(key for key in (*self.label, *self.weight) if isinstance(key, str)),
+            is_table=bool(self.label or self.weight),
+            is_chosen=self.is_chosen,
+            is_raw=self.is_raw,
+            tokenized=tuple(self.tokenize),
+            keep_lines=self.bad_rows == "skip",
+        )
+
+    @property
+    def heritage(self) -> dict[str, object]:
         """As JSON; markers for missing are left to the columns that they apply to."""
         return {name: getattr(self, name) for name in _INHERITED}
 
-    def inheriting(self, heritage: Mapping[str, Any]) -> "PackOptions":
-        usual = PackOptions()
-        unset = [name for name in _INHERITED if getattr(self, name) == getattr(usual, name)]
-        return replace(self, **{name: heritage[name] for name in unset if name in heritage})
+    def inheriting(self, heritage: Mapping[str, object]) -> "PackOptions":
+        inherited = {name: heritage[name] for name in _INHERITED if name in heritage}
+        return self.with_checked(inherited | self.changed)
+
+    def with_checked(self, values: Mapping[str, object]) -> "PackOptions":
+        """A copy with other values. `dataclasses.replace` would check them all a second time."""
+        other = copy.copy(self)
+        vars(other).update(values)
+        return other
 
     def is_chosen(self, name: str) -> bool:
         """Whether a column may be wanted, as far as its name alone can tell."""
@@ -151,53 +250,60 @@ class PackOptions:
         return any(isinstance(key, str) and _matches(name, key) for key in keys)
 
 
-def checked_reading(options: PackOptions, arguments: dict[str, Any]) -> Reading:
-    """Take the options that say how files are written out of `arguments`."""
-    given = {name: arguments.pop(name, None) for name in _READING}
-    if given["separator"] is not None:
-        aliases = {"\\t": "\t", "tab": "\t", "space": " "}
-        given["separator"] = aliases.get(given["separator"], given["separator"])
-    if isinstance(given["header"], list | tuple):
-        given["header"], given["names"] = False, given["header"]
-    if given["names"] is not None:
-        given["names"] = tuple(map(str, _several(given["names"])))
-    reading = Reading(
-        **given,
-        expected=tuple(k for k in (*options.label, *options.weight) if isinstance(k, str)),
-        is_table=bool(options.label or options.weight),
-        is_chosen=options.is_chosen,
-        is_raw=options.is_raw,
-        tokenized=tuple(options.tokenize),
-        keep_lines=options.bad_rows == "skip",
+@dataclass(frozen=True)
+class Request(PackOptions):
+    """One call of `pack`: its options, and where and how the work is done."""
+
+    source: object
+    path: Location | None = None
+    _: KW_ONLY
+    like: Option[Dataset | Location | None, Dataset | Location | None] = Option(
+        "A dataset or store whose columns, types and codes to reuse. The source may lack the label."
     )
-    if reading.format is not None:
-        check_format(reading.format)
-    if reading.skip_rows is not None:
-        whole_number("skip_rows", reading.skip_rows)
-    if not isinstance(reading.header, bool | None):
-        raise InputError("header must be True or False. For rows above it, pass skip_rows=.")
-    if reading.separator is not None and not re.fullmatch(r"[^\r\n]+", str(reading.separator)):
-        raise InputError("separator must be one or more characters, and no line end.")
-    for name, mark in (("quote", reading.quote), ("escape", reading.escape)):
-        if mark and not (re.fullmatch(r"[!-~]", mark) and mark not in (reading.separator or "")):
-            raise InputError(f'{name} must be one ASCII mark other than the separator, or "".')
-    try:
-        "".encode(codecs.lookup(reading.encoding or "utf-8").name)
-    except LookupError:
-        raise InputError(f'encoding={reading.encoding!r} is unknown. Try "cp1252".') from None
-    return reading
+    memory: Option[Size | None, Size | None] = Option(
+        'The most that the call adds to resident memory, its imports included, such as "256MB"; '
+        "for the command, the most for its whole process. By default packing takes about 70 MB on "
+        "two cores, and more only where the data needs it."
+    )
+    append: Option[bool, bool] = Option(
+        "Add to the store the files that aren't in it yet, keeping all codes.",
+        flag=checks.SWITCH,
+        default=False,
+    )
+    overwrite: Option[bool, bool] = Option(
+        "Replace the store. The old one stays whole until the new one is.",
+        flag=checks.SWITCH,
+        default=False,
+    )
+    bad_rows_file: Option[Location | None, Location | None] = Option(
+        "Where skipped rows are listed; by default beside the store.", checks.new_file
+    )
+    threads: Option[int | None, int | None] = Option(
+        "How many convert rows. The store doesn't depend on them, nor on `memory`.",
+        checks.count,
+        checks.NUMBER,
+    )
+    cluster: Option[object, object] = Option(
+        "A SparkSession or Dask Client, whose workers then pack the files. A DataFrame of Spark or "
+        "Dask is always packed where it lies. `memory` then counts for each task.",
+        flag=None,
+    )
+    progress: Option[bool | None, bool | None] = Option(
+        "Whether to show a bar, and what was found. By default, on a terminal.",
+        flag=checks.YES_OR_NO,
+    )
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.append and self.overwrite:
+            raise InputError("Pass append=True or overwrite=True, not both.")
+        if self.append and self.path is None:
+            raise InputError("append=True needs the path of the store to add to.")
 
-def fingerprint(options: PackOptions, reading: Reading) -> str:
-    """The options that were set. Those that a later release adds leave this as it is."""
-    usual = PackOptions()
-    values = {f.name: getattr(options, f.name) for f in fields(options)}
-    values = {
-        n: sorted(v.items(), key=str) if isinstance(v, dict) and v else v for n, v in values.items()
-    }
-    values = {name: value for name, value in values.items() if value != getattr(usual, name)}
-    values |= {name: value for name in _READING if (value := getattr(reading, name)) is not None}
-    return ascii(sorted(values.items()))
+    @property
+    def options(self) -> PackOptions:
+        """The options alone, which can be sent to workers without the source and the cluster."""
+        return PackOptions().with_checked(self.changed)
 
 
 def find_columns(option: str, key: Key, names: Sequence[str], source: str) -> list[str]:
@@ -225,33 +331,3 @@ def find_columns(option: str, key: Key, names: Sequence[str], source: str) -> li
 
 def _matches(name: str, key: str) -> bool:
     return name == key or name.startswith(f"{key}.") or fnmatch.fnmatchcase(name, key)
-
-
-def _several(value: Any) -> list[Any]:
-    is_one = isinstance(value, str | bytes) or not isinstance(value, Iterable)
-    return [value] if is_one else list(value)
-
-
-def _key(option: str, key: Any) -> Key:
-    if isinstance(key, bool) or not isinstance(key, str | Integral):
-        raise InputError(f"{option} takes column names or positions, not {quote(repr(key))}.")
-    return key if isinstance(key, str) else int(key)
-
-
-def _by_column(option: str, value: Any) -> list[tuple[Key, Any]]:
-    pairs = value.items() if isinstance(value, Mapping) else [("*", value)]
-    return [(_key(option, key), setting) for key, setting in pairs]
-
-
-def _type_name(kind: Any) -> str:
-    name = str(kind if isinstance(kind, str | np.dtype) else getattr(kind, "__name__", kind))
-    name = _ALIASES.get(name, name)
-    if name not in KINDS + DTYPES:
-        raise InputError(f"{quote(name)} is not a type. {suggest(name, KINDS + DTYPES)}")
-    return name
-
-
-def _choose(option: str, value: object, choices: Collection[str]) -> None:
-    if value not in choices:
-        shown = ", ".join(f'"{choice}"' for choice in choices)
-        raise InputError(f"{option} must be one of {shown}, not {quote(value)}.")

@@ -8,52 +8,25 @@ from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
-from leanfeed._errors import InputError, StoreError, printable, quote, whole_number
-from leanfeed._files import Location, cache_folder, folder_at
+from leanfeed._data import Dataset
+from leanfeed._errors import InputError, StoreError, printable, quote
+from leanfeed._files import cache_folder, folder_at
 from leanfeed._packing import history
 from leanfeed._packing.attempts import Attempts
 from leanfeed._packing.blueprint import Blueprint
 from leanfeed._packing.budget import Budget
-from leanfeed._packing.options import PackOptions, fingerprint
+from leanfeed._packing.fingerprints import fingerprints
+from leanfeed._packing.options import PackOptions, Request
 from leanfeed._packing.planning.planner import Planner
 from leanfeed._packing.writing.packer import Packed
 from leanfeed._packing.writing.rejects import Rejects, beside
 from leanfeed._packing.writing.statistics import merged
 from leanfeed._progress import Activity, progress_bar
-from leanfeed._sources import Reading, Source, open_source
+from leanfeed._sources import Source, open_source
 from leanfeed._store import Draft, Manifest, Store, clear_leftovers, drafting, is_store, open_store
-from leanfeed._system import Size, trim
-
-
-@dataclass(frozen=True)
-class Request:
-    """One call of `pack`. `used` is the memory that is spent already."""
-
-    source: Any
-    path: Location | None
-    options: PackOptions
-    reading: Reading
-    like: Any = None
-    memory: Size | None = None
-    append: bool = False
-    overwrite: bool = False
-    bad_rows_file: Location | None = None
-    threads: int | None = None
-    cluster: Any = None
-    progress: bool | None = None
-    used: int = 0
-
-    def __post_init__(self) -> None:
-        if self.append and self.overwrite:
-            raise InputError("Pass append=True or overwrite=True, not both.")
-        if self.append and self.path is None:
-            raise InputError("append=True needs the path of the store to add to.")
-        if self.threads is not None:
-            whole_number("threads", self.threads, 1)
-        if self.bad_rows_file is not None and not Path(self.bad_rows_file).parent.is_dir():
-            raise InputError(f"There is no folder for {printable(self.bad_rows_file)}.")
+from leanfeed._system import trim
 
 
 @dataclass(frozen=True)
@@ -63,20 +36,21 @@ class Outcome:
     reports: tuple[str, ...] = ()
 
 
-def fulfil(request: Request) -> Outcome:
-    like = None if request.like is None else _store_of(request.like)
-    options = history.digest(fingerprint(request.options, request.reading), _identity(like))
-    remembered: dict[str, Any] = {}
-    source = open_source(request.source, replace(request.reading, remembered=remembered))
+def fulfil(request: Request, used: int = 0) -> Outcome:
+    """`used` is the memory that is spent already."""
+    like = None if request.like is None else store_of(request.like)
+    prints = fingerprints(request.options, like.schema if like else None)
+    remembered: dict[str, object] = {}
+    source = open_source(request.source, replace(request.options.reading, remembered=remembered))
     with closing(source):
-        location = _location(request, source, options)
+        location = _location(request, source, prints)
         # Looking needs no lock, so a store that can't be written to is reused too.
-        if not request.overwrite and _holds(_sound_store(location), source, options):
+        if not request.overwrite and _holds(_sound_store(location), source, prints):
             clear_leftovers(location)
             return Outcome(location)
         with drafting(location) as draft:
             old = open_store(location) if draft.exists and not request.overwrite else None
-            if _holds(old, source, options):
+            if _holds(old, source, prints):
                 return Outcome(location)
             if old and not request.append:
                 raise StoreError(
@@ -84,14 +58,25 @@ def fulfil(request: Request) -> Outcome:
                     "\nPass overwrite=True to replace it, or append=True to add to it."
                 )
             if old:
-                history.skip_packed(_notes(old, "source"), source)
+                history.skip_packed(_packed_from(old), source)
                 if source.listing is not None and not len(source.listing):
                     return Outcome(location)
-            remembered.update(_notes(old or like, "reading"))
-            outcome = _write(request, source, draft, location, old, like, options)
+            remembered.update(notes_of(old or like, "reading"))
+            outcome = _write(request, source, draft, location, old, like, prints[0], used)
     if request.path is None and source.listing is None:
         return replace(outcome, location=_named_by_content(location))
     return outcome
+
+
+def planner_for(
+    source: Source, options: PackOptions, model: Store | None, appending: bool = False
+) -> Planner:
+    """`model` is the store to be like, or to add to."""
+    known = notes_of(model, "reading")
+    options = options.inheriting(known.get("options", {}))
+    planner = Planner(source, options, model.schema if model else None, appending)
+    planner.left_out_before = known.get("left_out", ())
+    return planner
 
 
 def _write(
@@ -102,19 +87,14 @@ def _write(
     old: Store | None,
     like: Store | None,
     fingerprint: str,
+    used: int,
 ) -> Outcome:
-    model = old or like
-    known = _notes(model, "reading")
-    options = request.options.inheriting(known.get("options", {}))
-    planner = Planner(source, options, model.schema if model else None, appending=old is not None)
-    planner.left_out_before = known.get("left_out", ())
-    show = (
-        sys.stderr.isatty() if request.progress is None and sys.stderr else bool(request.progress)
-    )
+    planner = planner_for(source, request.options, old or like, appending=old is not None)
+    show = request.progress
+    if show is None:
+        show = sys.stderr is not None and sys.stderr.isatty()
     source.prepare()
-    budget = Budget.of(
-        request.memory, source, request.threads, request.used, show, draft.folder.remote
-    )
+    budget = Budget.of(request.memory, source, request.threads, used, show, draft.folder.remote)
     activity = Activity(
         "pack", f"Packing {os.path.basename(source.name)}", source.total, source.unit
     )
@@ -126,10 +106,13 @@ def _write(
         finally:
             trim()
         summary = _summary(source, plan)
+        reading = (
+            notes_of(old, "reading") if old else _reading_notes(source, planner, plan, summary)
+        )
         notes = {
-            "statistics": merged(_notes(old, "statistics"), packed.statistics),
-            "source": history.extended(_notes(old, "source"), source, fingerprint),
-            "reading": dict(known) if old else _reading_notes(source, planner, plan, summary),
+            "statistics": merged(notes_of(old, "statistics"), packed.statistics),
+            "source": history.extended(_packed_from(old), source, fingerprint),
+            "reading": reading,
         }
         parts = (*old.manifest.parts, *packed.parts) if old else packed.parts
         if old:
@@ -137,10 +120,12 @@ def _write(
         side_file = Path(request.bad_rows_file or beside(location, draft.folder.remote))
         skipped = rejects.save(side_file, append=old is not None)
         draft.publish(Manifest(packed.schema, parts, notes))
-    if show and summary and not request.used:
+    if show and summary and not used:
         print(f"{printable(source.name)}: {summary}", file=sys.stderr)
-    empty = [] if packed.parts else [f"{printable(source.name)} gave no rows."]
-    return Outcome(location, summary or "rows", (*filter(None, [skipped]), *packed.reports, *empty))
+    reports = [skipped, *packed.reports] if skipped else [*packed.reports]
+    if not packed.parts:
+        reports.append(f"{printable(source.name)} gave no rows.")
+    return Outcome(location, summary or "rows", tuple(reports))
 
 
 def _attempts(request: Request, source: Source) -> Callable[..., Attempts]:
@@ -154,26 +139,25 @@ def _attempts(request: Request, source: Source) -> Callable[..., Attempts]:
 def _summary(source: Source, plan: Blueprint) -> str:
     """How the source was read, in one line."""
     found = [source.summary]
-    found += ["decimal commas"] * (plan.spelling.decimal == ",")
-    found += [f"thousands marked by {quote(plan.spelling.thousands)}"] * bool(
-        plan.spelling.thousands
-    )
+    if plan.spelling.decimal == ",":
+        found.append("decimal commas")
+    if plan.spelling.thousands:
+        found.append(f"thousands marked by {quote(plan.spelling.thousands)}")
     orders = {target.finding.day_first for target in plan.targets} - {None}
     found += [f"dates with the {'day' if order else 'month'} first" for order in orders]
-    found += [f"{' and '.join(map(quote, plan.markers_seen))} for missing"] * bool(
-        plan.markers_seen
-    )
+    if plan.markers_seen:
+        found.append(f"{' and '.join(map(quote, plan.markers_seen))} for missing")
     return ", ".join(filter(None, found))
 
 
 def _reading_notes(
     source: Source, planner: Planner, plan: Blueprint, summary: str
-) -> dict[str, Any]:
+) -> dict[str, object]:
     """What a later pack needs, to read more of the same."""
-    labels = [target.name for target in plan.of_role("y")]
-    known = {"summary": summary, "names": planner.names, "labels": labels}
     return {
-        **known,
+        "summary": summary,
+        "names": planner.names,
+        "labels": [target.name for target in plan.of_role("y")],
         "left_out": sorted(plan.ignored),
         "encoded": [t.name for t in plan.targets if t.finding.kind in ("bytes", "image")],
         "options": planner.options.heritage,
@@ -191,13 +175,17 @@ def _check_fields(old: Store, packed: Packed) -> None:
             )
 
 
-def _notes(store: Store | None, topic: str) -> Mapping[str, Any]:
+def notes_of(store: Store | None, topic: str) -> Mapping[str, Any]:
     notes: Mapping[str, Any] = store.manifest.notes.get(topic, {}) if store else {}
     return notes
 
 
-def _holds(store: Store | None, source: Source, options: str) -> bool:
-    return store is not None and history.is_same(_notes(store, "source"), source, options)
+def _packed_from(store: Store | None) -> history.PackedFrom:
+    return cast(history.PackedFrom, notes_of(store, "source"))
+
+
+def _holds(store: Store | None, source: Source, prints: list[str]) -> bool:
+    return history.is_same(_packed_from(store), source, prints)
 
 
 def _sound_store(location: str) -> Store | None:
@@ -206,33 +194,22 @@ def _sound_store(location: str) -> Store | None:
     return None
 
 
-def _store_of(like: Any) -> Store:
+def store_of(like: object) -> Store:
     if isinstance(like, str | os.PathLike):
         return open_store(like)
-    from leanfeed._data import Dataset
-
     if not isinstance(like, Dataset):
         raise InputError(f"like takes a Dataset or a store's path, not a {type(like).__name__}.")
     return like._view.rows.leaves[0].store
 
 
-def _identity(like: Store | None) -> str:
-    """Changes with a store's columns and codes, but not with its rows."""
-    if like is None:
-        return ""
-    columns = [{**vars(c), "values": c.values and c.values.key} for c in like.schema.columns]
-    fields = {
-        n: {**vars(f), "words": f.words and f.words.key} for n, f in like.schema.fields.items()
-    }
-    return ascii((columns, fields))
-
-
-def _location(request: Request, source: Source, options: str) -> str:
+def _location(request: Request, source: Source, prints: list[str]) -> str:
     if request.path is not None:
         return folder_at(request.path).location
-    stamps = history.stamps_of(source)
-    name = history.digest(stamps, options) if stamps else f"new-{os.urandom(8).hex()}"
-    return str(cache_folder("stores") / f"{name}.lf")
+    cache = cache_folder("stores")
+    if not (stamps := history.stamps_of(source)):
+        return str(cache / f"new-{os.urandom(8).hex()}.lf")
+    newest, *older = (cache / f"{history.digest(stamps, it)}.lf" for it in prints)
+    return str(next(filter(Path.exists, (newest, *older)), newest))
 
 
 def _named_by_content(location: str) -> str:

@@ -3,14 +3,14 @@
 import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import partial
 from numbers import Integral
-from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from xxhash import xxh3_128_hexdigest
 
+from leanfeed._digest import digest
 from leanfeed._errors import InputError, quote, suggest, whole_number
+from leanfeed._packing.first_names import first_name
 from leanfeed._schema import Strings
 from leanfeed._schema.pretrained import definition_at, definition_of
 from leanfeed._schema.vocabulary import EMPTY, FUNCTIONS, MARKS
@@ -31,6 +31,7 @@ class Tokenizer:
     name: str = ""
     function: Callable[[str], Any] | None = field(default=None, repr=False, compare=False)
     definition: str | None = field(default=None, repr=False, compare=False)
+    first_name: str = field(default="", compare=False)  # of the function, in older stores
 
 
 @dataclass(frozen=True)
@@ -42,27 +43,27 @@ class GivenWords:
     marks: Mapping[str, int] = field(repr=False, compare=False)
 
 
-def checked_tokenizer(given: Any) -> Tokenizer:
+def checked_tokenizer(given: object) -> Tokenizer:
     if isinstance(given, str) and given in _PLAIN:
         return Tokenizer(given)
-    is_name = isinstance(given, str | os.PathLike)
-    definition = definition_at(os.fspath(given)) if is_name else definition_of(given)
+    name = os.fspath(given) if isinstance(given, str | os.PathLike) else None
+    definition = definition_of(given) if name is None else definition_at(name)
     if definition is not None:
-        return Tokenizer("pretrained", _digest(definition), definition=definition)
-    if is_name and not _is_misspelled(os.fspath(given)):
-        return Tokenizer("pretrained", os.fspath(given))
-    function = None if is_name else getattr(given, "encode", given)
+        return Tokenizer("pretrained", _hashed(definition), definition=definition)
+    if name is not None and not _is_misspelled(name):
+        return Tokenizer("pretrained", name)
+    function = getattr(given, "encode", given) if name is None else None
     if not callable(function):
         raise InputError(
             'tokenize takes "words", "characters", a Hugging Face tokenizer or its name, or a '
-            f"function, not {quote(given)}. {suggest(given, _PLAIN) if is_name else ''}".strip()
+            f"function, not {quote(given)}. {suggest(given, _PLAIN) if name else ''}".strip()
         )
-    digest = _digest(ascii(_facts(function, [])))
-    FUNCTIONS[digest] = function
-    return Tokenizer("function", digest, function)
+    tokenizer = Tokenizer("function", digest(function), function, first_name=first_name(function))
+    FUNCTIONS[tokenizer.name] = FUNCTIONS[tokenizer.first_name] = function
+    return tokenizer
 
 
-def checked_vocabulary(given: Any) -> int | GivenWords:
+def checked_vocabulary(given: object) -> int | GivenWords:
     """A size, which counts the marks, or the words of a list or of GroundHog's pickle."""
     if isinstance(given, str | os.PathLike):
         with open_file(path := os.fspath(given)) as file:
@@ -77,7 +78,7 @@ def checked_vocabulary(given: Any) -> int | GivenWords:
         marks = COUNTED_MARKS
     else:
         return whole_number("vocabulary", given, len(MARKS) + 1)
-    return GivenWords(_digest(ascii(words)), Strings.of(words), marks)
+    return GivenWords(_hashed(ascii(words)), Strings.of(words), marks)
 
 
 def _is_misspelled(name: str) -> bool:
@@ -85,47 +86,5 @@ def _is_misspelled(name: str) -> bool:
     return any(plain.startswith(name.lower().rstrip("s")) for plain in _PLAIN)
 
 
-def _digest(text: str) -> str:
+def _hashed(text: str) -> str:
     return xxh3_128_hexdigest(text.encode("utf-8", "backslashreplace"))
-
-
-def _facts(value: Any, seen: list[Any]) -> Any:
-    """What a function does, in terms that are the same in every process and on any line."""
-    if isinstance(value, str | bytes | int | float | None):
-        return value
-    if isinstance(value, ModuleType | type):
-        return value.__name__
-    if any(value is other for other in seen):
-        return "..."
-    inner = partial(_facts, seen=[*seen, value])
-    if isinstance(value, CodeType):
-        return value.co_code, value.co_names, inner(value.co_consts)
-    if isinstance(value, FunctionType):
-        # Helpers of other modules are known by name, or this would walk whole libraries.
-        outer = next((it for it in seen if isinstance(it, FunctionType)), value)
-        if outer.__module__ != value.__module__:
-            return value.__module__, value.__qualname__, inner(value.__code__)
-        used = {n: value.__globals__.get(n) for n in _names(value.__code__)}
-        held = [cell.cell_contents for cell in value.__closure__ or ()]
-        return inner([value.__code__, value.__defaults__, value.__kwdefaults__, held, used])
-    if isinstance(value, partial):
-        return inner([value.func, value.args, value.keywords])
-    if isinstance(value, set | frozenset):
-        return sorted(ascii(inner(item)) for item in value)
-    if isinstance(value, list | tuple | dict):
-        return [inner(item) for item in (value.items() if isinstance(value, dict) else value)]
-    return _pickled(value)
-
-
-def _names(code: CodeType) -> list[str]:
-    nested = [it for it in code.co_consts if isinstance(it, CodeType)]
-    return [*code.co_names, *(name for it in nested for name in _names(it))]
-
-
-def _pickled(value: Any) -> str:
-    import cloudpickle
-
-    try:
-        return xxh3_128_hexdigest(cloudpickle.dumps(value))
-    except Exception:  # it can't be compared, so a store of it is not reused by another process
-        return repr(value)

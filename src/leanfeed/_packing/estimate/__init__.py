@@ -6,17 +6,16 @@ The budgets come from the arithmetic of `pack` and of a feed, applied to a store
 import math
 from contextlib import closing
 from dataclasses import dataclass, replace
-from typing import Any
 
 from leanfeed._data import Dataset
 from leanfeed._errors import InputError, printable, whole_number
 from leanfeed._feeding.budget import DEFAULT_BUDGET
 from leanfeed._files import folder_at
-from leanfeed._packing.api import request_of
 from leanfeed._packing.budget import Budget
-from leanfeed._packing.estimate.counting import Count, count_rows
+from leanfeed._packing.estimate.counting import RowCount, count_rows
 from leanfeed._packing.estimate.trial import Trial, try_packing
-from leanfeed._packing.publishing import Request
+from leanfeed._packing.options import PackOptions, Request
+from leanfeed._packing.publishing import notes_of, store_of
 from leanfeed._sources import Source, open_source
 from leanfeed._store import Manifest, Part, Store, is_store, open_store
 from leanfeed._store.writer import PART_BYTES
@@ -36,7 +35,7 @@ class Budgets:
 
 
 @dataclass(frozen=True)
-class Fit:
+class Verdict:
     """Whether the job fits `memory`. `spare` is what each worker has left for its model."""
 
     memory: int
@@ -63,36 +62,29 @@ class Estimate:
     pandas_bytes: int | None = None
     pack_seconds: float | None = None
     pack: Budgets | None = None
-    job: Fit | None = None
+    job: Verdict | None = None
 
 
 def estimate(
-    source: list[str],
-    *,
-    batch_size: int = 256,
-    workers: int | None = None,
-    memory: Size | None = None,
-    **options: Any,
+    request: Request, batch_size: int = 256, workers: int | None = None, memory: Size | None = None
 ) -> Estimate:
-    """Sample files, or look at a store. `options` are those of `pack`."""
+    """Sample the files of a pack that is meant to be run, or look at a store."""
     whole_number("batch_size", batch_size, 1)
     ranks = 1 if workers is None else whole_number("workers", workers, 1)
     total = None if memory is None else parse_size(memory)
-    if len(source) == 1 and is_store(folder_at(source[0])):
-        found = _of_store(source[0], open_store(source[0]), batch_size, ranks)
+    if isinstance(request.source, str) and is_store(folder_at(request.source)):
+        found = _of_store(request.source, open_store(request.source), batch_size, ranks)
     else:
-        request = request_of(source, None, **options)
-        with closing(
-            open_source(source[0] if len(source) == 1 else source, request.reading)
-        ) as files:
-            found = _of_files(files, request, batch_size, ranks)
-    return found if total is None else replace(found, job=_fit(found, total, ranks))
+        like = None if request.like is None else store_of(request.like)
+        reading = replace(request.options.reading, remembered=notes_of(like, "reading"))
+        with closing(open_source(request.source, reading)) as files:
+            found = _of_files(files, request.options, like, batch_size, ranks)
+    return found if total is None else replace(found, job=_verdict(found, total, ranks))
 
 
 def _of_store(name: str, store: Store, batch_size: int, ranks: int) -> Estimate:
-    feed = (
-        Dataset(View.of(store)).batches(batch_size, shuffle=True, rank=0, world_size=ranks).plan()
-    )
+    data = Dataset(View.of(store))
+    feed = data.batches(batch_size, shuffle=True, rank=0, world_size=ranks).plan()
     # A store that fits the default budget is read once and kept, given some room beside it.
     comfortable = max(min(2 * feed.peak, DEFAULT_BUDGET), 2 * feed.least)
     budgets = Budgets(_round_up(feed.least), _round_up(comfortable))
@@ -100,22 +92,25 @@ def _of_store(name: str, store: Store, batch_size: int, ranks: int) -> Estimate:
     return Estimate(name, store.rows, True, columns, store.nbytes, batch_size, budgets)
 
 
-def _of_files(source: Source, request: Request, batch_size: int, ranks: int) -> Estimate:
+def _of_files(
+    source: Source, options: PackOptions, like: Store | None, batch_size: int, ranks: int
+) -> Estimate:
     if source.listing is None:
         raise InputError(f"{printable(source.name)} has no size to go by.\nGive plan a file.")
     source.prepare()
     budget = Budget.of(None, source, None, used=resident(), bar=True)
-    trial = try_packing(source, request.options, budget)
+    trial = try_packing(source, options, like, budget)
     seen = trial.footprint
-    count = Count(trial.store.rows, True)
+    count = RowCount(trial.store.rows, True)
     if not trial.is_whole:
-        by_bytes = Count(round(seen.rows * source.listing.size / max(source.done, 1)), False)
-        count = count_rows(source.listing, seen, request.reading.format) or by_bytes
+        by_bytes = RowCount(round(seen.rows * source.listing.size / max(source.done, 1)), False)
+        count = count_rows(source.listing, seen, options.format) or by_bytes
         count = count._replace(rows=max(count.rows, seen.rows))
     store, longer_text = _scaled(trial, count)
-    in_lists, in_frame = seen.per_row(trial.plan)
-    columns = len(trial.plan.targets)
+    in_lists, in_frame = seen.per_row(trial.blueprint)
+    columns = len(trial.blueprint.targets)
     least = budget.least(columns) + 2 * trial.set_aside  # batches get half of any more budget
+    comfortable = budget.comfortable(columns) + 2 * trial.set_aside
     return replace(
         _of_store(source.name, store, batch_size, ranks),
         rows_are_exact=count.is_exact,
@@ -124,13 +119,11 @@ def _of_files(source: Source, request: Request, batch_size: int, ranks: int) -> 
         list_bytes=round(count.rows * (in_lists + longer_text)),
         pandas_bytes=round(count.rows * (in_frame + longer_text)),
         pack_seconds=round(trial.seconds * store.nbytes / max(trial.store.nbytes, 1), 2),
-        pack=Budgets(
-            _round_up(least), _round_up(budget.comfortable(columns) + 2 * trial.set_aside)
-        ),
+        pack=Budgets(_round_up(least), _round_up(comfortable)),
     )
 
 
-def _scaled(trial: Trial, count: Count) -> tuple[Store, float]:
+def _scaled(trial: Trial, count: RowCount) -> tuple[Store, float]:
     """The store as it would be, and how much more text its mean row has than the trial's."""
     small = trial.store
     fields = trial.store.schema.fields
@@ -152,11 +145,11 @@ def _scaled(trial: Trial, count: Count) -> tuple[Store, float]:
     return Store(small.folder, Manifest(small.schema, tuple(shares))), longer
 
 
-def _fit(found: Estimate, memory: int, workers: int) -> Fit:
+def _verdict(found: Estimate, memory: int, workers: int) -> Verdict:
     """Packing comes first and alone. Then every worker is a process with a feed."""
     training = workers * (_WORKER_BYTES + found.feed.least)
     needed = max(training, found.pack.least if found.pack else 0)
-    return Fit(memory, workers, needed, needed <= memory, max(memory - training, 0) // workers)
+    return Verdict(memory, workers, needed, needed <= memory, max(memory - training, 0) // workers)
 
 
 def _round_up(size: int) -> int:

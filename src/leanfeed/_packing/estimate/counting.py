@@ -5,7 +5,7 @@ import time
 import zipfile
 from collections.abc import Callable
 from contextlib import closing
-from typing import Any, NamedTuple
+from typing import IO, Any, BinaryIO, NamedTuple
 
 import numpy as np
 from numpy.lib import format as npy
@@ -23,7 +23,7 @@ _BLOCK = 1 << 16
 _LEAST_TEXT = 1 << 22
 
 
-class Count(NamedTuple):
+class RowCount(NamedTuple):
     """`wider` is how many more bytes of text the mean row has than the trial's rows had."""
 
     rows: int
@@ -31,18 +31,18 @@ class Count(NamedTuple):
     wider: float = 0.0
 
 
-class _Tally(NamedTuple):
+class _FileCount(NamedTuple):
     """A file's rows, or if it's text, its lines and their bytes."""
 
     units: float
     text: float = 0.0
 
 
-def count_rows(listing: Listing, seen: Footprint, format: str | None) -> Count | None:
+def count_rows(listing: Listing, seen: Footprint, format: str | None) -> RowCount | None:
     """Count in as many files as `SECONDS` allow, in random order. None if they can't tell."""
     first, *others = [(path, size) for path, size, _ in listing if size]
     files = [first, *random.Random(0).sample(others, len(others))]
-    counter = _Counter(seen, format)
+    counter = _LineCounter(seen, format)
     tallies = []
     counted = 0
     deadline = time.monotonic() + SECONDS
@@ -55,18 +55,19 @@ def count_rows(listing: Listing, seen: Footprint, format: str | None) -> Count |
             return None
         tallies.append(tally)
         counted += size
-    units, text = (sum(t[index] for t in tallies) * listing.size / counted for index in (0, 1))
+    units = sum(tally.units for tally in tallies) * listing.size / counted
+    text = sum(tally.text for tally in tallies) * listing.size / counted
     if not text:
-        return Count(round(units), counted == listing.size)
+        return RowCount(round(units), counted == listing.size)
     if seen.first_line is None or seen.last_line <= seen.first_line:
         return None
     lines_a_row = (seen.last_line - seen.first_line + 1) / seen.rows_in_lines
     rows = (units - (seen.first_line - 1) * len(files)) / lines_a_row
     wider = (text / units - counter.early_line_bytes) * lines_a_row if units else 0
-    return Count(round(rows), False, wider)
+    return RowCount(round(rows), False, wider)
 
 
-class _Counter:
+class _LineCounter:
     """`early_line_bytes` is the mean length of the lines that the trial saw."""
 
     def __init__(self, seen: Footprint, format: str | None) -> None:
@@ -76,7 +77,7 @@ class _Counter:
         self._buffer = np.empty(_BLOCK, np.uint8)
         self.early_line_bytes = 0.0
 
-    def file(self, path: str, size: int, seconds: float) -> _Tally | None:
+    def file(self, path: str, size: int, seconds: float) -> _FileCount | None:
         deadline = time.monotonic() + seconds
         units = 0.0
         text = 0.0
@@ -91,23 +92,23 @@ class _Counter:
                     if not FORMATS[self._format].is_text:
                         return None
                     lines, length, covered = self._lines(member, raw, deadline)
-                    units = units + lines
-                    text = text + length
+                    units += lines
+                    text += length
                     if covered and member.stream is raw:
-                        return self._with_spots(_Tally(units, text), raw, size)
+                        return self._with_spots(_FileCount(units, text), raw, size)
                     if covered:  # the rest is taken to be compressed as the start was
-                        return _Tally(units * size / covered, text * size / covered)
-        return _Tally(units, text)
+                        return _FileCount(units * size / covered, text * size / covered)
+        return _FileCount(units, text)
 
-    def _lines(self, file: Opened, raw: Any, deadline: float) -> tuple[int, int, int | None]:
+    def _lines(self, file: Opened, raw: BinaryIO, deadline: float) -> tuple[int, int, int | None]:
         """Lines and their bytes; and if time ran out, the bytes on disk that they came from."""
         lines = text = fetched = 0
         is_first = self._is_first
         self._is_first = False
         while count := fill(file.stream, self._buffer):
             is_early = is_first and lines < self._early_lines
-            lines = lines + self._line_ends(count)
-            text = text + count
+            lines += self._line_ends(count)
+            text += count
             # A decoder reads ahead. When it fetches more, it has just used up what it had.
             used = fetched
             fetched = raw.tell()
@@ -117,15 +118,15 @@ class _Counter:
                 return lines, text, used
         return lines, text, None
 
-    def _with_spots(self, start: _Tally, raw: Any, size: int) -> _Tally:
+    def _with_spots(self, start: _FileCount, raw: BinaryIO, size: int) -> _FileCount:
         """Plain text can be sampled all along the part that wasn't read."""
         lines = read = 0
         for spot in range(_SPOTS):
             raw.seek(int(start.text + (size - start.text) * (spot + 0.5) / _SPOTS))
             count = fill(raw, self._buffer)
-            lines = lines + self._line_ends(count)
-            read = read + count
-        return _Tally(start.units + (size - start.text) * lines / max(read, 1), size)
+            lines += self._line_ends(count)
+            read += count
+        return _FileCount(start.units + (size - start.text) * lines / max(read, 1), size)
 
     def _line_ends(self, count: int) -> int:
         return int(np.count_nonzero(self._buffer[:count] == ord("\n")))
@@ -141,18 +142,17 @@ def _parquet_rows(file: Opened) -> int:
 def _hdf5_rows(file: Opened) -> int:
     import h5py
 
-    def length(path: str, item: Any) -> int | None:
+    def length(path: str, item: object) -> int | None:
         return len(item) if isinstance(item, h5py.Dataset) and item.shape else None
 
     with file.seekable() as raw, h5py.File(raw, "r") as root:
         return int(root.visititems(length) or 0)
 
 
-def _npy_rows(stream: Any) -> int:
-    is_first_version = npy.read_magic(stream)[0] == 1
-    shape = (npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0)(stream)[
-        0
-    ]
+def _npy_rows(stream: IO[bytes]) -> int:
+    major, _ = npy.read_magic(stream)
+    read_header = npy.read_array_header_1_0 if major == 1 else npy.read_array_header_2_0
+    shape, _, _ = read_header(stream)
     return shape[0] if shape else 0
 
 

@@ -3,6 +3,7 @@
 import functools
 import importlib.metadata
 import threading
+from collections import defaultdict
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,7 +23,7 @@ _MOST_CELLS = 20_000  # of a grid, in one batch
 
 
 @dataclass
-class _Column:
+class _ColumnSizes:
     """A column as the source has it. Sizes are sums over the rows."""
 
     characters: float = 0
@@ -39,9 +40,10 @@ class Footprint:
     def __init__(self) -> None:
         self.rows = 0
         self.first_line: int | None = None  # of the first file, as are the next two
-        self.last_line = self.rows_in_lines = 0
+        self.last_line = 0
+        self.rows_in_lines = 0
         self._origin: str | None = None
-        self._columns: dict[str, _Column] = {}
+        self._columns: dict[str, _ColumnSizes] = defaultdict(_ColumnSizes)
         self._lock = threading.Lock()
 
     def add(self, batch: RawBatch) -> None:
@@ -52,17 +54,17 @@ class Footprint:
             self._add_lines(batch)
             self._add_grid(batch)
             for name, values in batch.values.items():
-                self._add_values(self._columns.setdefault(name, _Column()), values)
+                self._add_values(self._columns[name], values)
 
-    def per_row(self, plan: Blueprint) -> tuple[float, float]:
+    def per_row(self, blueprint: Blueprint) -> tuple[float, float]:
         """A row's bytes in a list of lists, and in a DataFrame with pandas' default types."""
         lists = float(_POINTER + _LIST)
         frame = 0.0
-        for target in plan.targets:
-            column = self._columns.get(target.name, _Column())
+        for target in blueprint.targets:
+            column = self._columns[target.name]
             in_lists, in_frame = _cell_bytes(column, target.finding.kind, max(self.rows, 1))
-            lists = lists + _POINTER + in_lists
-            frame = frame + in_frame
+            lists += _POINTER + in_lists
+            frame += in_frame
         return lists, frame
 
     def _add_lines(self, batch: RawBatch) -> None:
@@ -76,18 +78,18 @@ class Footprint:
         grid = batch.grid
         if not isinstance(grid, Cells):
             for name in batch.positions:
-                self._add_values(self._columns.setdefault(name, _Column()), batch.column(name))
+                self._add_values(self._columns[name], batch.column(name))
             return
         lengths = grid[:: max(grid.starts.size // _MOST_CELLS, 1)].lengths
         characters = (lengths.mean(axis=0) * batch.rows).tolist()
         strings = ((lengths > 0).mean(axis=0) * batch.rows).tolist()
         for name, position in batch.positions.items():
-            column = self._columns.get(name) or self._columns.setdefault(name, _Column())
+            column = self._columns[name]
             column.characters += characters[position]
             column.strings += strings[position]
             column.is_spelled = True
 
-    def _add_values(self, column: _Column, values: Values) -> None:
+    def _add_values(self, column: _ColumnSizes, values: Values) -> None:
         if isinstance(values, Cells):
             column.characters += int(values.lengths.sum())
             column.strings += int(np.count_nonzero(values.lengths))
@@ -97,11 +99,12 @@ class Footprint:
             column.items += values.values.size
             column.item_bytes = values.values.itemsize
         elif values is not None:
-            column.items += values.size * (values.ndim > 1)
+            if values.ndim > 1:
+                column.items += values.size
             column.item_bytes = 8 if np.ma.is_masked(values) else values.itemsize
 
 
-def _cell_bytes(column: _Column, kind: str, rows: int) -> tuple[float, float]:
+def _cell_bytes(column: _ColumnSizes, kind: str, rows: int) -> tuple[float, float]:
     """The mean size of a cell as a Python object, and in a DataFrame."""
     characters = column.characters / rows
     items = column.items / rows

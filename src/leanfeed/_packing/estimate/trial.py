@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, cast
+from typing import cast
 
 from leanfeed._files import folder_at, scratch_folder
 from leanfeed._packing.attempts import Attempts
@@ -14,7 +14,7 @@ from leanfeed._packing.blueprint import Blueprint
 from leanfeed._packing.budget import Budget
 from leanfeed._packing.estimate.footprint import Footprint
 from leanfeed._packing.options import PackOptions
-from leanfeed._packing.planning.planner import Planner
+from leanfeed._packing.publishing import planner_for
 from leanfeed._packing.writing.rejects import Rejects
 from leanfeed._progress import Activity
 from leanfeed._schema.raw import RawBatch
@@ -30,7 +30,7 @@ class Trial:
     """`store` has its manifest, but no files any more."""
 
     store: Store
-    plan: Blueprint
+    blueprint: Blueprint
     footprint: Footprint
     is_whole: bool
     seconds: float
@@ -47,7 +47,7 @@ class _Beginning:
         self.set_aside = 0
         self.began = time.perf_counter()
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> object:
         return getattr(self._source, name)
 
     def read(self, room: Room, wanted: Collection[str] | None = None) -> Iterator[Job]:
@@ -68,17 +68,19 @@ class _Beginning:
         return batch
 
 
-def try_packing(source: Source, options: PackOptions, budget: Budget) -> Trial:
+def try_packing(source: Source, options: PackOptions, like: Store | None, budget: Budget) -> Trial:
     """Pack for about `SECONDS`."""
     beginning = _Beginning(source)
-    planner = Planner(cast(Source, beginning), options, None, appending=False)
+    planner = planner_for(cast(Source, beginning), options, like)
     with (
         tempfile.TemporaryDirectory(dir=scratch_folder()) as place,
         drafting(f"{place}/trial.lf") as draft,
         Rejects() as rejects,
     ):
         attempts = Attempts(planner, budget, draft.folder, Activity("scan", "Sampling"))
-        plan, packed = attempts.pack(rejects)
+        blueprint, packed = attempts.pack(rejects)
         seconds = time.perf_counter() - beginning.began
     store = Store(folder_at(place), Manifest(packed.schema, packed.parts))
-    return Trial(store, plan, beginning.footprint, beginning.is_whole, seconds, beginning.set_aside)
+    return Trial(
+        store, blueprint, beginning.footprint, beginning.is_whole, seconds, beginning.set_aside
+    )
