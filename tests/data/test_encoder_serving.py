@@ -81,6 +81,14 @@ def test_raw_rows_of_every_kind_give_the_stores_numbers(sales, encoder):
     assert encoder.transform(frame[:0])["x"].shape == (0, len(encoder.names))
 
 
+@pytest.mark.parametrize("dtype", ["bool", "uint8", "uint64"])
+def test_exact_numbers_may_be_missing_in_raw_rows(dtype):
+    data = lf.pack({"n": np.array([0, 1], dtype)})
+    raw = {"n": [1, None, "0"]}
+    assert lf.Encoder("codes").fit(data).transform(raw)["categories"].tolist() == [[3], [0], [2]]
+    assert lf.Encoder("keep").fit(data).transform(raw)["x"].tolist() == [[1], [0.5], [0]]
+
+
 def test_a_store_with_other_codes_and_columns_gives_the_same(sales, encoder, tmp_path):
     strings = pd.read_csv(io.StringIO(SALES), dtype=str).iloc[::-1, ::-1].assign(more=1.5)
     other = packed(strings.to_csv(index=False), tmp_path, **PACKING)
@@ -173,7 +181,7 @@ def test_files_that_are_not_an_encoder_of_this_release_are_refused(tmp_path):
     with pytest.raises(lf.InputError, match="There is no file"):
         lf.Encoder.load(path)
     for content, message in [
-        (json.dumps(json.loads(text) | {"version": 2}), "format version 2"),
+        (json.dumps(json.loads(text) | {"version": 3}), "format version 3"),
         (text[:-20], "is damaged"),
         (text.replace('"weekday"', '"fortnight"'), "is damaged"),
         ("[]", "not a saved encoder"),

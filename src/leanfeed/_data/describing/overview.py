@@ -1,9 +1,9 @@
 """All that `leanfeed info` says of a store."""
 
+from leanfeed._columns import batch_form
 from leanfeed._data.describing.scanning import describe_store
 from leanfeed._data.describing.summary import fields_table
 from leanfeed._data.describing.tables import as_text, counted
-from leanfeed._feeding import batch_form
 from leanfeed._store import Store
 from leanfeed._system import format_size
 

@@ -8,13 +8,13 @@ from itertools import accumulate
 
 import numpy as np
 
+from leanfeed._columns import batch_form, field_type, type_of
+from leanfeed._columns.codes import cells_of
 from leanfeed._data.columns import all_columns, as_floats, dense, undecoded
 from leanfeed._data.describing.description import ColumnSummary, Description
-from leanfeed._data.describing.summary import type_of
-from leanfeed._feeding import batch_form
+from leanfeed._data.labels import class_names
 from leanfeed._progress import Activity, progress_bar
 from leanfeed._schema import Array, Batch, Column, Schema, Strings
-from leanfeed._schema.cells import Cells
 from leanfeed._statistics import Classes, Figures, Moments, by_spelling, commonest
 from leanfeed._store import Store
 from leanfeed._system import MB
@@ -62,10 +62,8 @@ class _NumberScan:
 
     def __init__(self, columns: Sequence[Column], schema: Schema) -> None:
         self._columns = columns
-        self._field = schema.fields[columns[0].field]
-        self._dtype, shape = batch_form(self._field)
-        self._of_lengths = None in shape or self._dtype.kind in "OUS"
-        self._is_whole = self._of_lengths or self._dtype.kind in "biu"
+        self._types = [type_of(column, schema) for column in columns]
+        self._type = self._types[0]
         self._moments = Moments(len(columns))
         self._ends: Array | None = None  # of an id or a time, which a float would round
         self._histograms = np.zeros((len(columns), _BINS + 1), np.int64)
@@ -73,20 +71,13 @@ class _NumberScan:
     def _read(self, batch: Batch) -> tuple[Array, int | None]:
         """A matrix of the values, and the one that marks a gap."""
         first = self._columns[0]
+        mask = batch.get(f"{first.field}_mask")
         values = dense(batch[first.field])
-        if (mask := batch.get(f"{first.field}_mask")) is not None and self._of_lengths:
-            return mask.reshape(len(mask), -1).sum(axis=1, keepdims=True), None
-        if self._of_lengths:
-            lengths = np.array([len(it) if hasattr(it, "__len__") else 0 for it in values.flat])
-            if self._field.options.get("was") == "sparse":
-                return lengths[:, None] // self._field.dtype.itemsize, None
-            return lengths[:, None], 0
-        if values.dtype.kind in "cm":
-            values = np.abs(values) if values.dtype.kind == "c" else values / np.timedelta64(1, "s")
-        if first.index is None:
-            return values.reshape(-1, 1), first.options.get("missing")
+        numbers, gap = self._type.measured(values, mask)
+        if first.index is None or self._type.by_length:
+            return numbers.reshape(-1, 1), gap
         indices = [column.index or 0 for column in self._columns]
-        return values.reshape(-1, values.shape[-1]).take(indices, 1), None
+        return numbers.reshape(-1, values.shape[-1]).take(indices, 1), gap
 
     def measure(self, batch: Batch) -> None:
         values, gap = self._read(batch)
@@ -113,7 +104,8 @@ class _NumberScan:
         """Where the bins start, their width and their number."""
         low = 0 if found.min is None else found.min
         high = 0 if found.max is None else found.max
-        if low == high or (self._is_whole and high - low < 4 * _BINS):  # equally many values each
+        is_whole = self._type.by_length or self._type.dtype.kind in "biu"
+        if low == high or (is_whole and high - low < 4 * _BINS):  # equally many values each
             step = math.ceil((high - low + 1) / _BINS)
             return low, step, int(high - low) // step + 1
         return low, high / _BINS - low / _BINS or high - low, _BINS
@@ -127,17 +119,17 @@ class _NumberScan:
         self._histograms.ravel()[:] += np.bincount(cells.ravel(), minlength=self._histograms.size)
 
     def summaries(self, sample: _Sampling) -> Iterator[tuple[str, ColumnSummary]]:
-        for number, column in enumerate(self._columns):
-            shown = "boolean" if column.options.get("boolean") else type_of(self._field)
+        for number, (column, type_) in enumerate(zip(self._columns, self._types, strict=True)):
+            shown = type_.name if type_.is_boolean else field_type(type_.stored).label
             summary = sample.summary(column, shown, self._found[number])
             if summary.min is not None:
                 low, step, bins = self._spans[number]
                 histogram = self._histograms[number, :bins].tolist()
                 edges = list(accumulate([step] * bins, initial=low))
                 summary = replace(summary, histogram=histogram, edges=edges)
-                if self._dtype.kind == "M" and not self._of_lengths:
+                if type_.dtype.kind == "M" and not type_.by_length:
                     summary = self._as_times(summary)
-            yield column.name, replace(summary, of_lengths=self._of_lengths)
+            yield column.name, replace(summary, of_lengths=type_.by_length)
 
     def _as_times(self, it: ColumnSummary) -> ColumnSummary:
         low, high = (it.min, it.max) if self._ends is None else self._ends
@@ -154,10 +146,10 @@ def _iso(time: object) -> str:
 class _CodeScan:
     """One column of categories or classes."""
 
-    def __init__(self, column: Column, values: Strings) -> None:
+    def __init__(self, column: Column, values: Strings, schema: Schema) -> None:
         self._column = column
         self._values = values
-        self._gap = -1 if column.kind == "class" else 0
+        self._gap = type_of(column, schema).first - 1
         self._counts = np.zeros(1 + len(values), np.int64)
 
     def measure(self, batch: Batch) -> None:
@@ -167,8 +159,7 @@ class _CodeScan:
     def summaries(self, sample: _Sampling) -> Iterator[tuple[str, ColumnSummary]]:
         column = self._column
         counts = self._counts[1:]
-        ragged = self._values.ragged
-        cells = Cells.between(ragged.values, ragged.offsets)
+        cells = cells_of(self._values.ragged)
         places = commonest(cells, counts, _BINS, ties=by_spelling)
         found = Figures(int(counts.sum()), int(self._counts[0]))
         summary = replace(
@@ -210,12 +201,11 @@ def _describe(
         if column.values is None:
             by_field[column.field].append(column)
     numbers = [_NumberScan(some, schema) for some in by_field.values()]
-    codes = [_CodeScan(column, column.values) for column in columns if column.values is not None]
+    codes = [
+        _CodeScan(column, column.values, schema) for column in columns if column.values is not None
+    ]
     scans: list[_NumberScan | _CodeScan] = [*numbers, *codes]
-    classes = Classes(
-        _MOST_CLASSES,
-        next((it.values for it in schema.columns_of("y") if it.kind == "class"), None),
-    )
+    classes = Classes(_MOST_CLASSES, class_names(schema))
     has_label = _has_plain_label(schema)
     read = sum(map(len, pieces))
     sample = _Sampling(len(view) / read if read else 1, known)

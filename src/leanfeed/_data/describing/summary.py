@@ -1,8 +1,9 @@
 """A dataset's `repr`, for which no row is read and no map is run."""
 
+from leanfeed._columns import batch_form, field_type
 from leanfeed._data.describing.tables import TextTable, as_html, as_text, counted, listed, short
+from leanfeed._data.labels import class_names
 from leanfeed._errors import StoreError
-from leanfeed._feeding import batch_form
 from leanfeed._schema import Field, Schema
 from leanfeed._views.view import View
 
@@ -20,17 +21,12 @@ def summary_html(view: View) -> str:
 def fields_table(schema: Schema, most: int | None = None) -> TextTable:
     fields = list(schema.fields.items())
     rows = [
-        (short(name), type_of(field), _shape(field), _contents(name, schema))
+        (short(name), field_type(field).label, _shape(field), _contents(name, schema))
         for name, field in fields[:most]
     ]
     if hidden := len(fields) - len(rows):
         rows.append((f"and {hidden:,} more", "", "", ""))
     return TextTable(("field", "type", "shape", "holds"), rows)
-
-
-def type_of(field: Field) -> str:
-    plain = field.kind in ("array", "sparse")
-    return str(field.options.get("was") or (batch_form(field)[0] if plain else field.kind))
 
 
 def _blocks(view: View) -> list[str | TextTable]:
@@ -49,17 +45,11 @@ def _shape(field: Field) -> str:
 
 
 def _contents(name: str, schema: Schema) -> str:
-    field = schema.fields[name]
-    columns = schema.columns_of(name)
-    if field.kind == "tokens":
-        return f"ids from a vocabulary of {field.options.get('size', 0):,}"
-    names = listed([column.name for column in columns])
-    if columns and columns[0].kind == "class" and (classes := columns[0].values):
+    names = listed([column.name for column in schema.columns_of(name)])
+    if classes := class_names(schema, name):
         try:
             shown = listed(classes[:]) if len(classes) <= 6 else f"{len(classes):,} classes"
         except StoreError:  # a repr must not fail, least of all in a traceback
             shown = "classes"
         return f"{names}: {shown}"
-    if field.kind == "sparse":
-        return "sparse rows"
-    return "" if names == name else names
+    return field_type(schema.fields[name]).contents("" if names == name else names)

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from leanfeed._columns import batch_form
 from leanfeed._data.encoder.labels import Relabel
 from leanfeed._data.encoder.places import Block, Placement, Spot
 from leanfeed._data.encoder.rules import EMBEDDED, UNKNOWABLE, Learned, Rule, as_packed
 from leanfeed._errors import InputError, quote
-from leanfeed._feeding import batch_form
 from leanfeed._kernels.encoding import Bins, Put, Scale
 from leanfeed._schema import Array, Batch, Column, Field, Schema
 

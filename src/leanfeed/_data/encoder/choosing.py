@@ -6,12 +6,23 @@ from fnmatch import fnmatchcase
 from numbers import Real
 from typing import NamedTuple
 
-from leanfeed._data.columns import all_columns, cell_shape
+from leanfeed._columns import ColumnType, type_of
+from leanfeed._columns.numbers import Integer
+from leanfeed._data.columns import all_columns
 from leanfeed._data.encoder.places import Spot
-from leanfeed._data.encoder.rules import BINNED, EVIDENCE, HASHED, LISTED, SCALED, Origin, Rule
+from leanfeed._data.encoder.rules import (
+    BINNED,
+    EVIDENCE,
+    HASHED,
+    LISTED,
+    SCALED,
+    Holds,
+    Origin,
+    Rule,
+    holds,
+)
 from leanfeed._data.encoder.times import PARTS
 from leanfeed._errors import InputError, quote, suggest, whole_number
-from leanfeed._feeding import batch_form
 from leanfeed._schema import Column, Schema
 
 Method = str | tuple[str, int]
@@ -19,13 +30,7 @@ Method = str | tuple[str, int]
 _FOR_NUMBERS = (*SCALED, *BINNED, *EVIDENCE, *LISTED, *HASHED, "drop")
 _FOR_WORDS = (*LISTED, *HASHED, *EVIDENCE, "zscore", "drop")
 _FOR_TIMES = (*PARTS, *SCALED, *BINNED, *EVIDENCE, "drop")
-_BY_KIND = {
-    "number": _FOR_NUMBERS,
-    "integer": _FOR_NUMBERS,
-    "category": _FOR_WORDS,
-    "text": _FOR_WORDS,
-    "time": _FOR_TIMES,
-}
+_METHODS = {Holds.NUMBERS: _FOR_NUMBERS, Holds.WORDS: _FOR_WORDS, Holds.TIMES: _FOR_TIMES}
 _COUNTS = {"hash": 1 << 16, "hash_onehot": 64} | dict.fromkeys(BINNED + EVIDENCE, 10)
 _NOT_INPUTS = ("y", "y_past", "weight", "row")
 
@@ -64,14 +69,14 @@ class Unfitted(NamedTuple):
     """A rule that is yet to be fitted. `number` is its bins; `asked` whether it was named."""
 
     rule: Rule
-    column: Column
+    type: ColumnType
     place: Spot
     number: int
     asked: bool
 
     @property
     def takes_words(self) -> bool:
-        return self.column.kind in ("category", "text") or self.rule.method in LISTED + HASHED
+        return holds(self.type) is Holds.WORDS or self.rule.method in LISTED + HASHED
 
     @property
     def uses_label(self) -> bool:
@@ -94,38 +99,29 @@ class Chooser:
         self._check([column.name for column in columns])
 
     def _choices(self, column: Column) -> Iterator[Unfitted]:
-        allowed = _BY_KIND.get(column.kind, ("drop",))
-        if None in cell_shape(column, self._schema):
-            allowed = ("drop",)
+        type_ = type_of(column, self._schema)
         asked = self._asked(column.name)
-        given = asked or (self._default(column) if len(allowed) > 1 else None)
+        given = asked or self._default(type_)
         if given is None:
             return
+        allowed = _METHODS[held] if (held := holds(type_)) else ("drop",)
         method, number = _parsed(given, allowed, f"the {column.kind} column {quote(column.name)}")
+        if method in HASHED and type_.is_cut:
+            raise InputError(
+                f"Column {quote(column.name)} lost its rare values when it was packed, so they "
+                'can\'t be hashed.\nUse "codes" for it, or pack it whole.'
+            )
         if method == "drop":
             self.dropped.append(column.name)
         elif method not in PARTS:
-            yield self._choice(column, None, method, number, bool(asked))
+            yield _unfitted(column, type_, None, method, number, bool(asked))
         for part in PARTS.get(method, ()):
             name = f"{column.name}.{part}"
             asked = self._asked(name)
             given = asked or (self._settings.numbers if method == "parts" else "keep")
             chosen, number = _parsed(given, _FOR_NUMBERS, quote(name))
             if chosen != "drop":
-                yield self._choice(column, part, chosen, number, bool(asked))
-
-    def _choice(
-        self, column: Column, part: str | None, method: str, number: int, asked: bool
-    ) -> Unfitted:
-        if method in HASHED and "other" in column.options:
-            raise InputError(
-                f"Column {quote(column.name)} lost its rare values when it was packed, so they "
-                'can\'t be hashed.\nUse "codes" for it, or pack it whole.'
-            )
-        name = column.name if part is None else f"{column.name}.{part}"
-        buckets = number if method in HASHED else None
-        rule = Rule(name, method, _origin(column, self._schema), part, buckets=buckets)
-        return Unfitted(rule, column, Spot.of(column, self._schema, part), number, asked)
+                yield _unfitted(column, type_, part, chosen, number, bool(asked))
 
     def _asked(self, name: str) -> Method | None:
         """What `columns` says of a name, itself or else by the first pattern that matches."""
@@ -135,14 +131,17 @@ class Chooser:
             self._unused.pop(key, None)
         return self._settings.columns[keys[0]] if keys else None
 
-    def _default(self, column: Column) -> Method | None:
-        settings = self._settings
-        fields = self._schema.fields
-        if column.kind == "integer" and not column.options.get("boolean"):
-            # Beside a table's matrices, whole numbers have a field of their own as exact ids.
-            return None if "x" in fields or "categories" in fields else settings.numbers
-        defaults = {"category": settings.categories, "time": settings.times, "text": None}
-        return defaults.get(column.kind, settings.numbers)
+    def _default(self, type_: ColumnType) -> Method | None:
+        # Beside a table's matrices, whole numbers have a field of their own as exact ids.
+        is_id = isinstance(type_, Integer) and not self._schema.fields.keys().isdisjoint(
+            {"x", "categories"}
+        )
+        held = holds(type_)
+        if held is None or is_id or type_.is_text:
+            return None
+        if held is Holds.WORDS:
+            return self._settings.categories
+        return self._settings.times if held is Holds.TIMES else self._settings.numbers
 
     def _check(self, names: list[str]) -> None:
         for name in self._unused:
@@ -154,7 +153,7 @@ class Chooser:
                 "This data has no numbers or categories to encode.\n"
                 'Name other columns with their methods, as in columns={"day": "parts"}.'
             )
-        shapes = {cell_shape(it.column, self._schema): it.column.name for it in self.choices}
+        shapes = {it.type.shape: it.rule.origin.column for it in self.choices}
         if len(shapes) > 1:
             first, second, *_ = map(quote, shapes.values())
             raise InputError(
@@ -171,6 +170,15 @@ class Chooser:
                 )
 
 
+def _unfitted(
+    column: Column, type_: ColumnType, part: str | None, method: str, number: int, asked: bool
+) -> Unfitted:
+    name = column.name if part is None else f"{column.name}.{part}"
+    buckets = number if method in HASHED else None
+    rule = Rule(name, method, Origin.of(column.name, type_), part, buckets=buckets)
+    return Unfitted(rule, type_, Spot.of(column, type_, part), number, asked)
+
+
 def _parsed(given: Method, allowed: Sequence[str], what: str) -> tuple[str, int]:
     """A method, and its number of bins or buckets."""
     method, number = given if isinstance(given, tuple | list) and len(given) == 2 else (given, None)
@@ -183,15 +191,3 @@ def _parsed(given: Method, allowed: Sequence[str], what: str) -> tuple[str, int]
     if whole_number(f"The number for {quote(method)}", number, 2) >= 1 << 30:
         raise InputError(f"{number:,} is too many for {quote(method)}: codes are int32.")
     return method, int(number)
-
-
-def _origin(column: Column, schema: Schema) -> Origin:
-    options = column.options
-    dtype = str(batch_form(schema.fields[column.field])[0])
-    markers = list(options.get("markers", ()))
-    if column.kind == "category":
-        from leanfeed._schema.spelling import WORD_MARKERS
-
-        markers += sorted(WORD_MARKERS.difference(column.values or (), options.get("keeps", ())))
-    dtype = "text" if column.kind in ("category", "text") else dtype
-    return Origin(column.name, dtype, markers, options.get("buckets"), options.get("day_first"))

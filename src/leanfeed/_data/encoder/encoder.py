@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 from leanfeed._data.dataset import Dataset
 from leanfeed._data.encoder import fitting, saving
@@ -104,13 +104,13 @@ class Encoder:
             return self._encode(batch)
         return self.transform(batch)
 
-    def transform(self, dataframe: Any) -> Batch:
+    def transform(self, dataframe: object) -> Batch:
         """`x` and any `categories` for raw rows, the same as for those rows in a store.
 
         It takes a table of pandas, Polars or pyarrow, a dict of columns, or one row or a list of
         rows as dicts. Columns are found by name; the label isn't needed.
         """
-        return self._server(dataframe)
+        return self._encode_raw(dataframe)
 
     @property
     def names(self) -> list[str]:
@@ -177,7 +177,7 @@ class Encoder:
         return Encode(*self._state)
 
     @cached_property
-    def _server(self) -> Callable[[Any], Batch]:
-        from leanfeed._data.encoder.serving import Server
+    def _encode_raw(self) -> Callable[[object], Batch]:
+        from leanfeed._data.encoder.serving import RawEncode
 
-        return Server(self._state[0])
+        return RawEncode(self._state[0])

@@ -10,7 +10,9 @@ from itertools import compress, count
 
 import numpy as np
 
-from leanfeed._data.columns import cell_shape
+from leanfeed._columns import batch_form
+from leanfeed._columns.categories import OTHER as RARE_WORD
+from leanfeed._columns.codes import cells_of
 from leanfeed._data.encoder.choosing import Chooser, Settings, Unfitted
 from leanfeed._data.encoder.places import Block
 from leanfeed._data.encoder.rules import (
@@ -23,10 +25,9 @@ from leanfeed._data.encoder.rules import (
     Learned,
     Rule,
 )
+from leanfeed._data.labels import class_names
 from leanfeed._errors import InputError, quote, warn
-from leanfeed._feeding import batch_form
 from leanfeed._schema import Array, Batch, Schema, Strings
-from leanfeed._schema.cells import Cells
 from leanfeed._statistics import Classes, Moments, Sketch, by_spelling, commonest
 from leanfeed._views.view import View
 
@@ -46,7 +47,7 @@ def fit(settings: Settings, view: View) -> Learned:
     chooser = Chooser(settings, view.schema)
     fitters = _fitters(chooser.choices, settings)
     labels = _LabelFitter(settings, chooser.choices, view.schema)
-    read = [choice.column.field for choice in chooser.choices]
+    read = [choice.place.block.field for choice in chooser.choices]
     if labels.may_be_classes:
         read.append("y")
     for batch in view.select(list(dict.fromkeys(read))).scan():
@@ -65,16 +66,13 @@ class _LabelFitter:
     def __init__(self, settings: Settings, choices: Sequence[Unfitted], schema: Schema) -> None:
         self._binary_for = next((choice for choice in choices if choice.uses_label), None)
         self._needed = settings.label == "onehot" or settings.balance
-        self.classes = Classes(
-            _MOST_CLASSES,
-            next((it.values for it in schema.columns_of("y") if it.kind == "class"), None),
-        )
+        self.classes = Classes(_MOST_CLASSES, class_names(schema))
         self.may_be_classes = False
         if "y" in schema.fields:
             dtype, shape = batch_form(schema.fields["y"])
             is_coded = self.classes.names is not None
             self.may_be_classes = dtype.kind in "biuf" and (is_coded or not shape)
-            if self._binary_for and shape != cell_shape(self._binary_for.column, schema):
+            if self._binary_for and shape != self._binary_for.type.shape:
                 self.may_be_classes = False
         self._check()
 
@@ -213,7 +211,7 @@ class _Counts(_RuleFitter):
 
     def __post_init__(self) -> None:
         (self._choice,) = self.choices
-        self._stored = self._choice.column.values
+        self._stored = self._choice.type.values
         self._met = {"": 0}
         self._counts: dict[float | None, Array] = defaultdict(lambda: np.zeros(0, np.int64))
 
@@ -272,10 +270,10 @@ class _Counts(_RuleFitter):
                 f'Pass max_categories=100 or min_count=10, or columns={{{name}: "codes"}} for an '
                 f'embedding. To have them all, pass columns={{{name}: "onehot"}}.'
             )
-        if merged := choice.column.options.get("other"):  # what pack made of the rare values
-            frequent &= np.fromiter((word != merged for word in words), bool, len(words))
+        if choice.type.is_cut:
+            frequent &= np.fromiter((word != RARE_WORD for word in words), bool, len(words))
         if most is not None:
-            cells = Cells.between(words.ragged.values, words.ragged.offsets)
+            cells = cells_of(words.ragged)
             places = commonest(cells, np.where(frequent, counts, 0), most, ties=by_spelling)
             frequent[:] = False
             frequent[places] = True

@@ -1,16 +1,17 @@
 """Where an encoder's columns lie in some batches, and how to read them there."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
+from leanfeed._columns import ColumnType, batch_form, type_of
 from leanfeed._data.columns import all_columns, as_floats, dense
-from leanfeed._data.encoder.rules import OTHER, UNKNOWABLE, Learned, Rule, as_packed
+from leanfeed._data.encoder.rules import OTHER, UNKNOWABLE, Holds, Learned, Rule, as_packed, holds
 from leanfeed._data.encoder.times import part_of
+from leanfeed._data.labels import class_names
 from leanfeed._errors import InputError, quote, suggest
-from leanfeed._feeding import batch_form
 from leanfeed._schema import Array, Batch, Column, Schema
 
 
@@ -64,11 +65,9 @@ class Spot(NamedTuple):
     table: Array | None = None
 
     @classmethod
-    def of(cls, column: Column, schema: Schema, part: str | None) -> "Spot":
-        shape = batch_form(schema.fields[column.field])[1]
-        width = None if column.index is None else shape[-1]
-        block = Block(column.field, width, column.options.get("missing"), part)
-        return cls(block, column.index or 0)
+    def of(cls, column: Column, type_: ColumnType, part: str | None) -> "Spot":
+        width = None if column.index is None else batch_form(type_.stored)[1][-1]
+        return cls(Block(column.field, width, type_.gap, part), column.index or 0)
 
 
 @dataclass(frozen=True)
@@ -85,9 +84,8 @@ class Placement:
         places = [_place_of(rule, columns, schema) for rule in learned.rules]
         used = [place.block.field for place in places]
         used += [columns[name].field for name in learned.dropped if name in columns]
-        labels = [it for it in schema.columns if (it.kind, it.field) == ("class", "y")]
-        layout = cls(places, list(dict.fromkeys(used)))
-        return replace(layout, classes=list(labels[0].values or ())) if labels else layout
+        classes = class_names(schema)
+        return cls(places, list(dict.fromkeys(used)), None if classes is None else list(classes))
 
 
 def _place_of(rule: Rule, columns: Mapping[str, Column], schema: Schema) -> Spot:
@@ -97,25 +95,20 @@ def _place_of(rule: Rule, columns: Mapping[str, Column], schema: Schema) -> Spot
             f"The encoder was fitted on a column {quote(name)}, which this data lacks. "
             f"{suggest(name, columns)}\nIt takes data as it was packed, not data that is encoded."
         )
-    column = columns[name]
-    if rule.origin.dtype.startswith("datetime"):
-        wanted = "times"
-        fits = column.kind == "time"
-    elif rule.takes_words:
-        wanted = "words or numbers"
-        fits = column.kind in ("category", "text", "number", "integer")
+    type_ = type_of(columns[name], schema)
+    if rule.origin.type.is_time:
+        wanted = [Holds.TIMES]
     else:
-        wanted = "numbers"
-        fits = column.kind in ("number", "integer")
-    if not fits:
+        wanted = [Holds.WORDS, Holds.NUMBERS] if rule.takes_words else [Holds.NUMBERS]
+    if holds(type_) not in wanted:
         raise InputError(
-            f"The encoder needs {wanted} in column {quote(name)}, but here it is of the kind "
-            f"{column.kind}.\nPack it with like= the data that the encoder was fitted on."
+            f"The encoder needs {' or '.join(wanted)} in column {quote(name)}, but here it is of "
+            f"the kind {type_.kind}.\nPack it with like= the data that the encoder was fitted on."
         )
-    place = Spot.of(column, schema, rule.part)
-    if column.values is None:
+    place = Spot.of(columns[name], type_, rule.part)
+    if type_.values is None:
         return place
-    words = as_packed(column.values, column.options.get("buckets"), rule.origin)
+    words = as_packed(type_.values, type_.buckets, rule.origin)
     later = UNKNOWABLE if rule.buckets else OTHER
     return place._replace(
         table=np.concatenate([[0], rule.codes_of(words), [later]], dtype=np.int32)

@@ -1,15 +1,18 @@
 """What an encoder has learned. It speaks of values alone, and all of it goes into JSON."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from enum import StrEnum, auto
 from functools import cached_property
 from itertools import islice, pairwise
 
 import numpy as np
 
+from leanfeed._columns import ColumnType
+from leanfeed._columns.categories import Hashed
 from leanfeed._errors import InputError, quote
-from leanfeed._kernels.codebook import hash_cells
-from leanfeed._schema import Array, Ragged
+from leanfeed._schema import Array
+from leanfeed._schema.cells import Cells
 
 SCALED = ("zscore", "minmax", "log", "keep")
 BINNED = ("bins", "bin_codes")
@@ -24,15 +27,39 @@ UNKNOWABLE = -1
 _CHUNK = 4096
 
 
+class Holds(StrEnum):
+    """What the encoder takes a column's values for."""
+
+    NUMBERS = auto()
+    WORDS = auto()
+    TIMES = auto()
+
+
+def holds(type_: ColumnType) -> Holds | None:
+    """`None` for a column that can only be passed on, or dropped."""
+    if None in type_.shape or type_.is_class:
+        return None
+    if type_.is_coded or type_.is_text:
+        return Holds.WORDS
+    if type_.is_number:
+        return Holds.NUMBERS
+    return Holds.TIMES if type_.is_time else None
+
+
 @dataclass(frozen=True)
 class Origin:
-    """A source column, with what it takes to read a raw value as `pack` read it."""
+    """A source column. Its `type` reads a raw value as `pack` read it, and needs no store."""
 
     column: str
-    dtype: str  # of the stored values, or "text" for words
-    markers: Sequence[str] = ()
-    buckets: int | None = None  # that `pack` hashed it into
-    day_first: bool | None = None
+    type: ColumnType
+
+    @classmethod
+    def of(cls, name: str, stored: ColumnType) -> "Origin":
+        alone = replace(stored, shape=(), field=None, values=None)
+        if stored.values is not None:  # which may show that a usual marker is a word here
+            words = sorted(alone.all_markers - stored.all_markers)
+            alone = replace(alone, keeps=(*alone.keeps, *words))
+        return cls(name, alone)
 
 
 @dataclass(frozen=True)
@@ -96,7 +123,7 @@ class Rule:
         for start in range(0, len(words), _CHUNK):
             some = list(islice(left, _CHUNK))
             codes[start : start + _CHUNK] = (
-                hashed(some, self.buckets)
+                Hashed(buckets=self.buckets).encode(Cells.of(some))
                 if self.buckets
                 else [self.code_by_value.get(word, OTHER) for word in some]
             )
@@ -149,26 +176,19 @@ class Learned:
         return {rule.name: rule.size for rule in self.rules if rule.method in EMBEDDED}
 
 
-def hashed(words: Sequence[str], buckets: int) -> Array:
-    """1 + each word's bucket, as `pack` chooses it, or 0 for an empty word."""
-    cells = Ragged.from_bytes([word.encode("utf-8", "backslashreplace") for word in words])
-    bounds = cells.offsets.astype(np.int32)
-    hashes = hash_cells(cells.values, bounds[:-1], bounds[1:])
-    return np.where(cells.lengths > 0, hashes % np.uint64(buckets) + 1, MISSING)
-
-
 def as_packed(words: Sequence[str], had: int | None, origin: Origin) -> Sequence[str]:
     """Words of a column that was hashed into `had` buckets, as the fitted store would hold them."""
-    if had == origin.buckets:
+    buckets = origin.type.buckets
+    if had == buckets:
         return words
-    if had is not None or origin.buckets is None:
-        then = f"into {origin.buckets:,}" if origin.buckets else "not at all"
+    if had is not None or buckets is None:
+        then = f"into {buckets:,}" if buckets else "not at all"
         raise InputError(
             f"Column {quote(origin.column)} was hashed into {had:,} buckets here, but {then} "
             "where the encoder was fitted.\nPack it with like= the data that it was fitted on."
         )
-    digits = len(str(origin.buckets - 1))
-    codes = hashed(list(words), origin.buckets).tolist()
+    digits = len(str(buckets - 1))
+    codes = Hashed(buckets=buckets).encode(Cells.of(words)).tolist()
     return [f"#{code - 1:0{digits}}" if code else "" for code in codes]
 
 

@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from leanfeed._columns import ColumnType, from_settings
+from leanfeed._columns.settings import Options
 from leanfeed._data.encoder.applying import Encode
 from leanfeed._data.encoder.choosing import Settings
 from leanfeed._data.encoder.places import Block, Placement, Spot
@@ -17,7 +19,7 @@ from leanfeed._errors import InputError, printable, quote, too_new
 from leanfeed._files import Location, is_url, local_path, open_url, replacing
 
 FORMAT = "leanfeed encoder"
-VERSION = 1
+VERSION = 2
 
 
 def save(path: Location, settings: Settings, learned: Learned, layout: Placement) -> None:
@@ -30,7 +32,9 @@ def save(path: Location, settings: Settings, learned: Learned, layout: Placement
         file.write(json.dumps(content, default=_plain, allow_nan=False).encode() + b"\n")
 
 
-def _plain(it: Any) -> Any:
+def _plain(it: Any) -> object:
+    if isinstance(it, ColumnType):
+        return it.settings()
     if not is_dataclass(it):
         return it.tolist()
     entries = ((field, getattr(it, field.name)) for field in fields(it))
@@ -58,9 +62,9 @@ def load(path: Location) -> tuple[Settings, Learned, Placement]:
     raise InputError(too_new(shown, content["version"], VERSION))
 
 
-def _parsed(content: dict[str, Any]) -> tuple[Settings, Learned, Placement]:
+def _parsed(content: Options) -> tuple[Settings, Learned, Placement]:
     found = content["learned"]
-    rules = [_rule(entry) for entry in found["rules"]]
+    rules = [_rule(entry, content["version"]) for entry in found["rules"]]
     learned = Learned(
         **found | {"rules": rules, "label": found["label"] and Label(**found["label"])}
     )
@@ -70,12 +74,22 @@ def _parsed(content: dict[str, Any]) -> tuple[Settings, Learned, Placement]:
     return Settings(**content["settings"]), learned, layout
 
 
-def _rule(entry: dict[str, Any]) -> Rule:
-    entry["origin"] = Origin(**entry["origin"])
+def _rule(entry: Options, version: int) -> Rule:
+    origin = entry["origin"]
+    settings = _first_type(origin) if version == 1 else origin["type"]
+    entry["origin"] = Origin(origin["column"], from_settings(settings))
     rule = Rule(**entry)
     if rule.part not in (None, *PART_NAMES) or len(rule.scores or range(rule.size)) != rule.size:
         raise ValueError("a rule contradicts itself")
     return rule
+
+
+def _first_type(origin: Options) -> Options:
+    """The settings of a type, from the dtype, markers, buckets and day order of version 1."""
+    if origin["dtype"] != "text":
+        return origin | {"type": "time" if np.dtype(origin["dtype"]).kind == "M" else "number"}
+    name = "hashed" if origin.get("buckets") else "category"
+    return origin | {"type": name, "dtype": "int32", "default_missing": False}
 
 
 def _place(column: int, table: list[int] | None, **block: Any) -> Spot:
