@@ -4,14 +4,19 @@ import math
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
+from heapq import nlargest
 from typing import NamedTuple
 
+from leanfeed._columns import field_type
+from leanfeed._columns.forms import Form
 from leanfeed._feeding.forms import forms_for
 from leanfeed._feeding.options import FeedOptions
-from leanfeed._feeding.rows import ReadingList
+from leanfeed._feeding.rows import Group, ReadingList
 from leanfeed._files import REMOTE_BYTES
 from leanfeed._kernels.scatter import SCRATCH_BYTES
 from leanfeed._order import Schedule
+from leanfeed._schema import Field
+from leanfeed._store import Store
 from leanfeed._system import MB, format_size, memory_limit, too_small
 
 DEFAULT_BUDGET = 128 * MB
@@ -20,8 +25,10 @@ _BASE_BYTES = 3 * MB  # code that is paged in, and the allocator's slack
 _THREAD_BYTES = SCRATCH_BYTES + 150_000
 _DIRECT_THREADS = 16  # they mostly wait, and a disk needs that many requests to be kept busy
 _PART_BYTES = 600  # the Python objects that stand for one file
+_LEAF_BYTES = 4000  # and those that read one more leaf
 _LEASE_BYTES = 200
 _PLANNING_BYTES = 44  # for each row of the wave being planned: positions, places and slots
+_GROUPING_BYTES = 48  # and for sorting them by group
 _PLANNED_BYTES = 16  # what a row holds of those until it has been read
 _BOUNDS_BYTES = 28  # and of either, for each of its ragged fields
 _SEQUENTIAL_WAVE_BYTES = 4 * MB
@@ -84,60 +91,88 @@ class Allowance:
     read_threads: int
 
 
+class Layout(NamedTuple):
+    """Groups whose rows are read into the same arrays, whatever steps follow."""
+
+    fields: Mapping[str, Field]
+    span: int
+    forms: dict[str, Form]
+    """Those of the ragged fields."""
+
+
 class Costs:
     """What a feed's steps take, as far as the stores' manifests tell."""
 
     def __init__(self, rows: ReadingList, options: FeedOptions, schedule: Schedule) -> None:
-        self._rows = rows
-        self._options = options
-        self._schedule = schedule
-        groups, numbers = rows.grouping
+        self.rows = rows
+        self.options = options
+        self.schedule = schedule
+        groups, group_of = rows.grouping
         most = schedule.most_rows
-        usual = schedule.usual_rows
-        self.forms = forms = [forms_for(group.fields, options) for group in groups]
-        steps = [*rows.shared_steps, *(step for group in groups for step in group.steps)]
-        every_form = [form for by_name in forms for form in by_name.values()]
-        self.threaded = any(most >= step.thread_rows for step in steps)
-        self.threaded |= any(form.threaded for form in every_form)
+        self.layouts, self.layout_of = _layouts(groups, options)
+        self.remote = any(store.folder.remote for store in rows.stores)
+        self._stored = _bytes_by_field(rows)
+        self._stored_rows = max(sum(store.rows for store in rows.stores), 1)
 
-        sizes = [g.span * f.item_bytes for g in groups for f in g.fields.values() if not f.ragged]
-        self.fixed = sum(most * size + _LEASE_BYTES for size in sizes)
-        self.extras = most * (16 + sum(step.row_bytes for step in steps))
-        self.extras += (len(groups) > 1 or bool(options.padding.pack_length)) * 2 * self.fixed
-        self.copies = 2 if len(groups) > 1 else 1  # groups are made, and then merged
-        bounds = max(g.span * len(f) for g, f in zip(groups, forms, strict=True)) * _BOUNDS_BYTES
-        self._planning = usual * (_PLANNING_BYTES + rows.positions.row_bytes + bounds)
-        self._planned = usual * (_PLANNED_BYTES + bounds) + _LEASE_BYTES
+        forms = [form for layout in self.layouts for form in layout.forms.values()]
+        steps = [*rows.shared_steps, *(step for group in groups for step in group.steps)]
+        self.threaded = any(most >= step.thread_rows for step in steps)
+        self.threaded |= any(form.threaded for form in forms)
+
+        self.fixed = sum(
+            most * layout.span * field.item_bytes + _LEASE_BYTES
+            for layout in self.layouts
+            for field in layout.fields.values()
+            if not field.ragged
+        )
+        # One group after another is made, and then merged into the batch.
+        self.copies = min(len(groups), 2)
+        own_bytes = nlargest(2, (sum(step.row_bytes for step in it.steps) for it in groups))
+        self.extras = most * (16 + sum(own_bytes) + sum(it.row_bytes for it in rows.shared_steps))
+        if len(groups) > 1 or options.padding.pack_length:
+            self.extras += 2 * self.fixed
+
+        bounds = max(layout.span * len(layout.forms) for layout in self.layouts) * _BOUNDS_BYTES
+        planning = _PLANNING_BYTES + rows.positions.row_bytes + bounds
+        if len(groups) > 1:
+            planning += _GROUPING_BYTES
+        self._planning = schedule.usual_rows * planning
+        self._planned = schedule.usual_rows * (_PLANNED_BYTES + bounds) + _LEASE_BYTES
 
         self.usual = self.worst = Demand(0, self.extras)
-        for leaf, number in zip(rows.leaves, numbers, strict=True):
-            read = 0
-            made = 0
-            most_read = 0
-            most_made = 0
-            for name, form in forms[number].items():
-                mean = leaf.store.items(name) / max(leaf.store.rows, 1)
-                longest = leaf.store.longest(name)
-                count = most * leaf.span
-                items = math.ceil(usual * leaf.span * mean)
-                most_items = min(count * longest, math.ceil(1.5 * count * mean) + longest)
-                read += items * form.field.item_bytes
-                made += int(form.cost(usual * leaf.span, items, math.ceil(mean)))
-                most_read += most_items * form.field.item_bytes
-                most_made += int(form.cost(count, most_items, longest))
-            self.usual |= Demand(read, made * self.copies + self.extras)
-            self.worst |= Demand(most_read, most_made * self.copies + self.extras)
+        layout_of = (self.layout_of[group] for group in group_of)
+        for store, layout in set(zip((leaf.store for leaf in rows.leaves), layout_of, strict=True)):
+            self._count_in(store, self.layouts[layout])
 
         files = sum(len(s.manifest.parts) * len(s.schema.fields) for s in rows.stores)
-        self._remote = any(store.folder.remote for store in rows.stores)
+        threads = 2 * options.threads if self.threaded else options.threads
         self.overhead = (
             _BASE_BYTES
-            + _THREAD_BYTES * (options.threads * (1 + self.threaded) + 1)
+            + _THREAD_BYTES * (threads + 1)
             + _PART_BYTES * files
+            + _LEAF_BYTES * (len(rows.leaves) - 1)
             + schedule.working_bytes
-            + sum({type(form): form.import_bytes for form in every_form}.values())
-            + REMOTE_BYTES * self._remote
+            + sum({type(form): form.import_bytes for form in forms}.values())
         )
+        if self.remote:
+            self.overhead += REMOTE_BYTES
+
+    def _count_in(self, store: Store, layout: Layout) -> None:
+        """Raise the usual and the worst demand to those of a step of this store's rows."""
+        usual_rows = self.schedule.usual_rows * layout.span
+        most_rows = self.schedule.most_rows * layout.span
+        read = made = most_read = most_made = 0
+        for name, form in layout.forms.items():
+            mean = store.items(name) / max(store.rows, 1)
+            longest = store.longest(name)
+            items = math.ceil(usual_rows * mean)
+            most_items = min(most_rows * longest, math.ceil(1.5 * most_rows * mean) + longest)
+            read += items * form.field.item_bytes
+            made += int(form.cost(usual_rows, items, math.ceil(mean)))
+            most_read += most_items * form.field.item_bytes
+            most_made += int(form.cost(most_rows, most_items, longest))
+        self.usual |= Demand(read, made * self.copies + self.extras)
+        self.worst |= Demand(most_read, most_made * self.copies + self.extras)
 
     def least(self, demand: Demand) -> int:
         """One step being read and made, while the caller still holds the last."""
@@ -148,24 +183,24 @@ class Costs:
         """Share a budget out, with room for at least `demand` in every step."""
         demand |= self.usual
         least = self.least(demand)
-        schedule = self._schedule
+        schedule = self.schedule
         if budget is not None and budget < least:
             raise too_small(what, least, budget, instead=self._instead())
         spare = (budget or max(DEFAULT_BUDGET, 2 * least)) - least
 
-        made = demand.made + min(
-            max(self.worst.made, demand.made * 5 // 4) - demand.made, spare // 8
-        )
+        most_made = max(self.worst.made, demand.made * 5 // 4)
+        made = min(most_made, demand.made + spare // 8)
         spare -= 2 * (made - demand.made)
         ahead = 0
         if self.threaded:
-            wanted = 2 * self._options.threads * max(made + self.fixed + demand.read, MB)
+            wanted = 2 * self.options.threads * max(made + self.fixed + demand.read, MB)
             ahead = min(wanted, spare // 3)
-        # Each thread's allocator keeps what that thread held at its own peak.
-        spare -= (making_ahead := ahead * 3 // 2)
+        making_ahead = ahead * 3 // 2  # each thread's allocator keeps what it held at its own peak
+        spare -= making_ahead
         direct = frozenset(self._beyond_the_cache(least + spare) if spare > 32 * MB else ())
-        threads = max(self._options.threads, _DIRECT_THREADS * bool(direct))
-        spare -= (more_threads := (threads - self._options.threads) * _THREAD_BYTES)
+        threads = max(self.options.threads, _DIRECT_THREADS) if direct else self.options.threads
+        more_threads = (threads - self.options.threads) * _THREAD_BYTES
+        spare -= more_threads
         keep = self._keep(spare)
         spare -= keep.total()
 
@@ -183,10 +218,11 @@ class Costs:
             values = steps * values + min(left // 2, self.worst.read)
 
         in_flight = min(waves * steps, schedule.steps)
+        last_batch = self.fixed if schedule.steps > in_flight else 0  # which the caller still holds
         parts = {
             "read-ahead": in_flight * self.fixed + min(waves, schedule.steps) * values,
             "kept": keep.total(),
-            "batches": (schedule.steps > in_flight) * self.fixed + 2 * made + making_ahead,
+            "batches": last_batch + 2 * made + making_ahead,
             "order": in_flight * self._planned + steps * self._planning,
             "overhead": self.overhead + more_threads,
         }
@@ -196,19 +232,11 @@ class Costs:
             plan, waves, steps, first, values, made, ahead, frozenset(keep), direct, threads
         )
 
-    def _stored(self) -> Counter[str]:
-        names = {name for leaf in self._rows.leaves for name in leaf.names}
-        sizes: Counter[str] = Counter()
-        for store in self._rows.stores:
-            sizes.update({name: store.bytes_of(name) for name in names & {*store.schema.fields}})
-        return sizes
-
     def _beyond_the_cache(self, budget: int) -> set[str]:
         """Fields whose reads would miss the page cache, which costs more to fill than to skip."""
-        sizes = self._stored()
-        stored_rows = sum(store.rows for store in self._rows.stores)
-        size = sizes.total() * min(len(self._rows) / max(stored_rows, 1), 1)
-        if self._remote or not self._schedule.scattered or size < budget:
+        sizes = self._stored
+        size = sizes.total() * min(len(self.rows) / self._stored_rows, 1)
+        if self.remote or not self.schedule.scattered or size < budget:
             return set()
         if size <= 2 * (memory_limit() - budget):
             return set()
@@ -216,10 +244,9 @@ class Costs:
 
     def _keep(self, spare: int) -> Counter[str]:
         """The fields to read once and keep: all if they fit, or else the narrow ones."""
-        sizes = self._stored()
-        ranks = self._options.share.of
-        stored_rows = sum(store.rows for store in self._rows.stores)
-        if self._remote or self._options.once or len(self._rows) * 16 < stored_rows:
+        sizes = self._stored
+        ranks = self.options.share.of
+        if self.remote or self.options.once or len(self.rows) * 16 < self._stored_rows:
             return Counter()
         # A rank that kept much would read the other ranks' shares too.
         if ranks == 1 and sizes.total() <= spare - min(spare // 3, 48 * MB):
@@ -227,9 +254,9 @@ class Costs:
         return _narrowest(sizes, min(spare // 8, sizes.total() // (16 * ranks)))
 
     def _wave_steps(self, affordable: int, per_step: int, keep: Counter[str]) -> int:
-        schedule = self._schedule
+        schedule = self.schedule
         worthwhile = _MOST_WAVE_BYTES
-        if not schedule.scattered or len(keep) == len(self._stored()):
+        if not schedule.scattered or len(keep) == len(self._stored):
             worthwhile = _SEQUENTIAL_WAVE_BYTES
         most = min(worthwhile // per_step, _MOST_WAVE_ROWS // max(schedule.usual_rows, 1))
         steps = min(affordable, max(most, 1))
@@ -239,22 +266,40 @@ class Costs:
 
     def _reads(self, steps: int, keep: Counter[str]) -> float:
         """A wave shorter than a window reads between its rows, if they are narrow."""
-        sizes = self._stored()
-        rows = max(sum(store.rows for store in self._rows.stores), 1)
-        sparseness = max(self._schedule.window / steps, 1)
+        sizes = self._stored
+        sparseness = max(self.schedule.window / steps, 1)
         total = float(keep.total())
         for name, size in sizes.items():
             if name not in keep:
-                total += size * (sparseness if sparseness * size / rows <= 4096 else 1)
+                total += size * (sparseness if sparseness * size / self._stored_rows <= 4096 else 1)
         return total / max(sizes.total(), 1)
 
     def _instead(self) -> str:
-        dense = any(f.kind == "sparse" for leaf in self._rows.leaves for f in leaf.fields.values())
-        if dense and not self._options.sparse:
+        fields = (field for layout in self.layouts for field in layout.fields.values())
+        if any(field_type(field).is_sparse for field in fields) and not self.options.sparse:
             return "Pass sparse=True"
-        if self._options.tokens:
+        if self.options.tokens:
             return "Use fewer tokens"
-        return "Use a smaller batch_size" if self._schedule.most_rows > 1 else ""
+        return "Use a smaller batch_size" if self.schedule.most_rows > 1 else ""
+
+
+def _layouts(groups: list[Group], options: FeedOptions) -> tuple[list[Layout], list[int]]:
+    """The layouts, and the number of each group's."""
+    keys: list[tuple[Mapping[str, Field], int]] = []
+    numbers = []
+    for group in groups:
+        if (key := (group.fields, group.span)) not in keys:
+            keys.append(key)
+        numbers.append(keys.index(key))
+    return [Layout(fields, span, forms_for(fields, options)) for fields, span in keys], numbers
+
+
+def _bytes_by_field(rows: ReadingList) -> Counter[str]:
+    names = {name for leaf in rows.leaves for name in leaf.names}
+    sizes = Counter[str]()
+    for store in rows.stores:
+        sizes.update({name: store.bytes_of(name) for name in store.schema.fields if name in names})
+    return sizes
 
 
 def _narrowest(sizes: Counter[str], room: int) -> Counter[str]:

@@ -20,9 +20,9 @@ from leanfeed._schema import Array, Batch, Ragged
 
 @dataclass(slots=True)
 class Unfinished:
-    """One step as it was read: a batch for each group, and what finishing it needs to know."""
+    """One step as it was read: a batch for each group in it, and what finishing needs."""
 
-    raw: tuple[Batch, ...]
+    raw: dict[int, Batch]
     step: int
     positions: Ints
     groups: Ints | None
@@ -52,24 +52,8 @@ class Finisher:
         )
         """Whether batches are ready just as they were read."""
 
-    def as_read(self, wave: Wave, number: int) -> Iterator[Batch]:
-        """One group's rows of each step. The wave lets go of each as it is taken."""
-        portion = wave.portions[number]
-        span = self._groups[number].span
-        bounds = [bound * span for bound in portion.bounds]
-        for leases in portion.fixed.values():
-            leases.reverse()
-        takers = [(name, leases.pop) for name, leases in portion.fixed.items()]
-        for start, stop in pairwise(bounds):
-            batch: Batch = {name: take().array(stop - start) for name, take in takers}
-            for name, ragged in portion.ragged.items():
-                batch[name] = Ragged(ragged.values, ragged.offsets[start : stop + 1])
-            yield batch
-
     def unfinished(self, wave: Wave) -> Iterator[Unfinished]:
-        raws = zip(
-            *(self.as_read(wave, number) for number in range(len(self._groups))), strict=True
-        )
+        raws = wave.by_group()
         steps = wave.steps
         groups = wave.groups
         rows = wave.row_numbers
@@ -88,7 +72,7 @@ class Finisher:
     def detached(self, it: Unfinished, made: int, room: int) -> tuple[Callable[[], Batch], int]:
         """A task that finishes a step and may outlive its wave, and the bytes that it holds."""
         held = 0
-        for number, raw in enumerate(it.raw):
+        for number, raw in it.raw.items():
             for name, form in self._forms[number].items():
                 rows = raw[name]
                 raw[name] = Ragged(rows.flat.copy(), rows.offsets - rows.offsets[0])
@@ -110,7 +94,7 @@ class Finisher:
             batch = self._made(it, 0, context)
         else:
             merger = Merger(rows, self._fills)
-            for number in np.unique(it.groups).tolist():
+            for number in it.raw:
                 places = np.flatnonzero(it.groups == number)
                 merger.add(self._made(it, number, context._replace(rows=len(places))), places)
             batch = merger.batch

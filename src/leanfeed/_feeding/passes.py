@@ -9,10 +9,10 @@ from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from leanfeed._columns import batch_form
 from leanfeed._errors import BudgetError, InputError, warn, whole_number
 from leanfeed._feeding import state as states
 from leanfeed._feeding.budget import DEFAULT_BUDGET, FeedPlan
-from leanfeed._feeding.forms import batch_form
 from leanfeed._feeding.options import FeedOptions
 from leanfeed._feeding.rows import ReadingList
 from leanfeed._feeding.state import Cursor, Place, State

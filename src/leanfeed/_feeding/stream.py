@@ -9,6 +9,8 @@ from functools import partial
 from itertools import chain, islice, repeat, starmap
 from typing import Any, TypeVar
 
+import numpy as np
+
 from leanfeed._feeding.ahead import Ahead, Job
 from leanfeed._feeding.budget import Allowance, Costs, Demand
 from leanfeed._feeding.finishing import Finisher
@@ -31,38 +33,46 @@ class Streamer:
     def __init__(self, rows: ReadingList, options: FeedOptions) -> None:
         self._rows = rows
         self._options = options
+        self._costs: Costs | None = None
         self._reader: tuple[object, Reader] | None = None
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return Streamer, (self._rows, self._options)
 
     def allowance(self, schedule: Schedule) -> Allowance:
         """Share out the budget, or refuse it."""
-        costs = Costs(self._rows, self._options, schedule)
+        costs = self._costs_of(schedule)
         allowance = costs.allow(self._options.memory, Demand(), self._one_batch(schedule))
-        self._refuse_longest_row(costs, schedule)
+        self._refuse_longest_row(costs)
         return allowance
 
-    def _refuse_longest_row(self, costs: Costs, schedule: Schedule) -> None:
-        """A store's longest row is sure to come if none is left out, so it can be refused now."""
+    def _refuse_longest_row(self, costs: Costs) -> None:
+        """A store's longest row can be refused now, if it is sure to come."""
         leaf, *others = self._rows.leaves
+        store = leaf.store
         options = self._options
-        if others or options.drop_last or not options.memory or len(self._rows) != leaf.store.rows:
+        if others or options.drop_last or not options.memory or len(self._rows) != store.rows:
             return
-        for name, form in costs.forms[0].items():
-            longest = leaf.store.longest(name)
-            rows = 1 if options.grouping else schedule.most_rows
+        for name, form in costs.layouts[0].forms.items():
+            longest = store.longest(name)
+            rows = 1 if options.grouping else costs.schedule.most_rows
             made = int(form.cost(rows, longest, longest)) + costs.extras
             demand = costs.usual | Demand(longest * form.field.item_bytes, made)
-            if options.memory < costs.least(demand):
-                row = f"{leaf.store.folder.location}, row {leaf.store.longest_row(name):,}"
-                costs.allow(options.memory, demand, f"{row}: the batch with this row")
+            if options.memory >= costs.least(demand):
+                continue
+            row = store.longest_row(name)
+            # A view of as many rows as its store may still repeat some, and leave this one out.
+            if any(row in run.rows for run in self._rows.locate(np.array([row]), 0)):
+                what = f"{store.folder.location}, row {row:,}: the batch with this row"
+                costs.allow(options.memory, demand, what)
 
     def batches(
         self, schedule: Schedule, epoch: int, steps: range, activity: Activity
     ) -> Generator[Batch, None, None]:
         """Yield the batches of `steps`, counting them in `activity`."""
-        costs = Costs(self._rows, self._options, schedule)
+        costs = self._costs_of(schedule)
+        forms = [costs.layouts[layout].forms for layout in costs.layout_of]
+        finisher = Finisher(self._rows, self._options, forms, epoch)
         demand = Demand()
         what = self._one_batch(schedule)
         first = activity.done
@@ -70,12 +80,8 @@ class Streamer:
         while left := steps[activity.done - first :]:
             allowance = costs.allow(self._options.memory, demand, what)
             activity.facts["bytes"] = allowance.plan.peak
-            reader = self._reader_for(allowance, schedule)
-            waves = WaveReader(
-                self._rows, self._options, schedule, costs, allowance, reader, epoch, left
-            )
-            finisher = Finisher(self._rows, self._options, waves.forms, epoch)
-            stream = _Stream(waves, finisher, allowance, self._options.threads, activity)
+            waves = WaveReader(costs, allowance, self._reader_for(allowance, schedule), epoch, left)
+            stream = _Pipeline(waves, finisher, allowance, self._options.threads, activity)
             try:
                 with closing(stream):
                     for batch in stream.on_threads() if costs.threaded else stream.in_place():
@@ -84,7 +90,13 @@ class Streamer:
             except Outgrown as large:  # share the budget out anew, and go on from that step
                 demand |= large.demand
                 what = f"{self._rows.name_of(large.position, epoch)}: the batch with this row"
-            del waves, stream, reader
+            del waves, stream
+
+    def _costs_of(self, schedule: Schedule) -> Costs:
+        costs = self._costs
+        if costs is None or costs.schedule is not schedule:
+            self._costs = costs = Costs(self._rows, self._options, schedule)
+        return costs
 
     def _one_batch(self, schedule: Schedule) -> str:
         where = self._rows.leaves[0].store.folder.location
@@ -103,7 +115,7 @@ class Streamer:
         return self._reader[1]
 
 
-class _Stream:
+class _Pipeline:
     """Waves are planned on one thread and read on others, while the caller takes batches."""
 
     def __init__(
@@ -137,7 +149,7 @@ class _Stream:
     def _finished(self, wave: Wave) -> Iterator[Batch]:
         finisher = self._finisher
         if finisher.idle:
-            batches = finisher.as_read(wave, 0)
+            batches = wave.portions[0].batches()
             return chain(map(self._noted, islice(batches, 1), wave.made), batches)
         return map(self._noted, map(finisher.finish, finisher.unfinished(wave)), wave.made)
 
@@ -154,6 +166,9 @@ class _Stream:
             del wave, steps
 
     def _read(self) -> Iterator[Wave]:
+        if self._waves.brief:
+            yield from iter(self._waves.next, None)
+            return
         coming = deque(self._planner.submit(self._waves.next) for _ in range(self._allowance.waves))
         while wave := _wait(self._facts, "read_wait", coming.popleft()):
             while wave.reads:

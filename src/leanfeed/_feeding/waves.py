@@ -1,24 +1,29 @@
 """Reading ahead. A wave is some steps whose rows are sorted, read, and scattered to batches."""
 
+from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
+from leanfeed._feeding.announcing import Announcer
 from leanfeed._feeding.budget import Allowance, Costs, Demand
-from leanfeed._feeding.options import FeedOptions
-from leanfeed._feeding.rows import Group, ReadingList, Run
+from leanfeed._feeding.rows import Run
 from leanfeed._kernels.pool import Lease, Pool
-from leanfeed._order import Ints, Schedule, Steps, in_order
-from leanfeed._schema import Ragged
+from leanfeed._order import Ints, Steps, in_order
+from leanfeed._schema import Batch, Ragged
 from leanfeed._store import Reader, Store, Target
 from leanfeed._system.threads import Threads
 
 _BYTE = np.dtype(np.uint8)
+_ALIGNING_BYTES = 64 * 64
 _TASK_ROWS = 2048
+
+Read = Callable[[], None]
 
 
 class Outgrown(Exception):
@@ -31,11 +36,26 @@ class Outgrown(Exception):
 
 @dataclass
 class Portion:
-    """One group's rows in a wave. Step `i` has those from `bounds[i]` up to `bounds[i + 1]`."""
+    """One layout's stored rows in a wave, a group's together in each step.
+
+    Step `i` has those from `bounds[i]` up to `bounds[i + 1]`. Each position takes `span` of them.
+    """
 
     bounds: list[int]
+    span: int
     fixed: dict[str, list[Lease]] = field(default_factory=dict)
     ragged: dict[str, Ragged] = field(default_factory=dict)
+
+    def batches(self) -> Iterator[Batch]:
+        """Each step's rows. The portion lets go of each as it is taken."""
+        for leases in self.fixed.values():
+            leases.reverse()
+        takers = [(name, leases.pop) for name, leases in self.fixed.items()]
+        for start, stop in pairwise(self.bounds):
+            batch: Batch = {name: take().array(stop - start) for name, take in takers}
+            for name, ragged in self.ragged.items():
+                batch[name] = Ragged(ragged.values, ragged.offsets[start : stop + 1])
+            yield batch
 
 
 @dataclass
@@ -47,12 +67,32 @@ class Wave:
     bounds: list[int]
     portions: list[Portion]
     groups: Ints | None
+    layout_of: list[int]
     row_numbers: Ints | None
     made: list[int]
     reads: list[Future[None]]
 
+    def by_group(self) -> Iterator[dict[int, Batch]]:
+        """For each step, the rows of each group that has some there."""
+        if self.groups is None:
+            yield from ({0: batch} for batch in self.portions[0].batches())
+            return
+        by_layout = zip(*(portion.batches() for portion in self.portions), strict=True)
+        for batches, (start, stop) in zip(by_layout, pairwise(self.bounds), strict=True):
+            yield self._split(batches, np.bincount(self.groups[start:stop]))
 
-class _Values(NamedTuple):
+    def _split(self, batches: tuple[Batch, ...], counts: Ints) -> dict[int, Batch]:
+        taken = [0] * len(batches)
+        split = {}
+        for group in np.flatnonzero(counts).tolist():
+            layout = self.layout_of[group]
+            start = taken[layout]
+            taken[layout] += int(counts[group]) * self.portions[layout].span
+            split[group] = {n: rows[start : taken[layout]] for n, rows in batches[layout].items()}
+        return split
+
+
+class _RaggedRuns(NamedTuple):
     """Runs of one ragged field's values in a store, and the row of its portion that each is."""
 
     store: Store
@@ -61,52 +101,50 @@ class _Values(NamedTuple):
     rows: Ints
 
 
-class _Located(NamedTuple):
-    """One group's rows in a wave, with each run's `places` counted within the group."""
+@dataclass
+class _Located:
+    """One layout's positions in a wave, with `bounds` and the runs' `places` counted in them."""
 
+    layout: int
+    positions: Ints
     runs: list[Run]
     bounds: Ints
-    values: dict[str, list[_Values]]
-    lengths: dict[str, Ints]
+    values: dict[str, list[_RaggedRuns]] = field(default_factory=dict)
+    lengths: dict[str, Ints] = field(default_factory=dict)
 
 
 class WaveReader:
     """Plans one wave after another, on one thread at a time, and has other threads read them."""
 
     def __init__(
-        self,
-        rows: ReadingList,
-        options: FeedOptions,
-        schedule: Schedule,
-        costs: Costs,
-        allowance: Allowance,
-        reader: Reader,
-        epoch: int,
-        numbers: range,
+        self, costs: Costs, allowance: Allowance, reader: Reader, epoch: int, numbers: range
     ) -> None:
-        self._rows = rows
-        self._options = options
-        self._schedule = schedule
+        self._rows = costs.rows
+        self._schedule = costs.schedule
+        self._layouts = costs.layouts
         self._costs = costs
         self._allowance = allowance
         self._reader = reader
         self._epoch = epoch
         self._left = numbers
         self._next_steps = allowance.first_wave_steps
-        self._groups, self._group_of = rows.grouping
-        self.forms = costs.forms
-        self._announced: tuple[bytes, ...] = ()
+        self._announcer = Announcer(costs.rows, reader, epoch)
         self._threads = Threads("leanfeed-read", allowance.read_threads)
+        most = self._schedule.most_rows
         limit = min(allowance.waves * allowance.wave_steps + 1, len(numbers))
         self._pools = [
             {
-                name: Pool(it.dtype, it.item_shape, schedule.most_rows * group.span, limit)
-                for name, it in group.fields.items()
+                name: Pool(it.dtype, it.item_shape, most * layout.span, limit)
+                for name, it in layout.fields.items()
                 if not it.ragged
             }
-            for group in self._groups
+            for layout in self._layouts
         ]
-        self._values = Pool(_BYTE, (), allowance.wave_values + 64 * 64, allowance.waves)
+        self._values = Pool(_BYTE, (), allowance.wave_values + _ALIGNING_BYTES, allowance.waves)
+        self._row_bytes = costs.fixed // max(most, 1)
+        is_small = _tasks_worth(most, self._row_bytes) == 1
+        self.brief = len(numbers) == 1 and is_small and not costs.remote
+        """Whether there is so little to read that starting threads would take longer."""
 
     def close(self) -> None:
         self._threads.close()
@@ -131,132 +169,139 @@ class WaveReader:
     def _start(self, numbers: range) -> Wave | int:
         """Start reading these steps; or if they are too large, say how many of them would do."""
         steps = self._schedule.take(numbers)
-        self._announce(numbers)
+        if self._costs.remote:
+            for block in self._schedule.blocks(range(numbers[0], numbers[-1] + 1)):
+                self._announcer.announce(*block)
         runs = self._rows.locate(steps.positions, self._epoch)
         bounds = np.concatenate([[0], np.cumsum(steps.sizes)])
-        groups = self._by_position(
-            runs, lambda run: self._group_of[run.leaf], len(self._groups) > 1
-        )
-        located = [
-            self._locate(number, runs, groups, bounds) for number in range(len(self._groups))
-        ]
+        layout_of = self._costs.layout_of
+        groups = None
+        located = [_Located(0, steps.positions, runs, bounds)]
+        if len(layout_of) > 1:
+            _, group_of = self._rows.grouping
+            groups = _by_position(runs, lambda run: group_of[run.leaf])
+            located = self._by_layout(runs, groups, steps)
+        for it in located:
+            self._find_ragged(it)
 
         read, made = self._demands(located, len(steps))
         fits = (np.cumsum(read) <= self._allowance.wave_values) & (made <= self._allowance.made)
         if not fits[0]:
-            largest = self._largest(located, groups, steps)
-            raise Outgrown(Demand(int(read[0]), int(made[0])), largest)
+            _, position = max(map(self._largest, located))
+            raise Outgrown(Demand(int(read[0]), int(made[0])), position)
         if not fits.all():
             return int(fits.argmin())
 
-        tasks: list[Callable[[], None]] = []
-        portions = [Portion(it.bounds.tolist()) for it in located]
-        for number, portion in enumerate(portions):
-            tasks += self._fixed_tasks(number, located[number], portion)
-        if any(self.forms):
-            tasks += self._ragged_tasks(located, portions)
-        reads = [self._threads.submit(task) for task in tasks]
-        rows = self._by_position(runs, lambda run: run.rows, self._options.row_numbers)
-        return Wave(numbers, steps, bounds.tolist(), portions, groups, rows, made.tolist(), reads)
+        portions, reads = self._read(located)
+        rows = _by_position(runs, lambda run: run.rows) if self._costs.options.row_numbers else None
+        return Wave(
+            numbers, steps, bounds.tolist(), portions, groups, layout_of, rows, made.tolist(), reads
+        )
 
-    def _announce(self, numbers: range) -> None:
-        """Tell remote stores of the long runs that these steps are nibbling at."""
-        if not any(store.folder.remote for store in self._rows.stores):
-            return
-        for block in self._schedule.blocks(range(numbers[0], numbers[-1] + 1)):
-            if block[0].tobytes() in self._announced:
-                continue
-            self._announced = (*self._announced[-1:], block[0].tobytes())
-            ends = np.concatenate([block[0], block[1] - 1])
-            runs = self._rows.locate(ends, self._epoch)
-            leaves = self._by_position(runs, lambda run: run.leaf, True)
-            rows = self._by_position(runs, lambda run: run.rows, True)
-            assert leaves is not None and rows is not None
-            firsts, lasts = np.split(rows, 2)
-            leaves, last_leaves = np.split(leaves, 2)
-            # A sparse view would fetch mostly rows that it leaves out.
-            dense = (firsts <= lasts) & (lasts - firsts < 16 * (block[1] - block[0]))
-            for number, leaf in enumerate(self._rows.leaves):
-                mine = dense & (leaves == number) & (last_leaves == number)
-                starts, order = in_order(firsts[mine])
-                for name in leaf.names if len(starts) and leaf.store.folder.remote else ():
-                    self._reader.expect(leaf.store, name, starts, lasts[mine][order] + leaf.span)
+    def _by_layout(self, runs: list[Run], groups: Ints, steps: Steps) -> list[_Located]:
+        """Part a wave's positions by layout, and within each step put a group's together."""
+        layout_of = self._costs.layout_of
+        keys = np.array(layout_of)[groups] * len(steps)
+        keys += np.repeat(np.arange(len(steps)), steps.sizes)
+        keys, order = in_order(keys * len(layout_of) + groups)
+        sorted_place = np.empty_like(order)
+        sorted_place[order] = np.arange(len(order))
 
-    @staticmethod
-    def _by_position(
-        runs: list[Run], value: Callable[[Run], Ints | int], wanted: bool
-    ) -> Ints | None:
-        if not wanted:
-            return None
-        values = np.empty(sum(len(run.rows) for run in runs), np.int64)
-        for run in runs:
-            values[run.places] = value(run)
-        return values
+        located = []
+        firsts = []
+        for layout in range(len(self._layouts)):
+            first_keys = (layout * len(steps) + np.arange(len(steps) + 1)) * len(layout_of)
+            bounds = np.searchsorted(keys, first_keys)
+            positions = steps.positions[order[bounds[0] : bounds[-1]]]
+            located.append(_Located(layout, positions, [], bounds - bounds[0]))
+            firsts.append(bounds[0])
+        _, group_of = self._rows.grouping
+        for leaf, rows, places in runs:
+            layout = layout_of[group_of[leaf]]
+            located[layout].runs.append(Run(leaf, rows, sorted_place[places] - firsts[layout]))
+        return located
 
-    def _locate(self, number: int, runs: list[Run], groups: Ints | None, bounds: Ints) -> _Located:
-        span = self._groups[number].span
-        if groups is not None:
-            before = np.concatenate([[0], np.cumsum(groups == number)])
-            mine = (run for run in runs if self._group_of[run.leaf] == number)
-            runs = [r._replace(places=before[r.places]) for r in mine]
-            bounds = before[bounds]
-        located = _Located(runs, bounds, {}, {})
-        for name in self.forms[number]:
+    def _find_ragged(self, located: _Located) -> None:
+        layout = self._layouts[located.layout]
+        span = layout.span
+        for name in layout.forms:
             located.values[name] = []
-            located.lengths[name] = np.empty(bounds[-1] * span, np.int64)
-            for leaf, rows, places in runs:
+            located.lengths[name] = np.empty(len(located.positions) * span, np.int64)
+            for leaf, rows, places in located.runs:
                 if span > 1:
                     rows, order = in_order((rows[:, None] + np.arange(span)).ravel())
                     places = (places[:, None] * span + np.arange(span)).ravel()[order]
                 store = self._rows.leaves[leaf].store
                 firsts, lengths = self._reader.bounds(store, name, rows)
-                located.values[name].append(_Values(store, firsts, lengths, places))
+                located.values[name].append(_RaggedRuns(store, firsts, lengths, places))
                 located.lengths[name][places] = lengths
-        return located
 
     def _demands(self, located: list[_Located], steps: int) -> tuple[Ints, Ints]:
         """What each step takes in ragged values, and in what is made of them."""
         read = np.zeros(steps, np.int64)
         made = np.zeros(steps, np.int64)
-        for group, forms, it in zip(self._groups, self.forms, located, strict=True):
-            rows = np.diff(it.bounds) * group.span
+        for layout, it in zip(self._layouts, located, strict=True):
+            if not (layout.forms and len(it.positions)):
+                continue
+            rows = np.diff(it.bounds) * layout.span
             some = rows > 0
-            starts = it.bounds[:-1][rows > 0] * group.span
-            for name, form in forms.items() if len(starts) else ():
+            starts = it.bounds[:-1][some] * layout.span
+            for name, form in layout.forms.items():
                 items = np.add.reduceat(it.lengths[name], starts)
                 longest = np.maximum.reduceat(it.lengths[name], starts)
                 read[some] += items * form.field.item_bytes
                 made[some] += form.cost(rows[some], items, longest)
         return read, made * self._costs.copies + self._costs.extras
 
-    def _largest(self, located: list[_Located], groups: Ints | None, steps: Steps) -> int:
-        """The position of the first step's largest row."""
-        sizes = np.zeros(steps.sizes[0], np.int64)
-        for number, (group, it) in enumerate(zip(self._groups, located, strict=True)):
-            mine = slice(None) if groups is None else groups[: len(sizes)] == number
-            for name, lengths in it.lengths.items():
-                each = lengths[: it.bounds[1] * group.span].reshape(-1, group.span).sum(axis=1)
-                sizes[mine] += each * group.fields[name].item_bytes
-        return int(steps.positions[sizes.argmax()])
+    def _largest(self, located: _Located) -> tuple[int, int]:
+        """The size and the position of a layout's largest row in the first step."""
+        layout = self._layouts[located.layout]
+        sizes = np.zeros(located.bounds[1], np.int64)
+        if not len(sizes):
+            return -1, 0
+        for name, lengths in located.lengths.items():
+            items = lengths[: len(sizes) * layout.span].reshape(-1, layout.span).sum(axis=1)
+            sizes += items * layout.fields[name].item_bytes
+        return int(sizes.max()), int(located.positions[sizes.argmax()])
 
-    def _fixed_tasks(
-        self, number: int, located: _Located, portion: Portion
-    ) -> Iterator[Callable[[], None]]:
-        group = self._groups[number]
-        steps = len(located.bounds) - 1
-        if not self._pools[number]:
+    def _read(self, located: list[_Located]) -> tuple[list[Portion], list[Future[None]]]:
+        portions = []
+        tasks: deque[Read] = deque()
+        for layout, it in zip(self._layouts, located, strict=True):
+            portions.append(Portion((it.bounds * layout.span).tolist(), layout.span))
+            tasks += self._fixed_tasks(it, portions[-1])
+        if any(layout.forms for layout in self._layouts):
+            tasks += self._ragged_tasks(located, portions)
+        if self.brief:
+            self._work_off(tasks)
+        threads = min(self._allowance.read_threads, len(tasks))
+        return portions, [
+            self._threads.submit(partial(self._work_off, tasks)) for _ in range(threads)
+        ]
+
+    def _work_off(self, tasks: deque[Read]) -> None:
+        while not self._threads.closed:
+            try:
+                task = tasks.popleft()
+            except IndexError:
+                return
+            task()
+
+    def _fixed_tasks(self, located: _Located, portion: Portion) -> Iterator[Read]:
+        if not self._pools[located.layout]:
             return
-        shift = (self._schedule.most_rows * group.span - 1).bit_length()
+        span = portion.span
+        shift = (self._schedule.most_rows * span - 1).bit_length()
         targets = {}
-        for name, pool in self._pools[number].items():
-            portion.fixed[name], addresses = pool.lend(steps)
+        for name, pool in self._pools[located.layout].items():
+            portion.fixed[name], addresses = pool.lend(len(located.bounds) - 1)
             targets[name] = Target(addresses, shift, list(portion.fixed[name]))
-        slot_of = _slots(located.bounds, group, shift)
+        slot_of = _slots(located.bounds, span, shift)
         for leaf, rows, places in located.runs:
             store = self._rows.leaves[leaf].store
             slots = slot_of(places)
-            for some in self._shares(len(rows), self._costs.fixed // self._schedule.most_rows):
-                yield partial(self._read_fixed, store, rows[some], group.span, slots[some], targets)
+            for some in self._shares(len(rows), self._row_bytes):
+                yield partial(self._read_fixed, store, rows[some], span, slots[some], targets)
 
     def _read_fixed(
         self, store: Store, rows: Ints, span: int, slots: Ints, targets: dict[str, Target]
@@ -264,37 +309,46 @@ class WaveReader:
         for name, target in targets.items():
             self._reader.values(store, name, rows, span, slots, target)
 
-    def _ragged_tasks(
-        self, located: list[_Located], portions: list[Portion]
-    ) -> Iterator[Callable[[], None]]:
+    def _ragged_tasks(self, located: list[_Located], portions: list[Portion]) -> Iterator[Read]:
         (lease,), _ = self._values.lend(1)
-        memory = lease.array(self._allowance.wave_values + 64 * 64)
-        for group, it, portion in zip(self._groups, located, portions, strict=True):
+        memory = lease.array(self._allowance.wave_values + _ALIGNING_BYTES)
+        for layout, it, portion in zip(self._layouts, located, portions, strict=True):
             for name, lengths in it.lengths.items():
-                stored = group.fields[name]
+                stored = layout.fields[name]
                 items = int(lengths.sum())
                 size = items * stored.item_bytes
                 values = memory[:size].view(stored.dtype).reshape(items, *stored.item_shape)
                 memory = memory[size + -size % 16 :]
                 ragged = portion.ragged[name] = Ragged.from_lengths(values, lengths)
+                target = Target.of(values)
                 for store, firsts, counts, rows in it.values[name]:
                     slots = ragged.offsets[rows]
-                    target = Target.of(values)
                     for some in self._shares(len(rows), size // max(len(lengths), 1)):
                         runs = firsts[some], counts[some], slots[some]
                         yield partial(self._reader.values, store, name, *runs, target)
 
     def _shares(self, rows: int, row_bytes: int) -> Iterator[slice]:
         """Split rows among the threads, unless they are too few to be worth it."""
-        count = min(self._allowance.read_threads, 1 + rows * (1 + row_bytes // 256) // _TASK_ROWS)
+        count = min(self._allowance.read_threads, _tasks_worth(rows, row_bytes))
         return (slice(rows * share // count, rows * (share + 1) // count) for share in range(count))
 
 
-def _slots(bounds: Ints, group: Group, shift: int) -> Callable[[Ints], Ints]:
+def _tasks_worth(rows: int, row_bytes: int) -> int:
+    return 1 + rows * (1 + row_bytes // 256) // _TASK_ROWS
+
+
+def _by_position(runs: list[Run], value: Callable[[Run], Ints | int]) -> Ints:
+    values = np.empty(sum(len(run.rows) for run in runs), np.int64)
+    for run in runs:
+        values[run.places] = value(run)
+    return values
+
+
+def _slots(bounds: Ints, span: int, shift: int) -> Callable[[Ints], Ints]:
     """From a row's place in a portion to its slot: its step's block, and its item there."""
     sizes = np.diff(bounds)
-    if group.span == 1 and (sizes[:-1] == 1 << shift).all():
-        return lambda places: places
-    slots = np.repeat((np.arange(len(sizes)) << shift) - bounds[:-1] * group.span, sizes)
-    slots += np.arange(0, bounds[-1] * group.span, group.span)
+    if span == 1 and (sizes[:-1] == 1 << shift).all():
+        return np.ascontiguousarray
+    slots = np.repeat((np.arange(len(sizes)) << shift) - bounds[:-1] * span, sizes)
+    slots += np.arange(0, bounds[-1] * span, span)
     return slots.__getitem__

@@ -1,0 +1,87 @@
+"""Feeds over many stores and views, and over rows in any order."""
+
+import cProfile
+import pstats
+import threading
+
+import numpy as np
+import pytest
+from stores import check, flat, numbered
+
+import leanfeed as lf
+from leanfeed._feeding import FeedOptions, Leaf, Passes, Positions, ReadingList, Run
+from leanfeed._order import in_order
+from leanfeed._store import open_store
+
+
+class Listed(Positions):
+    """The least that a view promises a feed."""
+
+    def __init__(self, rows):
+        self.rows = np.asarray(rows)
+        self.count = len(rows)
+
+    def locate(self, positions, places, epoch):
+        rows, order = in_order(self.rows[positions])
+        yield Run(0, rows, places[order])
+
+    def identity(self, count):
+        return "listed"
+
+
+def passes_over(path, rows, batch_size, **options):
+    store = open_store(path)
+    leaves = (Leaf(store, tuple(store.schema.fields)),)
+    return Passes(ReadingList(Listed(rows), leaves), FeedOptions(batch_size, True, **options))
+
+
+def mapped_apart(count):
+    """Two rows each from so many views, each of which marks its rows by a map of its own."""
+
+    def marking(number):
+        return lambda batch: batch | {"view": np.full(len(batch["y"]), number)}
+
+    data = numbered(2500, 700, True)
+    return lf.concat([data[2 * n : 2 * n + 2].map(marking(n)) for n in range(count)])
+
+
+def test_a_thousand_views_with_their_own_maps_share_one_small_budget():
+    rows = []
+    for batch in mapped_apart(1000).batches(64, shuffle=True, memory="32MB", threads=2):
+        assert (batch["view"] == batch["y"] // 2).all()
+        rows += check(batch).tolist()
+    assert sorted(rows) == list(range(2000))
+
+
+def test_a_feeds_work_grows_only_as_its_views_do():
+    def calls(data):
+        with cProfile.Profile() as profile:
+            flat(data.batches(4, shuffle=True))
+        return pstats.Stats(profile).total_calls
+
+    assert calls(mapped_apart(400)) < 6 * calls(mapped_apart(100))
+
+
+def test_a_few_rows_are_read_without_threads(monkeypatch):
+    data = numbered(101, 3, True)
+    monkeypatch.delattr(threading.Thread, "start")
+    assert check(data[40:43].read()).tolist() == [40, 41, 42]
+
+
+def test_a_long_row_that_a_view_leaves_out_is_no_reason_to_refuse(tmp_path):
+    lf.pack({"text": ["short", "long" * 5_000_000, "short"]}, tmp_path / "store")
+    with pytest.raises(lf.BudgetError, match="row 1:"):
+        passes_over(tmp_path / "store", [0, 1, 2], 1, memory=150_000_000)
+    passes = passes_over(tmp_path / "store", [2, 0, 0], 1, memory=150_000_000)
+    assert [batch["text"].tolist() for batch in passes] == [["short"]] * 3
+
+
+def test_remote_rows_come_in_any_order_and_as_often_as_asked(tmp_path):
+    url = f"memory:/{tmp_path}/store"
+    lf.pack({"y": np.arange(4000), "s": [[row] * (row % 3 + 1) for row in range(4000)]}, url)
+    # Runs of four positions whose rows overlap, so that some lie inside others.
+    random = np.random.default_rng(0)
+    rows = random.integers(0, 3900, (1024, 1)) + np.sort(random.integers(0, 40, (1024, 4)))
+    batches = list(passes_over(url, rows.ravel(), 256))
+    assert all((batch["s"][:, 0] == batch["y"]).all() for batch in batches)
+    assert sorted(row for batch in batches for row in batch["y"]) == sorted(rows.ravel())
