@@ -15,14 +15,14 @@ import struct
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from leanfeed._files.folder import Offsets
-from leanfeed._files.local import cache_folder, locked
+from leanfeed._files.local import cache_folder, locked, turn_at
 from leanfeed._system import parse_size
 
 LIMIT_VARIABLE = "LEANFEED_CACHE_SIZE"
@@ -95,9 +95,8 @@ class Copy:
 
     def _stamps(self, descriptor: int, first: int, count: int) -> NDArray[np.int64]:
         size = count * _STAMP.itemsize
-        return np.frombuffer(
-            os.pread(descriptor, size, self._stamp_at(first)).ljust(size, b"\0"), _STAMP
-        )
+        written = os.pread(descriptor, size, self._stamp_at(first))
+        return np.frombuffer(written.ljust(size, b"\0"), _STAMP)
 
     def _stamp_at(self, page: int) -> int:
         return self.pages * self.page + page * _STAMP.itemsize
@@ -138,15 +137,10 @@ class Cache:
                 ledger.write(_LEDGER.pack(newest + size, dropped))
         return newest + size
 
-    @contextmanager
-    def turn(self, name: str) -> Iterator[None]:
+    def turn(self, name: str) -> AbstractContextManager[None]:
         """Wait for every other thread and process that is at work under this name."""
         self.folder.mkdir(parents=True, exist_ok=True)
-        with locked(lock := self.folder / f"{name}.lock"):
-            try:
-                yield
-            finally:
-                lock.unlink(missing_ok=True)
+        return turn_at(self.folder / f"{name}.lock")
 
     def _clear_locks(self) -> None:
         for lock in self.folder.glob("*.lock"):  # those that nobody holds are killed processes'
@@ -175,7 +169,7 @@ def _write(descriptor: int, data: bytes, at: int) -> None:
     while rest:
         count = os.pwrite(descriptor, rest, at)
         rest = rest[count:]
-        at = at + count
+        at += count
 
 
 def _lock_out_readers(descriptor: int) -> bool:

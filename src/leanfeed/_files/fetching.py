@@ -2,9 +2,7 @@
 
 import errno
 import os
-import threading
 import weakref
-from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, Future
 from contextlib import contextmanager, suppress
@@ -16,20 +14,23 @@ from xxhash import xxh3_128_hexdigest
 from leanfeed._errors import StoreError, printable
 from leanfeed._files.cache import LIMIT_VARIABLE, Cache, Copy
 from leanfeed._files.folder import File, Offsets
-from leanfeed._files.scratch import scratch_folder
+from leanfeed._files.scratch import scratch_path
 from leanfeed._files.volume import Listed, Volume
+from leanfeed._system.threads import Threads
 
 REQUEST_BYTES = 2 << 20
 
-_AT_ONCE = 8
 _BLOCK_BYTES = 1 << 20
 _WASTE = 0.1  # of the bytes that are wanted
 _WIDEST_GAP = 1 << 18
 _OUT_OF_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 Range = tuple[int, int]
 
+_threads = Threads("leanfeed-fetch", 8, idle_seconds=0)
+os.register_at_fork(after_in_child=_threads.forget)
 
-class Planner:
+
+class RangeJoiner:
     """Turns byte ranges into requests.
 
     A folder's files share one allowance of unwanted bytes. So the wide fields' ranges pay for
@@ -58,54 +59,16 @@ def _pieces(start: int, stop: int, page: int) -> list[Range]:
     return [(at, min(at + step, stop)) for at in range(start, stop, step)]
 
 
-class _Threads:
-    """Runs jobs on threads that end when idle. Unlike an executor's, they never delay an exit."""
-
-    def __init__(self) -> None:
-        self.forget()
-        os.register_at_fork(after_in_child=self.forget)
-
-    def forget(self) -> None:
-        self.lock = threading.RLock()
-        self._jobs: deque[tuple[Future[None], Callable[[], None]]] = deque()
-        self._count = 0
-
-    def start(self, job: Callable[[], None], urgent: bool) -> Future[None]:
-        future: Future[None] = Future()
-        with self.lock:
-            (self._jobs.appendleft if urgent else self._jobs.append)((future, job))
-            if self._count < _AT_ONCE:
-                threading.Thread(target=self._work, name="leanfeed-fetch", daemon=True).start()
-                self._count += 1
-        return future
-
-    def _work(self) -> None:
-        while True:
-            with self.lock:
-                if not self._jobs:
-                    self._count -= 1
-                    return
-                future, job = self._jobs.popleft()
-            if future.set_running_or_notify_cancel():
-                try:
-                    future.set_result(job())
-                except Exception as error:
-                    future.set_exception(error)
-
-
-_threads = _Threads()
-
-
 class RemoteFile(File):
     """Without `shared`, or a version to tell it by, no earlier download of it is trusted."""
 
     def __init__(
-        self, volume: Volume, name: str, found: Listed, planner: Planner, shared: bool = True
+        self, volume: Volume, name: str, found: Listed, joiner: RangeJoiner, shared: bool = True
     ) -> None:
         self.size = found.size
         self._url = found.url
         self._download = partial(volume.read, name)
-        self._planner = planner
+        self._joiner = joiner
         self._cache = Cache()
         version = found.version if shared and found.version else os.urandom(16).hex()
         key = xxh3_128_hexdigest(f"{found.url} {version}".encode(errors="replace"))
@@ -159,20 +122,19 @@ class RemoteFile(File):
             for done in [span for span, future in self._coming.items() if future.done()]:
                 del self._coming[done]
             spans = np.array(sorted(self._coming), np.int64).reshape(-1, 2)
-            touched = np.searchsorted(stops, spans[:, 0], "right") < np.searchsorted(
-                starts, spans[:, 1]
-            )
+            ended_before = np.searchsorted(stops, spans[:, 0], "right")
+            touched = ended_before < np.searchsorted(starts, spans[:, 1])
             needed = [(a, b) for a, b in spans[touched].tolist()]
-            fresh = self._planner.requests(*_without(starts, stops, spans), self._copy.page)
+            fresh = self._joiner.requests(*_without(starts, stops, spans), self._copy.page)
             for span in fresh:
                 job = partial(_fill, self._cache, self._copy, self._download, *span)
-                self._coming[span] = _threads.start(job, urgent)
+                self._coming[span] = _threads.submit(job, urgent)
             return [self._coming[span] for span in needed + fresh]
 
     @contextmanager
     def _past_the_cache(self, starts: Offsets, stops: Offsets) -> Iterator[int]:
         """The ranges in a file of their own, for when the cache can't keep them long enough."""
-        copy = Copy(scratch_folder() / os.urandom(8).hex(), self.size)
+        copy = Copy(scratch_path(), self.size)
 
         def fill(start: int, stop: int) -> None:
             with copy.pinned() as own:
@@ -180,8 +142,8 @@ class RemoteFile(File):
 
         try:
             with copy.pinned() as descriptor:
-                spans = self._planner.requests(*copy.absent(descriptor, starts, stops), copy.page)
-                _wait([_threads.start(partial(fill, *span), urgent=True) for span in spans])
+                spans = self._joiner.requests(*copy.absent(descriptor, starts, stops), copy.page)
+                _wait([_threads.submit(partial(fill, *span), urgent=True) for span in spans])
                 yield descriptor
         finally:
             copy.path.unlink(missing_ok=True)
@@ -243,5 +205,6 @@ def _wait(futures: list[Future[None]]) -> None:
 
 
 def _cancel(coming: dict[Range, Future[None]], owner: int) -> None:
-    for future in list(coming.values()) if os.getpid() == owner else ():
-        future.cancel()
+    if os.getpid() == owner:
+        for future in list(coming.values()):
+            future.cancel()

@@ -22,7 +22,7 @@ _RENEW_SECONDS = 5.0
 _LAPSE_SECONDS = 60.0
 
 
-class Lease:
+class WriterLease:
     """A claim lapses when nobody has renewed it for a minute, by the clock of whoever waits."""
 
     def __init__(self, volume: Volume) -> None:

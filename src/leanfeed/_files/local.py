@@ -40,6 +40,16 @@ def locked(path: Path, *, wait: bool = True) -> Iterator[None]:
                 fcntl.flock(file, fcntl.LOCK_UN)  # closing isn't enough if a child was forked
 
 
+@contextmanager
+def turn_at(path: Path) -> Iterator[None]:
+    """Hold a lock, and leave no file behind unless this process is killed."""
+    with locked(path):
+        try:
+            yield
+        finally:
+            path.unlink(missing_ok=True)
+
+
 def _is_at(descriptor: int, path: Path) -> bool:
     try:
         return os.path.samestat(os.fstat(descriptor), path.stat())
@@ -99,21 +109,15 @@ class LocalFolder(Folder):
     def editing(self) -> Iterator[Folder]:
         self.path.parent.mkdir(parents=True, exist_ok=True)
         if not self.path.exists():
-            with locked(lock := self._beside("lock")):
-                try:
-                    if not self.path.exists():  # or else the writer that we waited for made it
-                        with self._creating() as unfinished:
-                            yield unfinished
-                        return
-                finally:
-                    lock.unlink()
-        with locked(lock := self.path / LOCK):
-            try:
-                _clear_scratch(self.path)
-                yield self
-                _clear_scratch(self.path)  # a cluster's killed tasks leave theirs
-            finally:
-                lock.unlink(missing_ok=True)
+            with turn_at(self._beside("lock")):
+                if not self.path.exists():  # or else the writer that we waited for made it
+                    with self._creating() as unfinished:
+                        yield unfinished
+                    return
+        with turn_at(self.path / LOCK):
+            _clear_scratch(self.path)
+            yield self
+            _clear_scratch(self.path)  # a cluster's killed tasks leave theirs
 
     def abandoned(self) -> bool:
         stale = False

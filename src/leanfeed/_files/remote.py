@@ -5,16 +5,19 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 
 import numpy as np
 
 from leanfeed._errors import StoreError, printable
-from leanfeed._files.fetching import REQUEST_BYTES, Planner, RemoteFile
+from leanfeed._files.fetching import REQUEST_BYTES, RangeJoiner, RemoteFile
 from leanfeed._files.folder import File, Folder
-from leanfeed._files.lease import CLAIM, Lease
-from leanfeed._files.scratch import scratch_folder
+from leanfeed._files.lease import CLAIM, WriterLease
+from leanfeed._files.scratch import scratch_path
 from leanfeed._files.volume import UPLOAD, Listed, Volume
+
+if TYPE_CHECKING:
+    from _typeshed import WriteableBuffer
 
 _BLOCKS_AHEAD = 8
 _BUFFER_BYTES = 1 << 16
@@ -23,14 +26,14 @@ _BUFFER_BYTES = 1 << 16
 class RemoteFolder(Folder):
     remote = True
 
-    def __init__(self, url: str, lease: Lease | None = None) -> None:
+    def __init__(self, url: str, lease: WriterLease | None = None) -> None:
         self._volume = Volume(url)
-        self._planner = Planner()
+        self._joiner = RangeJoiner()
         self._lease = lease
         self.location = self._volume.url
         self._opened: dict[str, File] = {}  # they hold no descriptor, and know what is on its way
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return RemoteFolder, (self.location,)
 
     def names(self, inside: str = "") -> list[str]:
@@ -41,7 +44,7 @@ class RemoteFolder(Folder):
 
     def open(self, name: str) -> File:
         if name not in self._opened:
-            file = RemoteFile(self._volume, name, self._volume.describe(name), self._planner)
+            file = RemoteFile(self._volume, name, self._volume.describe(name), self._joiner)
             self._opened.setdefault(name, file)
         return self._opened[name]
 
@@ -49,7 +52,7 @@ class RemoteFolder(Folder):
         return self._volume.describe(name).size
 
     def scratch(self) -> Path:
-        return scratch_folder() / os.urandom(8).hex()
+        return scratch_path()
 
     def put(self, scratch: Path, name: str) -> None:
         if self._lease:
@@ -67,7 +70,7 @@ class RemoteFolder(Folder):
     def editing(self) -> Iterator[Folder]:
         entered = False
         try:
-            with Lease(self._volume) as lease:
+            with WriterLease(self._volume) as lease:
                 entered = True
                 for name in self._volume.names():
                     if name.startswith(UPLOAD):
@@ -86,7 +89,7 @@ def stream(volume: Volume, name: str, shared: bool) -> BinaryIO:
     """A seekable file. With `shared`, what the cache has of this version of it is used."""
     found = volume.describe(name)
     if volume.protocols & {"http", "https"}:  # a web server may know neither sizes nor ranges
-        path = scratch_folder() / os.urandom(8).hex()
+        path = scratch_path()
         try:
             volume.download(name, path)
             return path.open("rb")
@@ -94,17 +97,17 @@ def stream(volume: Volume, name: str, shared: bool) -> BinaryIO:
             path.unlink(missing_ok=True)
     if found.size <= REQUEST_BYTES:
         return io.BytesIO(volume.read(name))
-    return io.BufferedReader(_Stream(volume, name, found, shared), _BUFFER_BYTES)
+    return io.BufferedReader(_RemoteStream(volume, name, found, shared), _BUFFER_BYTES)
 
 
-class _Stream(io.RawIOBase):
+class _RemoteStream(io.RawIOBase):
     """Fetches by the block, and well ahead wherever two blocks were read in a row."""
 
     def __init__(self, volume: Volume, name: str, found: Listed, shared: bool) -> None:
         self._volume = volume
         self._name = name
         self._found = found
-        self._file = RemoteFile(volume, name, found, Planner(), shared)
+        self._file = RemoteFile(volume, name, found, RangeJoiner(), shared)
         self._visited: set[int] = set()
         self._at = 0
 
@@ -121,9 +124,10 @@ class _Stream(io.RawIOBase):
         self._at = at
         return at
 
-    def readinto(self, buffer: Any) -> int:
+    def readinto(self, buffer: "WriteableBuffer") -> int:
         block, inside = divmod(self._at, REQUEST_BYTES)
-        count = min(len(buffer), REQUEST_BYTES - inside, self._file.size - self._at)
+        into = memoryview(buffer)
+        count = min(len(into), REQUEST_BYTES - inside, self._file.size - self._at)
         if count <= 0:
             return 0
         if block not in self._visited:
@@ -132,7 +136,7 @@ class _Stream(io.RawIOBase):
             starts = np.arange(block, block + ahead) * REQUEST_BYTES
             self._file.expect(starts, starts + REQUEST_BYTES)
         with self._file.holding(np.array([self._at]), np.array([self._at + count])) as descriptor:
-            count = os.preadv(descriptor, [memoryview(buffer)[:count]], self._at)
+            count = os.preadv(descriptor, [into[:count]], self._at)
         self._at += count
         return count
 

@@ -33,6 +33,11 @@ def scratch_folder() -> Path:
     return folder
 
 
+def scratch_path() -> Path:
+    """A new name in this process's folder."""
+    return scratch_folder() / os.urandom(8).hex()
+
+
 def has_died(process: str) -> bool:
     """Whether a process is known to be dead, which it can be only if it ran on this machine."""
     own = scratch_folder()

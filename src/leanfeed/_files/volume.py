@@ -19,12 +19,15 @@ _LASTING = (FileNotFoundError, IsADirectoryError, NotADirectoryError, Error)
 _VERSION_KEYS = ("etag", "generation", "mtime", "lastmodified", "last_modified", "created")
 # Object stores show an upload only when it is whole. Their default pieces take 100 MB and more.
 _PIECE = 5 << 20
-_WHOLE_UPLOADS: dict[str, dict[str, Any]] = {
+_WHOLE_UPLOADS: dict[str, dict[str, int]] = {
     "s3": {"chunksize": _PIECE, "max_concurrency": 2},
     "gcs": {"chunksize": _PIECE},
     "abfs": {},
 }
 T = TypeVar("T")
+FileSystem = Any  # fsspec has no types
+Entry = dict[str, Any]
+"""What a file system says of one path."""
 
 
 class Listed(NamedTuple):
@@ -82,7 +85,7 @@ class Volume:
         return [_listed(start + path.removeprefix(base), it) for path, it in files.items()]
 
     def read(self, name: str, start: int | None = None, stop: int | None = None) -> bytes:
-        def whole(fs: Any, path: str) -> bytes:
+        def whole(fs: FileSystem, path: str) -> bytes:
             data = bytes(fs.cat_file(path, start=start, end=stop))
             if start is not None and stop is not None and len(data) != stop - start:
                 raise OSError(f"{len(data):,} bytes came, but {stop - start:,} were asked for")
@@ -102,7 +105,7 @@ class Volume:
         """Copy a local file there, so that it appears whole or not at all."""
         self._make_room_for(name)
 
-        def whole(fs: Any, path: str) -> None:
+        def whole(fs: FileSystem, path: str) -> None:
             if self._upload_options is not None:
                 fs.put_file(str(source), path, **self._upload_options)
             else:
@@ -122,7 +125,7 @@ class Volume:
     def _path_of(self, name: str) -> str:
         return f"{self._root}/{name}" if name else self._root
 
-    def _under(self, folder: str) -> Any:
+    def _under(self, folder: str) -> dict[str, Entry]:
         return self._ask("", lambda fs, _: fs.find(folder, detail=True))
 
     def _make_room_for(self, name: str) -> None:
@@ -144,7 +147,7 @@ class Volume:
         self._root: str = root.rstrip("/")
         self._pid = os.getpid()
 
-    def _ask(self, name: str, request: Callable[[Any, str], T]) -> T:
+    def _ask(self, name: str, request: Callable[[FileSystem, str], T]) -> T:
         if self._pid != os.getpid():  # a connection doesn't survive a fork
             self._connect()
         began = time.monotonic()
@@ -175,7 +178,7 @@ def _may_pass(error: Exception) -> bool:
     return not refused and not misused and getattr(error, "errno", None) != errno.ENOSPC
 
 
-def _listed(url: str, found: dict[str, Any]) -> Listed:
+def _listed(url: str, found: Entry) -> Listed:
     known = {key.lower(): value for key, value in found.items()}
     version = next((str(known[key]) for key in _VERSION_KEYS if known.get(key)), "")
     return Listed(url, found.get("size") or 0, version)

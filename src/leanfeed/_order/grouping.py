@@ -30,7 +30,7 @@ class Grouping:
 
 
 @dataclass(frozen=True)
-class _Pool:
+class _RowPool:
     """Positions; where each row of a batch starts among them; and each batch's range of rows."""
 
     positions: Ints
@@ -67,7 +67,7 @@ class GroupedSchedule(Schedule):
         pools = max(1, -(-self._rows // _POOL_ROWS))
         unit = even or 1
         self._pool_rows = max(1, -(-self._rows // (pools * unit))) * unit
-        self._latest: tuple[int, _Pool] | None = None
+        self._latest: tuple[int, _RowPool] | None = None
 
         firsts = range(0, self._rows, self._pool_rows)
         if even:
@@ -102,13 +102,13 @@ class GroupedSchedule(Schedule):
         inside = [pool.positions[start:stop] for start, stop in zip(starts, stops, strict=True)]
         return np.concatenate(inside), real, stops - starts
 
-    def _pool(self, index: int) -> _Pool:
+    def _pool(self, index: int) -> _RowPool:
         latest = self._latest
         if latest is None or latest[0] != index:
             self._latest = latest = index, self._make_pool(index)
         return latest[1]
 
-    def _make_pool(self, index: int) -> _Pool:
+    def _make_pool(self, index: int) -> _RowPool:
         first = index * self._pool_rows
         positions = self._order.between(first, min(first + self._pool_rows, self._rows))
         widths = self._widths(positions)
@@ -130,7 +130,7 @@ class GroupedSchedule(Schedule):
         turn = np.arange(len(sizes))
         if self._key is not None:
             turn = permute(derive(self._key, "batches", index), turn, len(turn))
-        return _Pool(positions[order], rows, (stops - sizes)[turn], stops[turn])
+        return _RowPool(positions[order], rows, (stops - sizes)[turn], stops[turn])
 
 
 def _by_length(widths: Ints) -> Ints:
