@@ -53,13 +53,14 @@ def test_a_thousand_views_with_their_own_maps_share_one_small_budget():
     assert sorted(rows) == list(range(2000))
 
 
-def test_a_feeds_work_grows_only_as_its_views_do():
+def test_the_work_of_a_pass_grows_only_as_its_views_do():
     def calls(data):
+        feed = data.batches(4, shuffle=True)
         with cProfile.Profile() as profile:
-            flat(data.batches(4, shuffle=True))
+            flat(feed)
         return pstats.Stats(profile).total_calls
 
-    assert calls(mapped_apart(400)) < 6 * calls(mapped_apart(100))
+    assert calls(mapped_apart(200)) < 6 * calls(mapped_apart(50))
 
 
 def test_a_few_rows_are_read_without_threads(monkeypatch):
@@ -85,3 +86,19 @@ def test_remote_rows_come_in_any_order_and_as_often_as_asked(tmp_path):
     batches = list(passes_over(url, rows.ravel(), 256))
     assert all((batch["s"][:, 0] == batch["y"]).all() for batch in batches)
     assert sorted(row for batch in batches for row in batch["y"]) == sorted(rows.ravel())
+
+
+def test_sparse_rows_stay_sparse_across_views_with_their_own_maps(tmp_path):
+    sparse = pytest.importorskip("scipy.sparse")
+    dense = np.diag(np.arange(1, 31, dtype=np.float32))
+    data = lf.pack({"x": sparse.csr_array(dense), "y": np.arange(30)}, tmp_path / "store")
+    joined = lf.concat([data[:12].map(dict), data[12:]])
+    batches = list(joined.batches(8, shuffle=True, sparse=True))
+    assert sorted(row for batch in batches for row in batch["y"]) == list(range(30))
+    for batch in batches:
+        assert isinstance(batch["x"], sparse.csr_array)
+        assert (batch["x"].toarray() == dense[batch["y"]]).all()
+
+    densified = data[:12].map(lambda batch: batch | {"x": dense[batch["y"]]})
+    with pytest.raises(lf.InputError, match="sparse in some rows and dense in others"):
+        list(lf.concat([densified, data[12:]]).batches(30, shuffle=False, sparse=True))

@@ -91,7 +91,7 @@ class Allowance:
     read_threads: int
 
 
-class Layout(NamedTuple):
+class RowLayout(NamedTuple):
     """Groups whose rows are read into the same arrays, whatever steps follow."""
 
     fields: Mapping[str, Field]
@@ -157,7 +157,7 @@ class Costs:
         if self.remote:
             self.overhead += REMOTE_BYTES
 
-    def _count_in(self, store: Store, layout: Layout) -> None:
+    def _count_in(self, store: Store, layout: RowLayout) -> None:
         """Raise the usual and the worst demand to those of a step of this store's rows."""
         usual_rows = self.schedule.usual_rows * layout.span
         most_rows = self.schedule.most_rows * layout.span
@@ -283,7 +283,7 @@ class Costs:
         return "Use a smaller batch_size" if self.schedule.most_rows > 1 else ""
 
 
-def _layouts(groups: list[Group], options: FeedOptions) -> tuple[list[Layout], list[int]]:
+def _layouts(groups: list[Group], options: FeedOptions) -> tuple[list[RowLayout], list[int]]:
     """The layouts, and the number of each group's."""
     keys: list[tuple[Mapping[str, Field], int]] = []
     numbers = []
@@ -291,7 +291,7 @@ def _layouts(groups: list[Group], options: FeedOptions) -> tuple[list[Layout], l
         if (key := (group.fields, group.span)) not in keys:
             keys.append(key)
         numbers.append(keys.index(key))
-    return [Layout(fields, span, forms_for(fields, options)) for fields, span in keys], numbers
+    return [RowLayout(fields, span, forms_for(fields, options)) for fields, span in keys], numbers
 
 
 def _bytes_by_field(rows: ReadingList) -> Counter[str]:

@@ -7,9 +7,10 @@ from itertools import pairwise
 
 import numpy as np
 
+from leanfeed._columns.forms import COMPANIONS, Form, Sequences, Unreadable
 from leanfeed._errors import InputError, quote
 from leanfeed._feeding.budget import Demand
-from leanfeed._feeding.forms import COMPANIONS, Form, Sequences, Unreadable, fill_of
+from leanfeed._feeding.forms import fill_of
 from leanfeed._feeding.merging import Merger
 from leanfeed._feeding.options import FeedOptions
 from leanfeed._feeding.rows import Context, ReadingList
@@ -77,11 +78,14 @@ class Finisher:
                 rows = raw[name]
                 raw[name] = Ragged(rows.flat.copy(), rows.offsets - rows.offsets[0])
                 try:
-                    exact = form.exact_cost(rows) if len(rows) else None
+                    exact = form.exact_cost(rows)
                 except Unreadable as error:
                     raise self._naming_the_row(error, it, number, name) from error
-                if exact and (made := made + exact[0]) > room:
-                    raise Outgrown(Demand(0, made), self._position(it, number, exact[1]))
+                if exact:
+                    more, dearest = exact
+                    made += more
+                    if made > room:
+                        raise Outgrown(Demand(0, made), self._position(it, number, dearest))
             held += sum((v.values if isinstance(v, Ragged) else v).nbytes for v in raw.values())
         it.positions = it.positions.copy()
         return partial(self.finish, it), made + held
@@ -147,8 +151,8 @@ class Finisher:
     @staticmethod
     def _put_time_first(batch: Batch) -> None:
         for sequence in [name for name in batch if f"{name}_mask" in batch]:
-            for name in (sequence + suffix for suffix in COMPANIONS):
-                if name in batch and batch[f"{sequence}_mask"].ndim == 2:
+            if batch[f"{sequence}_mask"].ndim == 2:
+                for name in batch.keys() & {sequence + suffix for suffix in COMPANIONS}:
                     batch[name] = np.ascontiguousarray(batch[name].swapaxes(0, 1))
 
     def _by_packed_row(self, values: Array, packed: Ints | None, fill: int) -> Array:

@@ -5,18 +5,22 @@ from typing import Any
 
 import numpy as np
 
-from leanfeed._errors import InputError
+from leanfeed._errors import InputError, quote, require
 from leanfeed._order import Ints
-from leanfeed._schema import Batch
+from leanfeed._schema import Array, Batch
+
+SparseRows = Any  # SciPy's, which a feed imports only on request
 
 
 class Merger:
     """Builds a batch of `rows` rows from smaller ones, padding each field to its widest."""
 
-    def __init__(self, rows: int, fills: Mapping[str, Any]) -> None:
+    def __init__(self, rows: int, fills: Mapping[str, float]) -> None:
         self._rows = rows
         self._fills = fills
+        self._sparse: dict[str, list[tuple[SparseRows, Ints]]] = {}
         self.batch: Batch = {}
+        """Whole once all rows are added."""
 
     def add(self, batch: Batch, places: Ints | slice) -> None:
         if self.batch and batch.keys() != self.batch.keys():
@@ -25,11 +29,33 @@ class Merger:
                 f"{sorted(self.batch)}.\nUse select or map to give all rows the same fields."
             )
         for name, values in batch.items():
-            values = np.asarray(values)
-            whole = self.batch[name] = self._with_room(name, values)
-            whole[places, *map(slice, values.shape[1:])] = values
+            is_sparse = hasattr(values, "tocsr")
+            if name in self.batch and is_sparse != (name in self._sparse):
+                raise InputError(
+                    f"{quote(name)} is sparse in some rows and dense in others.\n"
+                    "Map all rows alike, or leave sparse=True out."
+                )
+            if is_sparse:
+                self._add_sparse(name, values, places)
+            else:
+                values = np.asarray(values)
+                whole = self.batch[name] = self._with_room(name, values)
+                whole[places, *map(slice, values.shape[1:])] = values
 
-    def _with_room(self, name: str, values: Any) -> Any:
+    def _add_sparse(self, name: str, values: SparseRows, places: Ints | slice) -> None:
+        pieces = self._sparse.setdefault(name, [])
+        pieces.append((values.tocsr(copy=True), np.arange(self._rows)[places]))
+        self.batch[name] = None
+        if sum(len(places) for _, places in pieces) < self._rows:
+            return
+        matrices, all_places = zip(*pieces, strict=True)
+        width = max(matrix.shape[1] for matrix in matrices)
+        for matrix in matrices:
+            matrix.resize(matrix.shape[0], width)
+        stacked = require("scipy.sparse", "sparse").vstack(matrices, format="csr")
+        self.batch[name] = stacked[np.argsort(np.concatenate(all_places))]
+
+    def _with_room(self, name: str, values: Array) -> Array:
         old = self.batch.get(name, values[:0])
         if old.ndim != values.ndim:
             raise InputError(f"{name!r} has {old.ndim} axes in some rows, {values.ndim} in others.")

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from leanfeed._columns.forms import Sequences
 from leanfeed._errors import InputError
-from leanfeed._feeding.forms import Sequences, forms_for
+from leanfeed._feeding.forms import forms_for
 from leanfeed._feeding.options import FeedOptions
 from leanfeed._feeding.rows import ReadingList
 from leanfeed._order import Ints
@@ -37,9 +38,10 @@ class Widths:
         """The width that each row needs of a batch, in an array of (rows, fields)."""
         padding = self._options.padding
         cells = self._uncut(positions, epoch)
-        form = self._forms[0][0]
-        cells = np.minimum(cells, padding.max_length) if padding.max_length else cells
-        cells = cells if padding.pack_length else form.rounded(cells)
+        if padding.max_length:
+            cells = np.minimum(cells, padding.max_length)
+        if not padding.pack_length:
+            cells = self._forms[0][0].rounded(cells)
         option = "pack_length" if padding.pack_length else "tokens"
         limit = padding.pack_length or self._options.tokens
         if limit and cells.max(initial=0) > limit:

@@ -126,7 +126,7 @@ class Volume:
         return f"{self._root}/{name}" if name else self._root
 
     def _under(self, folder: str) -> dict[str, Entry]:
-        return self._ask("", lambda fs, _: fs.find(folder, detail=True))
+        return dict(self._ask("", lambda fs, _: fs.find(folder, detail=True)))
 
     def _make_room_for(self, name: str) -> None:
         if self._upload_options is None:  # in an object store, this would make a bucket
