@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 import textwrap
+import threading
 import time
 from pathlib import Path
 
@@ -22,7 +23,7 @@ IMPORTS = f"""
 import sys; sys.path.append({TESTS!r})
 import numpy as np, leanfeed as lf
 from leanfeed.search import *
-from search.probes import Probe, Step, toy
+from search.probes import Gathering, Hanging, Probe, Step, toy
 """
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="memory is read from /proc")
 
@@ -50,18 +51,21 @@ class Probe(ClassifierMixin, BaseEstimator):
         self.act, self.log = act, log
 
     def fit(self, X, y):
-        start = time.time()
         held = [np.ones(MB, np.uint8) for _ in range(self.megabytes)]
+        start = time.time()
         if self.act == "crash":
             os.kill(os.getpid(), signal.SIGKILL)
         if self.act == "exit":
             sys.exit(3)
         if self.act == "raise":
             raise KeyError("as asked")
-        time.sleep(self.seconds)
+        self.wait()
         self.classes_, self.held_ = np.unique(y), len(held)
         note(self.log, quality=self.quality, rows=len(y), start=start, end=time.time())
         return self
+
+    def wait(self):
+        time.sleep(self.seconds)
 
     def partial_fit(self, X, y, classes=None):
         self.calls_ = getattr(self, "calls_", 0) + 1
@@ -70,6 +74,27 @@ class Probe(ClassifierMixin, BaseEstimator):
 
     def score(self, X, y):
         return self.quality
+
+
+class Gathering(Probe):
+    """Every fit but the first waits until COMPANY of them have held their memory at once."""
+
+    def wait(self):
+        try:
+            Path(f"{self.log}.first").touch(exist_ok=False)
+        except FileExistsError:
+            note(f"{self.log}.waiting")
+            wait_until(lambda: len(notes(f"{self.log}.waiting")) >= int(os.environ["COMPANY"]))
+        super().wait()
+
+
+class Hanging(Probe):
+    """Once HANG_AFTER fits have ended no other does, so the search can't outrun a signal."""
+
+    def wait(self):
+        if len(notes(self.log)) >= float(os.environ.get("HANG_AFTER", "inf")):
+            threading.Event().wait()
+        super().wait()
 
 
 class Step(TransformerMixin, BaseEstimator):

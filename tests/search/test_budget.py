@@ -21,7 +21,7 @@ from tree_memory import added_by_stages
 
 import leanfeed as lf
 from leanfeed._system import cores
-from leanfeed.search import GridSearchCV
+from leanfeed.search import GridSearchCV, SearchPlan
 
 pytestmark = linux_only
 
@@ -58,14 +58,24 @@ def test_memory_seen_from_outside():
     assert steps < 190 * MB  # the twelve outputs of the step would take 480
 
 
-@pytest.mark.parametrize(("memory", "expected"), [("175MB", 2), ("1GB", 4), (None, 4)])
-def test_as_many_fits_run_at_once_as_memory_allows(log, memory, expected):
-    probe = Probe(megabytes=50, seconds=1.5, log=log)  # long enough to overlap on a busy machine
-    search = GridSearchCV(probe, {"quality": range(3)}, cv=2, n_jobs=4, memory=memory, refit=False)
-    search.fit(*toy())
-    assert len(notes(log)) == 6
-    assert most_at_once(notes(log)) == expected  # more than one fold's three, where there is room
-    assert (abs(search.cv_results_["peak_memory"] - 60 * MB) < 15 * MB).all()
+def test_as_many_fits_run_at_once_as_memory_allows(log):
+    code = """
+        import os
+        from leanfeed.search._scheduling import scheduler
+        # A first fit runs alone for a while. Here that is to its end, or not at all.
+        for memory, company, trial in [("175MB", 2, np.inf), ("1GB", 4, 0), (None, 4, np.inf)]:
+            os.environ["COMPANY"], scheduler._TRIAL_SECONDS = str(company), trial
+            probe = Gathering(megabytes=50, seconds=0.2, log=f"{sys.argv[1]}-{memory}")
+            search = GridSearchCV(probe, {"quality": range(3)}, cv=2, n_jobs=4, refit=False)
+            search.set_params(memory=memory, error_score="raise").fit(*toy())
+            print(*search.cv_results_["peak_memory"])
+    """
+    with start_script(code, log) as process:
+        peaks = list(map(int, process.stdout.read().split()))
+    assert peaks == pytest.approx([60 * MB] * 9, abs=15 * MB)
+    searches = [notes(f"{log}-{memory}") for memory in ("175MB", "1GB", None)]
+    assert list(map(len, searches)) == [6, 6, 6]
+    assert list(map(most_at_once, searches)) == [2, 4, 4]  # more than one fold's three, if it fits
 
 
 def test_free_heap_left_by_the_callers_threads_hides_no_memory():
@@ -94,9 +104,10 @@ def test_a_candidate_that_outgrows_its_share_is_retried_alone(log):
 
 
 def test_a_candidate_that_cannot_fit_is_named_and_the_others_finish():
-    grid = {"megabytes": [1, 900, 2]}
+    # It stays just above the budget, so that it doesn't matter how soon it is noticed.
+    grid = [{"megabytes": [1]}, {"megabytes": [130], "seconds": [600]}, {"megabytes": [2]}]
     search = GridSearchCV(Probe(), grid, cv=2, n_jobs=2, memory="120MB")
-    with pytest.raises(lf.BudgetError, match=r"megabytes=900: .* peak memory of 1\d\d MB"):
+    with pytest.raises(lf.BudgetError, match=r"megabytes=130, .* peak memory of 1\d\d MB"):
         search.fit(*toy())
     np.testing.assert_array_equal(search.cv_results_["mean_test_score"], [0.5, np.nan, 0.5])
     assert search.cv_results_["peak_memory"].argmax() == 1
@@ -120,7 +131,10 @@ class Quadratic(Probe):
         return super().fit(X, y)
 
 
-def test_the_refit_is_held_to_the_budget_too():
+@pytest.mark.parametrize("peak_is_seen", [True, False])
+def test_the_refit_is_held_to_the_budget_too(peak_is_seen, monkeypatch):
+    if not peak_is_seen:  # as when it comes and goes between two readings
+        monkeypatch.setattr("leanfeed.search._scheduling.worker.ForkedWorker.held", lambda self: 0)
     search = GridSearchCV(Quadratic(), {"quality": [0, 1]}, cv=2, memory="100MB")
     with pytest.raises(lf.BudgetError, match="Refitting quality=1 on all rows"):
         search.fit(*toy(4000))
@@ -163,6 +177,7 @@ def test_plan_runs_one_fit_and_predicts_the_rest(log):
     probe = Probe(megabytes=50, seconds=0.2, log=log)
     search = GridSearchCV(probe, {"quality": range(10)}, cv=3, n_jobs=8, memory="200MB")
     plan = search.plan(np.ones((2000, 1000)), np.arange(2000) % 2)
+    assert isinstance(plan, SearchPlan)
     assert len(notes(log)) == 1
     assert not hasattr(search, "cv_results_")
     assert (plan.fits, plan.workers) == (30, 2)

@@ -132,7 +132,7 @@ def test_a_pytorch_model_keeps_learning_from_turn_to_turn():
 
     X, _ = toy(400)
     search = HyperbandSearchCV(Network(), {"rate": [0.001, 0.3]}, max_iter=9, n_jobs=2)
-    weights = search.fit(X, X @ [1, 2, 3, 4]).best_estimator_.weights_
+    weights = search.set_params(random_state=0).fit(X, X @ [1, 2, 3, 4]).best_estimator_.weights_
     assert weights.tolist() == pytest.approx([1, 2, 3, 4], abs=0.05)
 
 

@@ -1,16 +1,28 @@
 """Shared steps, refusals, resuming, stopping, and the libraries that don't survive a fork."""
 
+import dataclasses
 import json
 import os
 import signal
 import subprocess
+import threading
 from collections import Counter
 
 import numpy as np
 import psutil
 import pytest
 from scipy import stats
-from search.probes import Probe, Step, compare, linux_only, notes, start_script, toy, wait_until
+from search.probes import (
+    Hanging,
+    Probe,
+    Step,
+    compare,
+    linux_only,
+    notes,
+    start_script,
+    toy,
+    wait_until,
+)
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.model_selection import KFold
 from sklearn.pipeline import Pipeline
@@ -76,6 +88,21 @@ def test_bad_options_are_refused_before_any_fit(log, options, message):
     assert not notes(log)
 
 
+def test_a_search_is_no_dataclass_which_dask_would_know_by_its_options_alone():
+    assert not dataclasses.is_dataclass(GridSearchCV(Probe(), {}))
+
+
+def test_a_fits_error_comes_with_its_traceback_even_if_it_cannot_be_pickled():
+    class Locked(Probe):
+        def fit(self, X, y):
+            raise KeyError(threading.Lock())
+
+    with pytest.raises(KeyError, match=r"(?s)In a worker of the search.*in fit"):
+        GridSearchCV(Probe(), {"act": ["raise"]}, error_score="raise").fit(*toy())
+    with pytest.raises(lf.WorkerError, match=r"(?s)A fit raised an error.*in fit.*KeyError"):
+        GridSearchCV(Locked(), {}, error_score="raise").fit(*toy())
+
+
 def test_names_are_checked_against_each_step_that_is_swapped_in():
     grid = {"probe": [SVC(), DecisionTreeClassifier()], "probe__C": [1]}
     with pytest.raises(lf.InputError, match='Invalid parameter "probe__C"'):
@@ -99,7 +126,7 @@ def test_the_best_score_so_far_is_shown(capsys):
 
 
 SLOW_SEARCH = """
-    probe = Probe(seconds=0.05, log=sys.argv[1])
+    probe = Hanging(seconds=0.05, log=sys.argv[1])
     search = GridSearchCV(probe, {"quality": range(12)}, cv=2, n_jobs=2, refit=False)
     try:
         search.set_params(checkpoint=sys.argv[2]).fit(*toy())
@@ -113,7 +140,7 @@ SLOW_SEARCH = """
 def test_a_killed_search_leaves_nothing_behind_and_resumes(log, tmp_path):
     scratch = tmp_path / "scratch"
     scratch.mkdir()
-    env = os.environ | {"TMPDIR": str(scratch), "LEANFEED_CACHE": str(scratch)}
+    env = os.environ | {"TMPDIR": str(scratch), "LEANFEED_CACHE": str(scratch), "HANG_AFTER": "8"}
     with start_script(SLOW_SEARCH, log, tmp_path / "scores", env=env) as process:
         wait_until(lambda: len(notes(log)) >= 8)
         workers = psutil.Process(process.pid).children()
@@ -122,7 +149,7 @@ def test_a_killed_search_leaves_nothing_behind_and_resumes(log, tmp_path):
     assert len(workers) == 2
     assert not list(scratch.iterdir())
     assert len(notes(log)) < 24
-    probe = Probe(seconds=0.05, log=log)
+    probe = Hanging(seconds=0.05, log=log)
     search = GridSearchCV(probe, {"quality": range(12)}, cv=2, n_jobs=2, refit=False)
     search.set_params(checkpoint=tmp_path / "scores").fit(*toy())
     assert 24 <= len(notes(log)) <= 24 + 2  # only the two under way can have run twice
@@ -137,7 +164,11 @@ def is_alive(process):
 
 
 def test_ctrl_c_stops_the_workers_and_keeps_the_scores(log, tmp_path):
-    options = {"process_group": 0, "stderr": subprocess.PIPE}
+    options = {
+        "process_group": 0,
+        "stderr": subprocess.PIPE,
+        "env": os.environ | {"HANG_AFTER": "6"},
+    }
     with start_script(SLOW_SEARCH, log, tmp_path, **options) as process:
         wait_until(lambda: len(notes(log)) >= 6)
         os.killpg(process.pid, signal.SIGINT)
@@ -185,7 +216,7 @@ def test_a_full_disk_gives_a_clear_error(tmp_path, monkeypatch):
     (path,) = tmp_path.iterdir()
     path.unlink()
     path.symlink_to("/dev/full")
-    monkeypatch.setattr("leanfeed.search._checkpoint.Checkpoint.load", lambda self: {})
+    monkeypatch.setattr("leanfeed.search._checkpoint.SavedScores.load", lambda self: {})
     with pytest.raises(lf.StoreError, match="can't be written: No space left"):
         search.fit(*toy())
 
@@ -202,9 +233,9 @@ def test_polars_which_cannot_be_forked_gets_a_fresh_process():
 
 
 def test_a_cluster_resumes_keeps_its_budget_and_passes_errors_on(dask_client, log, tmp_path):
-    grid = {"megabytes": [1, 2000]}
+    grid = [{"megabytes": [1]}, {"megabytes": [500], "seconds": [600]}]
     search = GridSearchCV(Probe(log=log), grid, cv=2, scheduler=dask_client, memory="400MB")
-    with pytest.raises(lf.BudgetError, match="megabytes=2000"):
+    with pytest.raises(lf.BudgetError, match="megabytes=500"):
         search.set_params(checkpoint=tmp_path / "scores").fit(*toy())
     search.set_params(param_grid=[{"megabytes": [1]}, {"act": ["raise"]}], error_score="raise")
     with pytest.raises(KeyError, match="as asked"):

@@ -7,17 +7,20 @@ import subprocess
 import sys
 import threading
 import time
+from types import SimpleNamespace
 
 import numpy as np
 import psutil
 import pytest
+from support import run_python
 
 import leanfeed as lf
 from leanfeed._progress import Activity
-from leanfeed._workers import run
+from leanfeed._workers import driver, run
+from leanfeed._workers.health import check_for_stall
 
 
-def gone(pids, seconds=0):
+def gone(pids):
     """Whether the processes have ended. A zombie has; only its parent can clear it away."""
 
     def alive(pid):
@@ -26,10 +29,13 @@ def gone(pids, seconds=0):
         except psutil.NoSuchProcess:
             return False
 
-    deadline = time.monotonic() + seconds
-    while any(map(alive, pids)) and time.monotonic() < deadline:
-        time.sleep(0.05)
     return not any(map(alive, pids))
+
+
+def wait_until(condition):
+    """For what must come about, however late. If it never does, the test's time runs out."""
+    while not condition():
+        time.sleep(0.02)
 
 
 def test_workers_talk_to_the_driver_and_to_each_other(cluster):
@@ -61,7 +67,7 @@ def test_a_failure_ends_every_worker_and_its_children(cluster, fault):
     pids = []
 
     def work(worker):
-        child = subprocess.Popen(["sleep", "100"])
+        child = subprocess.Popen(["sleep", "10000"])
         worker.ask([os.getpid(), child.pid])
         worker.share(None)
         if worker.rank == 1:
@@ -74,37 +80,84 @@ def test_a_failure_ends_every_worker_and_its_children(cluster, fault):
         run(work, workers=2, cluster=cluster, on_message=lambda rank, two: pids.extend(two))
     assert caught.value.rank == 1
     assert caught.value.peak_memory > 5e6
-    assert len(pids) == 4 and gone(pids, 2)
+    assert len(pids) == 4
+    wait_until(lambda: gone(pids))
     if fault == "raises":
         assert "in work" in caught.value.traceback
         assert isinstance(caught.value.__cause__, ZeroDivisionError)
 
 
-@pytest.mark.parametrize("how", ["sleeps", "suspended"])
-def test_a_stall_is_blamed_on_the_worker_that_holds_the_others_up(how):
+def test_a_suspended_worker_is_a_stall(monkeypatch):
+    monkeypatch.setattr("leanfeed._workers.health._STARTING_SECONDS", 0)
+    with pytest.raises(lf.WorkerError, match=r"stalled: no progress in 1 s"):
+        run(lambda worker: os.kill(os.getpid(), signal.SIGSTOP), workers=1, timeout=1)
+
+
+@pytest.mark.parametrize("how", ["sleeps", "falls silent"])
+def test_a_stall_is_blamed_on_the_worker_that_holds_the_others_up(how, monkeypatch):
     def work(worker):
         with Activity("fit", "validation", done=1):
-            time.sleep(0.6)
-            worker.share(None)
-            if worker.rank == 1:
-                time.sleep(100) if how == "sleeps" else os.kill(os.getpid(), signal.SIGSTOP)
-            worker.share(None)
+            if worker.rank == 1 and how == "sleeps":
+                time.sleep(10000)
+            if worker.rank < 2:
+                worker.share(None)
 
+    def check_much_later(working, now, timeout):
+        first, second = working[:2]
+        if (
+            len(working) == 2
+            and first.waiting
+            and all("in work" in (health.stack or "") for health in working)
+        ):
+            first.moved = 0  # so it would be blamed, if it weren't only waiting
+            for health in working:
+                health.heard += 2 * timeout
+            if how == "falls silent":
+                second.heard = now
+            check_for_stall(working, now + 2 * timeout, timeout)
+
+    monkeypatch.setattr(driver, "check_for_stall", check_much_later)
     with pytest.raises(lf.WorkerError, match="stalled in validation") as caught:
-        run(work, workers=2, timeout=2)
+        run(work, workers=3, timeout=1000)
     assert caught.value.rank == 1
-    assert how == "suspended" or "time.sleep(100)" in caught.value.traceback
+    assert ("time.sleep(10000)" if how == "sleeps" else "share") in caught.value.traceback
 
 
-def test_slow_progress_and_a_slow_driver_are_no_stall():
+def test_slow_progress_and_a_slow_driver_are_no_stall(monkeypatch, tmp_path):
+    """The driver's time is the test's to move, so the machine's speed doesn't count."""
+    moves, skipped = set(), []
+
     def work(worker):
         with Activity("fit", "validation") as activity:
-            for activity.done in range(1, 8):
-                time.sleep(0.3 * (worker.rank == 0))
-            worker.share(None)
-            return worker.rank or worker.ask("slow")
+            while not (tmp_path / "enough").exists():
+                activity.done += 1
+                time.sleep(0.01)
+        worker.share(None)
+        return worker.ask("slow")
 
-    assert run(work, workers=2, timeout=1.5, on_message=lambda *_: time.sleep(2)) == [None, 1]
+    def check(working, now, timeout):
+        if working and working[0].under_way:
+            moves.add(working[0].moved)
+        if len(moves) > 3:
+            (tmp_path / "enough").touch()
+        check_for_stall(working, now, timeout)
+
+    clock = SimpleNamespace(monotonic=lambda: time.monotonic() + sum(skipped), sleep=time.sleep)
+    monkeypatch.setattr(driver, "time", clock)
+    monkeypatch.setattr(driver, "check_for_stall", check)
+    results = run(work, workers=2, timeout=1000, on_message=lambda *_: skipped.append(2000))
+    assert results == [None, None] and len(skipped) == 2
+
+
+def test_a_driver_with_over_a_thousand_open_files():
+    script = """if True:
+        import os, resource
+        from leanfeed._workers import run
+        resource.setrlimit(resource.RLIMIT_NOFILE, (2048, 2048))
+        files = [open(os.devnull) for _ in range(1100)]
+        print(run(lambda worker: 7, workers=1))
+    """
+    assert run_python(script).strip() == "[7]"
 
 
 @pytest.mark.parametrize("kind", [lf.InputError, lf.BudgetError, lf.StoreError])
@@ -154,14 +207,15 @@ def test_no_process_outlives_a_killed_driver():
         import os, re, subprocess
         from leanfeed._workers import run
         def work(worker):
-            worker.ask(f"{os.getpid()} {subprocess.Popen(['sleep', '100']).pid}")
+            worker.ask(f"{os.getpid()} {subprocess.Popen(['sleep', '10000']).pid}")
             re.match("(a*)*b", "a" * 100)  # never lets another thread run
         run(work, workers=2, on_message=lambda rank, pids: print(pids, flush=True))
     """
-    with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) as driver:
-        pids = [int(pid) for _ in range(2) for pid in driver.stdout.readline().split()]
-        driver.kill()
-    assert len(pids) == 4 and gone(pids, 5)
+    with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) as process:
+        pids = [int(pid) for _ in range(2) for pid in process.stdout.readline().split()]
+        process.kill()
+    assert len(pids) == 4
+    wait_until(lambda: gone(pids))
 
 
 def test_the_death_of_a_dask_worker_ends_the_run(dask_client):
@@ -174,5 +228,4 @@ def test_the_death_of_a_dask_worker_ends_the_run(dask_client):
     with pytest.raises(lf.WorkerError, match="was lost") as caught:
         run(work, workers=2, cluster=dask_client)
     assert caught.value.rank == 1
-    while len(set(dask_client.nthreads()) - before) < 1:  # its nanny starts another
-        time.sleep(0.1)
+    wait_until(lambda: set(dask_client.nthreads()) - before)  # its nanny starts another

@@ -8,6 +8,6 @@ from leanfeed._workers.driver import run, slots
 from leanfeed._workers.engines import engine_for
 from leanfeed._workers.failures import is_refusal
 from leanfeed._workers.sending import check_sendable
-from leanfeed._workers.worker import Place, Worker
+from leanfeed._workers.worker import Placement, Worker
 
-__all__ = ["Place", "Worker", "check_sendable", "engine_for", "is_refusal", "run", "slots"]
+__all__ = ["Placement", "Worker", "check_sendable", "engine_for", "is_refusal", "run", "slots"]

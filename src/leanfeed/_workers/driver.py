@@ -14,11 +14,11 @@ from leanfeed._workers.failures import Failure
 from leanfeed._workers.gathering import Seat, assign_places, take_seats
 from leanfeed._workers.health import Health, check_for_stall
 from leanfeed._workers.sending import Parcel, is_users_own, wrap, wrap_code
-from leanfeed._workers.worker import PULSE_SECONDS, Place, Worker
+from leanfeed._workers.worker import PULSE_SECONDS, Placement, Worker
 
 T = TypeVar("T")
 
-THREAD_SETTINGS = (
+_THREAD_SETTINGS = (
     "OMP_NUM_THREADS",
     "MKL_NUM_THREADS",
     "OPENBLAS_NUM_THREADS",
@@ -87,9 +87,9 @@ def _count_workers(engine: Engine, workers: int) -> int:
     return count
 
 
-def _environment(place: Place, threads: int | None) -> dict[str, str]:
+def _environment(place: Placement, threads: int | None) -> dict[str, str]:
     count = str(threads or os.environ.get("OMP_NUM_THREADS") or place.cores)
-    settings = dict.fromkeys(THREAD_SETTINGS, count)
+    settings = dict.fromkeys(_THREAD_SETTINGS, count)
     return settings | ({"CUDA_VISIBLE_DEVICES": place.gpu} if place.gpu else {})
 
 
@@ -98,7 +98,7 @@ class _Team:
 
     def __init__(
         self,
-        placed: list[tuple[Seat, Place]],
+        placed: list[tuple[Seat, Placement]],
         function: object,
         on_message: Callable[[int, Any], object],
         budget: int | None,

@@ -13,7 +13,7 @@ from leanfeed._errors import InputError, WorkerError
 from leanfeed._workers.channel import Channel, readable
 from leanfeed._workers.engines import Engine, Tasks
 from leanfeed._workers.keeper import Slot, keep
-from leanfeed._workers.worker import Place
+from leanfeed._workers.worker import Placement
 
 _SILENCE_SECONDS = 60  # in the middle of a message
 _LEAVING_SECONDS = 10
@@ -64,13 +64,13 @@ def take_seats(engine: Engine, count: int, seconds: float) -> Iterator[list[Seat
         yield seats
 
 
-def assign_places(seats: list[Seat], per_machine: bool) -> list[tuple[Seat, Place]]:
+def assign_places(seats: list[Seat], per_machine: bool) -> list[tuple[Seat, Placement]]:
     """Rank the seats, and share out each machine's cores and GPUs among its workers."""
     machines: dict[tuple[str, str], list[Seat]] = {}
     for seat in seats:
         machines.setdefault((seat.slot.host, seat.slot.address), []).append(seat)
     world_size = len(machines) if per_machine else len(seats)
-    placed: list[tuple[Seat, Place]] = []
+    placed: list[tuple[Seat, Placement]] = []
     for (host, address), neighbours in machines.items():
         cores = min(sum(seat.slot.cores for seat in neighbours), neighbours[0].slot.machine_cores)
         working = neighbours[:1] if per_machine else neighbours
@@ -78,7 +78,7 @@ def assign_places(seats: list[Seat], per_machine: bool) -> list[tuple[Seat, Plac
             gpus = [] if per_machine else seat.slot.gpus
             gpu = gpus[local_rank % len(gpus)] if gpus else None
             share = max(1, cores // len(working))
-            place = Place(len(placed), world_size, local_rank, host, address, share, gpu)
+            place = Placement(len(placed), world_size, local_rank, host, address, share, gpu)
             placed.append((seat, place))
     return placed
 

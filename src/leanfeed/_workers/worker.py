@@ -25,7 +25,7 @@ _WAITING_IN = (Channel.__module__, "torch.distributed")
 
 
 @dataclass(frozen=True)
-class Place:
+class Placement:
     """Where a worker stands. `address` is its machine's, on the network that reaches the driver."""
 
     rank: int
@@ -40,7 +40,7 @@ class Place:
 class Worker:
     """What the function given to `run` is called with. Any thread may use it."""
 
-    def __init__(self, place: Place, line: Channel) -> None:
+    def __init__(self, place: Placement, line: Channel) -> None:
         self.place = place
         self.rank = place.rank
         self.world_size = place.world_size
@@ -68,6 +68,7 @@ class Worker:
 def main(descriptor: int) -> None:
     os.set_inheritable(descriptor, False)
     line = Channel(socket.socket(fileno=descriptor))
+    line.send(("pulse", Pulse(peak_resident())))  # so that even the earliest death has a reading
     threading.Thread(target=_beat, args=[line], name="leanfeed-pulse", daemon=True).start()
     try:
         place = line.receive()

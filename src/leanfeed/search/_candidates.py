@@ -1,17 +1,16 @@
 """Candidates, made as they are needed, and grouped by the settings that they share."""
 
 from collections import deque
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
-from itertools import islice
-from typing import Any
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sized
+from itertools import chain, islice
 
 from sklearn.base import clone
 from sklearn.model_selection import ParameterGrid, ParameterSampler
 
 from leanfeed._digest import digest
 from leanfeed._errors import InputError, printable, quote, suggest
-
-Params = dict[str, Any]
+from leanfeed.search._base import Seed
+from leanfeed.search._foreign import Choices, Estimator, Params
 
 _DRAWN_AT_ONCE = 1000  # before any split, as scikit-learn does, in case the two share a generator
 
@@ -21,7 +20,7 @@ class Candidates:
 
     def __init__(self, source: ParameterGrid | ParameterSampler) -> None:
         self._grid = source if isinstance(source, ParameterGrid) else None
-        self.spaces: list[Mapping[str, Any]] = list(
+        self.spaces: list[Mapping[str, Choices]] = list(
             source.param_distributions if self._grid is None else source.param_grid
         )
         self._draws: Iterator[Params] = iter(source if self._grid is None else ())
@@ -38,7 +37,7 @@ class Candidates:
         self._drawn += islice(self._draws, max(index + 1 - len(self._drawn), 0))
         return self._drawn[index]
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         self._drawn += self._draws
         return vars(self) | {"_draws": iter(()), "_digests": {}}
 
@@ -47,7 +46,7 @@ class Candidates:
             return list(islice(self._grid, count))
         return [self[index] for index in range(count)]
 
-    def names(self, wanted: Callable[[Any], bool]) -> set[str]:
+    def names(self, wanted: Callable[[Choices], bool]) -> set[str]:
         """The parameters whose list of values, or distribution, is `wanted`."""
         return {name for space in self.spaces for name, values in space.items() if wanted(values)}
 
@@ -64,17 +63,17 @@ class Candidates:
         return self._digests[id(value)][1]
 
 
-def grid_of(param_grid: Any) -> Candidates:
+def grid_of(param_grid: object) -> Candidates:
     return _checked("param_grid", lambda: ParameterGrid(param_grid))
 
 
-def sample_of(option: str, distributions: Any, count: int, random_state: Any) -> Candidates:
+def sample_of(option: str, distributions: object, count: int, random_state: Seed) -> Candidates:
     return _checked(
         option, lambda: ParameterSampler(distributions, count, random_state=random_state)
     )
 
 
-def _checked(option: str, make: Callable[[], Any]) -> Candidates:
+def _checked(option: str, make: Callable[[], ParameterGrid | ParameterSampler]) -> Candidates:
     try:
         candidates = Candidates(make())
     except ValueError as error:
@@ -84,12 +83,12 @@ def _checked(option: str, make: Callable[[], Any]) -> Candidates:
     return candidates
 
 
-def configured(estimator: Any, params: Params) -> Any:
+def configured(estimator: Estimator, params: Params) -> Estimator:
     """An unfitted copy of the estimator with a candidate's settings."""
     return clone(estimator).set_params(**clone(params, safe=False))
 
 
-def check_names(estimator: Any, candidates: Candidates) -> None:
+def check_names(estimator: Estimator, candidates: Candidates) -> None:
     """Refuse a parameter that the estimator, or a step that the search swaps in, doesn't have."""
     for space in candidates.spaces:
         listed = {name: values for name, values in space.items() if not hasattr(values, "rvs")}
@@ -101,7 +100,7 @@ def check_names(estimator: Any, candidates: Candidates) -> None:
             _check_names(estimator, chosen, {name: example.get(name) for name in space} | chosen)
 
 
-def _check_names(estimator: Any, parts: Params, example: Params) -> None:
+def _check_names(estimator: Estimator, parts: Params, example: Params) -> None:
     model = clone(estimator)
     for name in sorted(example, key=lambda name: (name not in parts, len(name))):
         if name not in parts and name in model.get_params():
@@ -122,18 +121,21 @@ def describe(params: Params) -> str:
 
 
 def grouped(
-    indices: Iterator[int], key: Callable[[int], Hashable]
+    indices: Iterator[int], key: Callable[[int], Hashable] | None
 ) -> Iterator[tuple[int, Iterator[int]]]:
     """Each group of equal keys, as its first index and all of them, read only as far as needed."""
+    if key is None:  # looking for a second group would read them all
+        yield from ((first, chain([first], indices)) for first in islice(indices, 1))
+        return
     groups: dict[Hashable, deque[int]] = {}
     unannounced: deque[deque[int]] = deque()
 
-    def read_until_filled(queue: deque[Any]) -> bool:
+    def read_until_filled(queue: Sized) -> bool:
         while not queue and (index := next(indices, None)) is not None:
-            group = groups.get(found := key(index))
-            if group is None:
-                unannounced.append(group := groups.setdefault(found, deque()))
-            group.append(index)
+            if (found := key(index)) not in groups:
+                groups[found] = deque()
+                unannounced.append(groups[found])
+            groups[found].append(index)
         return bool(queue)
 
     def members(group: deque[int]) -> Iterator[int]:

@@ -64,6 +64,3 @@ class SavedScores:
                 f"The checkpoint in {quote(self._path.parent, 300)} can't be written: "
                 f"{error.strerror}. What it holds is safe. Make room, or give another folder."
             ) from error
-
-
-Checkpoint = SavedScores

@@ -8,7 +8,7 @@ from typing import Any
 from scipy import sparse
 
 from leanfeed._digest import Walk, is_installed
-from leanfeed.search._scheduling.parcel import Parcel
+from leanfeed.search._scheduling.sealed import Sealed
 
 # Our own classes and functions count under the names that they first had, so that saved scores
 # outlast a move. Their attributes count too, by name and in order.
@@ -26,7 +26,12 @@ _FIRST_MODULES = {
     "search._stored": ("StoredRows", "Roles"),
     "search._streams": ("_MemoryStream", "_StoredStream"),
 }
-_FIRST_NAMES = {"ReadingList": "Rows", "Examples": "Part", "Sealed": "Parcel"}
+_FIRST_NAMES = {
+    "ReadingList": "Rows",
+    "Examples": "Part",
+    "Sealed": "Parcel",
+    "SearchRoles": "Roles",
+}
 
 
 class ContextWalk(Walk):
@@ -35,7 +40,7 @@ class ContextWalk(Walk):
         return _first_name(kind)[1] if _is_ours(kind) else kind.__name__
 
     def parts(self, value: object) -> Iterable[object]:
-        if isinstance(value, Parcel):
+        if isinstance(value, Sealed):
             return (value.open(),)
         if isinstance(value, type | FunctionType) and _is_ours(value):
             return _first_name(value)
@@ -60,7 +65,7 @@ class FirstContextWalk(ContextWalk):
             return (value.__name__,)
         if isinstance(value, type | FunctionType) and not _is_ours(value):
             return _first_code_parts(value)
-        if isinstance(value, type | FunctionType | Parcel) or sparse.issparse(value):
+        if isinstance(value, type | FunctionType | Sealed) or sparse.issparse(value):
             return super().parts(value)
         if pandas and isinstance(value, pandas.DataFrame):
             return list(value.items())

@@ -13,25 +13,28 @@ from sklearn.metrics import check_scoring, get_scorer
 from sklearn.utils.metadata_routing import process_routing
 
 from leanfeed._errors import InputError
+from leanfeed.search._base import BaseSearch
+from leanfeed.search._foreign import Estimator, Params, Scorer
+from leanfeed.search._inputs.rows import Examples
 
 Scores = float | dict[str, float]
 
 
 @dataclass(frozen=True)
 class Routed:
-    fit: dict[str, Any]
-    score: dict[str, Any]
-    split: dict[str, Any]
+    fit: Params
+    score: Params
+    split: Params
 
 
 class Scoring:
     """The `scoring` and `error_score` arguments, as one thing to call."""
 
-    def __init__(self, estimator: Any, scoring: Any, error_score: Any) -> None:
+    def __init__(self, estimator: Estimator, scoring: Scorer, error_score: float | str) -> None:
         self.error_score = error_score
         self.is_default = scoring is None
         self.scorer = check_scoring(estimator, scoring, raise_exc=error_score == "raise")
-        self.named: dict[str, Any] | None = None
+        self.named: dict[str, Scorer] | None = None
         asked = [scoring]
         if isinstance(scoring, list | tuple | set | dict):
             specs = scoring if isinstance(scoring, dict) else {name: name for name in scoring}
@@ -42,12 +45,10 @@ class Scoring:
         made_by_sklearn = (type(None), str, type(get_scorer("accuracy")))
         self.only_predicts = all(type(spec) in made_by_sklearn for spec in asked)
 
-    def __call__(self, model: Any, X: Any, y: Any, params: dict[str, Any]) -> tuple[Scores, bool]:
+    def __call__(self, model: Estimator, part: Examples) -> tuple[Scores, bool]:
         """The scores, and whether all of them could be worked out."""
         try:
-            scores = (
-                self.scorer(model, X, **params) if y is None else self.scorer(model, X, y, **params)
-            )
+            scores = self.scorer(model, *part.arguments, **part.params)
         except Exception:
             if self.error_score == "raise" or self.named:
                 raise
@@ -83,7 +84,7 @@ def routing_enabled() -> bool:
     return bool(sklearn.get_config()["enable_metadata_routing"])
 
 
-def route(search: Any, scoring: Scoring, params: dict[str, Any]) -> Routed:
+def route(search: BaseSearch, scoring: Scoring, params: Params) -> Routed:
     if routing_enabled():
         routed = process_routing(search, "fit", **params)
         parts = routed.estimator["fit"], routed.scorer["score"], routed.splitter["split"]
@@ -94,7 +95,7 @@ def route(search: Any, scoring: Scoring, params: dict[str, Any]) -> Routed:
     return Routed(fit, score, {"groups": params.get("groups")})
 
 
-def _takes_weights(scorer: Any) -> bool:
+def _takes_weights(scorer: Scorer) -> bool:
     if hasattr(scorer, "_accept_sample_weight"):  # scikit-learn's scorers have no public way to ask
         return bool(scorer._accept_sample_weight())
     return "sample_weight" in inspect.signature(scorer).parameters

@@ -1,9 +1,9 @@
 """One call of a grid or randomized search's `fit` or `plan`, as its caller's process sees it."""
 
 import math
-from dataclasses import asdict, replace
+from collections.abc import Callable
+from dataclasses import KW_ONLY, asdict, replace
 from numbers import Integral, Real
-from typing import Any
 
 import numpy as np
 from sklearn.base import clone, is_classifier
@@ -13,30 +13,47 @@ from leanfeed._data import Dataset
 from leanfeed._errors import InputError
 from leanfeed._progress import Activity, progress_bar
 from leanfeed._system import format_size, too_small
+from leanfeed.search._base import BaseSearch, with_options
 from leanfeed.search._candidates import Candidates, check_names, describe
-from leanfeed.search._checkpoint import Checkpoint
-from leanfeed.search._cv.fits import Data, Fit, Work
+from leanfeed.search._checkpoint import SavedScores
+from leanfeed.search._cv.fits import Data, ScoredFit, Work
 from leanfeed.search._cv.folds import BYTES_BESIDE_A_ROW, STREAM_INSTEAD, CrossValidation, Finished
-from leanfeed.search._cv.plan import Plan, Trial
+from leanfeed.search._cv.plan import SearchPlan, TrialFit
 from leanfeed.search._cv.refit import refit_within
 from leanfeed.search._cv.results import Results, warn_of_gaps
+from leanfeed.search._foreign import ArrayLike, Params, Scorer, Splitter
 from leanfeed.search._inputs.given import code_in, read_inputs, seed_from_global_state
-from leanfeed.search._inputs.layouts import Layout
+from leanfeed.search._inputs.layouts import RowLayout
 from leanfeed.search._inputs.splits import Splits
 from leanfeed.search._inputs.stored import StoredRows, roles_in
 from leanfeed.search._scheduling.losses import report_losses
 from leanfeed.search._scheduling.machines import resources_of
-from leanfeed.search._scheduling.parcel import Parcel
 from leanfeed.search._scheduling.scheduler import Limits, budget_for
+from leanfeed.search._scheduling.sealed import Sealed
 from leanfeed.search._scheduling.worker import LEAST_FOR_A_WORKER
 from leanfeed.search._scoring import Scoring, route
+from leanfeed.search._tables import CvResults
 
 
-class Run:
+@with_options
+class CvOptions(BaseSearch):
+    _: KW_ONLY
+    scoring: Scorer = None
+    refit: bool | str | Callable[[CvResults], int] = True
+    cv: Splitter = None
+    verbose: int = 0
+    pre_dispatch: int | str = "2*n_jobs"
+    error_score: float | str = np.nan
+    return_train_score: bool = False
+    cache_cv: bool = True
+    scheduler: object = None
+
+
+class CrossValidating:
     """Making one checks everything that can be checked before the first fit."""
 
     def __init__(
-        self, search: Any, candidates: Candidates, X: Any, y: Any, params: dict[str, Any]
+        self, search: CvOptions, candidates: Candidates, X: ArrayLike, y: ArrayLike, params: Params
     ) -> None:
         _check_options(search)
         self._search = search
@@ -58,14 +75,16 @@ class Run:
         splits = Splits(splitter, inputs.X, inputs.y, routed.split, inputs.count)
         self._data = Data(inputs.rows, inputs.count, inputs.y, routed.fit, routed.score)
         train_scores = bool(search.return_train_score)
-        work = Work(estimator, scoring, train_scores, Parcel(self._data), seed_from_global_state())
-        row_bytes = {t: inputs.rows.bytes_per_row(Layout(t)) for t in (None, "float32", "float64")}
-        in_place = {t for t in row_bytes if inputs.rows.in_place(Layout(t))}
+        work = Work(estimator, scoring, train_scores, Sealed(self._data), seed_from_global_state())
+        row_bytes = {
+            t: inputs.rows.bytes_per_row(RowLayout(t)) for t in (None, "float32", "float64")
+        }
+        in_place = {t for t in row_bytes if inputs.rows.in_place(RowLayout(t))}
         self._job = CrossValidation(work, candidates, splits, row_bytes, in_place)
         self._resources = replace(resources, tasks=len(candidates) * splits.count)
 
-    def plan(self) -> Plan:
-        plan, *others = self._resources.run(Trial(self._job), print)
+    def plan(self) -> SearchPlan:
+        plan, *others = self._resources.run(TrialFit(self._job), print)
         return replace(plan, seconds=plan.seconds / (1 + len(others)))
 
     def fit(self) -> None:
@@ -91,7 +110,7 @@ class Run:
         if results.multimetric:
             _check_refit(search.refit, results.metrics)
         if search.refit or not results.multimetric:
-            self._choose(search.refit if results.multimetric else "score")
+            self._choose(str(search.refit) if results.multimetric else "score")
         if search.refit:
             self._refit(int(search.best_index_), results)
         search.scorer_ = self._scoring.named or self._scoring.scorer
@@ -121,18 +140,18 @@ class Run:
         with progress_bar(activity, search.progress):
             self._resources.run(job, hear)
 
-    def _open_checkpoint(self) -> Checkpoint | None:
+    def _open_checkpoint(self) -> SavedScores | None:
         if self._search.checkpoint is None:
             return None
         work = self._job.work
         context = (self._data, work.estimator, self._search.scoring, work.train_scores)
-        checkpoint = Checkpoint(self._search.checkpoint, *context)
-        self._job.saved = {key: Fit(**fit) for key, fit in checkpoint.load().items()}
+        checkpoint = SavedScores(self._search.checkpoint, *context)
+        self._job.saved = {key: ScoredFit(**fit) for key, fit in checkpoint.load().items()}
         return checkpoint
 
     def _choose(self, metric: str) -> None:
         search = self._search
-        table = self._search.cv_results_
+        table = search.cv_results_
         if callable(search.refit):
             search.best_index_ = index = search.refit(table)
             if not isinstance(index, Integral):
@@ -190,7 +209,7 @@ def _line(news: Finished, candidate: str, folds: int) -> str:
     )
 
 
-def _check_options(search: Any) -> None:
+def _check_options(search: CvOptions) -> None:
     if not hasattr(search.estimator, "fit"):
         raise InputError(f"estimator must have a fit method, and {search.estimator!r} has none.")
     if search.error_score != "raise" and not isinstance(search.error_score, Real):
@@ -202,7 +221,7 @@ def _check_options(search: Any) -> None:
 def _check_labels_fit(data: Dataset, features: str, limits: Limits) -> None:
     """Splitting reads all labels, which must not pass the budget before a fold is refused."""
     if len(data) * BYTES_BESIDE_A_ROW > limits.ceiling:
-        row = StoredRows(data, features).bytes_per_row(Layout()) + BYTES_BESIDE_A_ROW
+        row = StoredRows(data, features).bytes_per_row(RowLayout()) + BYTES_BESIDE_A_ROW
         needed = budget_for(int(len(data) * row) + LEAST_FOR_A_WORKER)
         raise too_small("One fold with a worker", needed, limits.memory, instead=STREAM_INSTEAD)
 

@@ -3,21 +3,21 @@
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from itertools import accumulate, chain
-from typing import Any
+from itertools import accumulate
 
 from leanfeed._digest import digest
 from leanfeed._errors import BudgetError
 from leanfeed.search._candidates import Candidates, configured, describe, grouped
 from leanfeed.search._cv import pipelines
-from leanfeed.search._cv.fits import Fit, FitAndScore, FitSteps, LayOut, Work
-from leanfeed.search._inputs.layouts import Layout, layout_for, may_change_layout
+from leanfeed.search._cv.fits import FitAndScore, FitSteps, LayOut, ScoredFit, Work
+from leanfeed.search._foreign import Choices
+from leanfeed.search._inputs.layouts import RowLayout, layout_for, may_change_layout
 from leanfeed.search._inputs.splits import Splits
 from leanfeed.search._scheduling.losses import Lost, lost_error
 from leanfeed.search._scheduling.machines import Machine
 from leanfeed.search._scheduling.scheduler import Loss
-from leanfeed.search._scheduling.tree import Node
-from leanfeed.search._scheduling.worker import LEAST_FOR_A_WORKER, Outcome
+from leanfeed.search._scheduling.tree import TaskNode
+from leanfeed.search._scheduling.worker import LEAST_FOR_A_WORKER, TaskResult
 
 STREAM_INSTEAD = "Use HyperbandSearchCV, which streams the rows through partial_fit"
 BYTES_BESIDE_A_ROW = 48  # its label, its weight and its number, here and in a worker
@@ -29,7 +29,7 @@ class Finished:
 
     candidate: int
     fold: int
-    fit: Fit
+    fit: ScoredFit
     key: str | None = None
     lost: Lost | None = None
 
@@ -55,17 +55,17 @@ class CrossValidation:
     splits: Splits
     row_bytes: dict[str | None, float]  # by the type that rows are laid out in
     in_place: set[str | None]  # the types for which that takes no private copy
-    saved: dict[str, Fit] | None = None
+    saved: dict[str, ScoredFit] | None = None
     only: list[int] | None = None
     costs: list[Cost] | None = None
-    _layouts: dict[Hashable, Layout] = field(default_factory=dict)
+    _layouts: dict[Hashable, RowLayout] = field(default_factory=dict)
 
     def __call__(self, machine: Machine) -> None:
         self._check_a_fold_fits(machine)
         finished = partial(self._finished, machine)
-        machine.run(Node(children=self._folds(machine)), self.work, finished)
+        machine.run(TaskNode(children=self._folds(machine)), self.work, finished)
 
-    def layout(self, candidate: int) -> Layout:
+    def layout(self, candidate: int) -> RowLayout:
         names = self._layout_names
         key = self.candidates.key(candidate, names) if names else ()
         if key not in self._layouts:
@@ -73,7 +73,7 @@ class CrossValidation:
             self._layouts[key] = layout_for(model, convert=self.work.scoring.only_predicts)
         return self._layouts[key]
 
-    def fold_bytes(self, layout: Layout, train: int, test: int) -> int:
+    def fold_bytes(self, layout: RowLayout, train: int, test: int) -> int:
         row = self.row_bytes[layout.dtype] * (train / self.splits.rows if layout.pairwise else 1)
         return int((row + BYTES_BESIDE_A_ROW) * (train + test))
 
@@ -86,9 +86,10 @@ class CrossValidation:
     def _check_a_fold_fits(self, machine: Machine) -> None:
         def refusal(train: int, test: int) -> BudgetError | None:
             layout = self.layout(0)
-            needed = self.fold_bytes(layout, train, test) + LEAST_FOR_A_WORKER
+            fold = self.fold_bytes(layout, train, test)
+            needed = fold + LEAST_FOR_A_WORKER
             if layout.pairwise or layout.dtype not in self.in_place:
-                needed += self.fold_bytes(layout, train, test) * train // max(train + test, 1)
+                needed += fold * train // max(train + test, 1)
             return machine.shortfall("One fold with a worker", needed, STREAM_INSTEAD)
 
         # Looking through the splits takes time, and is seldom needed.
@@ -97,7 +98,7 @@ class CrossValidation:
 
     @cached_property
     def _layout_names(self) -> list[str]:
-        def matters(values: Any) -> bool:
+        def matters(values: Choices) -> bool:
             return not hasattr(values, "rvs") and any(map(may_change_layout, values))
 
         return sorted(self.candidates.names(matters))
@@ -110,15 +111,15 @@ class CrossValidation:
     def _stages(self) -> list[tuple[int, list[str]]]:
         return pipelines.stages(self.work.estimator, self.candidates)
 
-    def _folds(self, machine: Machine) -> Iterator[Node]:
+    def _folds(self, machine: Machine) -> Iterator[TaskNode]:
         count = len(self.candidates)
         for fold, (train, test) in enumerate(self.splits):
             rows_key = None if self.saved is None else digest(train, test)
             mine = range((machine.rank - fold * count) % machine.count, count, machine.count)
             unsaved = self._unsaved(machine, fold, rows_key, self.only or mine)
-            for first, members in _grouped(unsaved, self.layout if self._layout_names else None):
+            for first, members in grouped(unsaved, self.layout if self._layout_names else None):
                 layout = self.layout(first)
-                yield Node(
+                yield TaskNode(
                     LayOut(train, test, layout),
                     kind=layout,
                     children=self._stage(0, members, fold, rows_key),
@@ -137,29 +138,29 @@ class CrossValidation:
 
     def _stage(
         self, depth: int, indices: Iterator[int], fold: int, rows_key: str | None
-    ) -> Iterator[Node]:
+    ) -> Iterator[TaskNode]:
         if depth == len(self._stages):
             for index in indices:
                 params = self.candidates[index]
                 key = rows_key and digest(rows_key, params)
                 fit = FitAndScore(params, fold, index, key, bool(self._proven[index]))
-                yield Node(fit, kind="fit", subject=index)
+                yield TaskNode(fit, kind="fit", subject=index)
             return
         stop, names = self._stages[depth]
         key_of = partial(self.candidates.key, names=names) if names else None
-        for first, members in _grouped(indices, key_of):
+        for first, members in grouped(indices, key_of):
             children = self._stage(depth + 1, members, fold, rows_key)
             task = FitSteps(self.candidates[first], fold, first, stop)
-            yield Node(task, kind=depth, children=children)
+            yield TaskNode(task, kind=depth, children=children)
 
-    def _finished(self, machine: Machine, node: Node, result: Outcome | Loss) -> bool:
-        if self.costs is not None and isinstance(result, Outcome):
+    def _finished(self, machine: Machine, node: TaskNode, result: TaskResult | Loss) -> bool:
+        if self.costs is not None and isinstance(result, TaskResult):
             output = node.output.nbytes if node.output else 0
             self.costs.append(Cost(result.seconds, result.peak, output))
         if isinstance(result, Loss):
             if isinstance(node.task, LayOut):
                 raise lost_error([machine.lost("Laying out one fold", result)], STREAM_INSTEAD)
-            failed = Fit(peak_memory=result.peak)
+            failed = ScoredFit(peak_memory=result.peak)
         elif isinstance(node.task, FitAndScore):
             fit = replace(result.value, peak_memory=max(result.peak, _inherited_peak(node)))
             self._proven[node.task.candidate] = fit.complete
@@ -179,13 +180,6 @@ class CrossValidation:
         return False
 
 
-def _inherited_peak(node: Node) -> int:
+def _inherited_peak(node: TaskNode) -> int:
     """The most that any shared step before this fit took."""
     return max(node.peak, _inherited_peak(node.parent)) if node.parent else 0
-
-
-def _grouped(indices: Iterator[int], key: Any) -> Iterator[tuple[int, Iterator[int]]]:
-    if key is not None:
-        yield from grouped(indices, key)
-    elif (first := next(indices, None)) is not None:
-        yield first, chain([first], indices)

@@ -1,17 +1,16 @@
 """Cutting a pipeline into stages, so that candidates share the steps on which they agree."""
 
-from typing import Any
-
 from sklearn.pipeline import Pipeline
 from sklearn.utils.metadata_routing import get_routing_for_object
 
 from leanfeed.search._candidates import Candidates
+from leanfeed.search._foreign import ArrayLike, Estimator, Params
 from leanfeed.search._scoring import routing_enabled
 
-Steps = list[tuple[str, Any]]
+Steps = list[tuple[str, Estimator]]
 
 
-def stages(estimator: Any, candidates: Candidates) -> list[tuple[int, list[str]]]:
+def stages(estimator: Estimator, candidates: Candidates) -> list[tuple[int, list[str]]]:
     """For each shared stage, the step that it stops before and the parameters that it varies.
 
     A stage ends only where the next step varies, so no output is kept that has one reader.
@@ -19,7 +18,8 @@ def stages(estimator: Any, candidates: Candidates) -> list[tuple[int, list[str]]
     if type(estimator) is not Pipeline or estimator.transform_input:
         return []
     positions = {name: position for position, (name, _) in enumerate(estimator.steps)}
-    steps = {name: positions.get(name.partition("__")[0], -1) for name in candidates.names(_always)}
+    names = candidates.names(lambda values: True)
+    steps = {name: positions.get(name.partition("__")[0], -1) for name in names}
     if -1 in steps.values():  # a parameter of the pipeline itself
         return []
     several = len(candidates.spaces) > 1
@@ -34,8 +34,8 @@ def stages(estimator: Any, candidates: Candidates) -> list[tuple[int, list[str]]
 
 
 def fit_transform(
-    pipeline: Pipeline, start: int, stop: int, X: Any, y: Any, params: dict[str, Any]
-) -> tuple[Any, Steps]:
+    pipeline: Pipeline, start: int, stop: int, X: ArrayLike, y: ArrayLike, params: Params
+) -> tuple[ArrayLike, Steps]:
     """Fit some leading steps just as the whole pipeline would. Returns their output, and them."""
     ending = (pipeline.steps[-1][0], "passthrough")
     part = with_steps(pipeline, [*pipeline.steps[start:stop], ending])
@@ -43,7 +43,7 @@ def fit_transform(
     return output, list(part.steps[:-1])
 
 
-def transform(steps: Steps, X: Any) -> Any:
+def transform(steps: Steps, X: ArrayLike) -> ArrayLike:
     for _, step in steps:
         if step is not None and not isinstance(step, str):
             X = step.transform(X)
@@ -54,7 +54,7 @@ def with_steps(pipeline: Pipeline, steps: Steps) -> Pipeline:
     return Pipeline(steps, memory=pipeline.memory, verbose=pipeline.verbose)
 
 
-def params_for(pipeline: Pipeline, start: int, stop: int, params: dict[str, Any]) -> dict[str, Any]:
+def params_for(pipeline: Pipeline, start: int, stop: int, params: Params) -> Params:
     """Fit parameters without those that are for other steps only. Unknown ones stay, to fail."""
     if not params:
         return params
@@ -63,12 +63,8 @@ def params_for(pipeline: Pipeline, start: int, stop: int, params: dict[str, Any]
     return {name: value for name, value in params.items() if name not in others}
 
 
-def _taken(steps: Steps, params: dict[str, Any], ends: bool) -> set[str]:
+def _taken(steps: Steps, params: Params, ends: bool) -> set[str]:
     if routing_enabled():
         part = Pipeline(steps if ends else [*steps, ("", "passthrough")])
         return set(get_routing_for_object(part).consumes("fit", params))
     return {name for name in params if name.partition("__")[0] in dict(steps)}
-
-
-def _always(values: object) -> bool:
-    return True

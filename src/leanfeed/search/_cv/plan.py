@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, replace
 
 from leanfeed._errors import InputError
-from leanfeed._system import format_size, resident
+from leanfeed._system import format_size
 from leanfeed.search._cv.folds import Cost, CrossValidation, Finished
 from leanfeed.search._scheduling.losses import lost_error
 from leanfeed.search._scheduling.machines import Machine
@@ -12,8 +12,14 @@ from leanfeed.search._scheduling.scheduler import budget_for
 
 
 @dataclass(frozen=True)
-class Plan:
-    """Sizes are bytes on one machine. Candidates are taken to cost what the first one does."""
+class SearchPlan:
+    """What a search's `plan` expects, if every candidate costs what the first one does.
+
+    `workers` of the `fits` would run at once. Sizes are bytes on one machine: `memory` is the
+    peak, `fold_memory` what they share, and `fit_memory` what each adds.
+    """
+
+    __module__ = "leanfeed.search"
 
     fits: int
     workers: int
@@ -32,29 +38,32 @@ class Plan:
 
 
 @dataclass
-class Trial:
+class TrialFit:
     """A job that runs the first candidate on the first fold, and scales up what that took."""
 
     search: CrossValidation
 
-    def __call__(self, machine: Machine) -> Plan:
+    def __call__(self, machine: Machine) -> SearchPlan:
         search = self.search
         limits = machine.limits
         folds = search.splits.count
-        fits = search.splits.count * len(search.candidates)
+        fits = folds * len(search.candidates)
         costs = self._costs(machine)
         *shared, fit = costs
         fold = sum(cost.output for cost in shared)
         fit_memory = max(cost.peak - cost.output for cost in costs)
-        held = max(resident() - limits.baseline, 0)
+        held = limits.held()
         workers = min(max((limits.ceiling - held - fold) // fit_memory, 1), limits.workers)
-        overlap = min(folds, 1 if workers == 1 else 2 if len(shared) == 1 else workers)
+        overlap = min(folds, workers)
+        if len(shared) == 1:  # without shared steps, only one fold ends as the next begins
+            overlap = min(overlap, 2)
         memory = min(budget_for(held + overlap * fold + workers * fit_memory), limits.memory)
         runs = [1, *search.distinct_stages()]
         seconds = fits * fit.seconds + folds * sum(
             count * cost.seconds for count, cost in zip(runs, shared, strict=True)
         )
-        return Plan(fits, workers, fold, fit_memory, memory, seconds / min(workers, machine.cores))
+        seconds /= min(workers, machine.cores)
+        return SearchPlan(fits, workers, fold, fit_memory, memory, seconds)
 
     def _costs(self, machine: Machine) -> list[Cost]:
         def hear(news: object) -> None:

@@ -3,32 +3,31 @@
 import pickle
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
-from leanfeed._system import resident
 from leanfeed._workers.sending import dumps, wrap_by_name
-from leanfeed.search._candidates import Params, describe
+from leanfeed.search._candidates import describe
 from leanfeed.search._cv.fits import Work, refit
-from leanfeed.search._inputs.layouts import Layout
+from leanfeed.search._foreign import Estimator, Params
+from leanfeed.search._inputs.layouts import RowLayout
 from leanfeed.search._scheduling.losses import lost_error
 from leanfeed.search._scheduling.machines import Machine, Resources
 from leanfeed.search._scheduling.scheduler import Loss
-from leanfeed.search._scheduling.tree import Node
-from leanfeed.search._scheduling.worker import Outcome
+from leanfeed.search._scheduling.tree import TaskNode
+from leanfeed.search._scheduling.worker import TaskResult
 
 
 def refit_within(
-    resources: Resources, work: Work, params: Params, layout: Layout, expected: int
-) -> tuple[Any, float]:
+    resources: Resources, work: Work, params: Params, layout: RowLayout, expected: int
+) -> tuple[Estimator, float]:
     """The fitted winner and its seconds. It is fitted in this process if it is sure to fit."""
     resources = replace(resources, tasks=1)
     limits = resources.limits(1)
-    at_risk = resident() - limits.baseline + expected > limits.ceiling
+    at_risk = limits.held() + expected > limits.ceiling
     if at_risk or resources.cluster is not None:
         largest = limits.memory // 4 if resources.cluster is None else None
         model = resources.run(_WatchedRefit(work, params, layout, largest), print)[0]
         if model is not None:
-            fitted: tuple[Any, float] = pickle.loads(model)
+            fitted: tuple[Estimator, float] = pickle.loads(model)
             return fitted
     return refit(work, params, layout)
 
@@ -39,13 +38,18 @@ class _WatchedRefit:
 
     work: Work
     params: Params
-    layout: Layout
+    layout: RowLayout
     largest: int | None
 
     def __call__(self, machine: Machine) -> bytes | None:
         results: list[bytes | None] = []
 
-        def finished(node: Node, result: Outcome | Loss) -> bool:
+        def finished(node: TaskNode, result: TaskResult | Loss) -> bool:
+            if isinstance(result, TaskResult) and result.value is None:
+                # It is to be fitted again unwatched, and its peak may have come between readings.
+                total = machine.limits.held() + result.peak
+                if total > machine.limits.ceiling:
+                    result = Loss(None, result.peak, total)
             if isinstance(result, Loss):
                 lost = machine.lost(f"Refitting {describe(self.params)} on all rows", result)
                 kept = "\nThe search itself has finished: see best_params_ and cv_results_."
@@ -55,12 +59,12 @@ class _WatchedRefit:
 
         task = partial(_pickled_refit, self.params, self.layout, self.largest)
         if machine.rank == 0:
-            machine.run(Node(children=iter([Node(task, alone=True)])), self.work, finished)
+            machine.run(TaskNode(children=iter([TaskNode(task, alone=True)])), self.work, finished)
         return results[0] if results else None
 
 
 def _pickled_refit(
-    params: Params, layout: Layout, largest: int | None, work: Work, *_: None
+    params: Params, layout: RowLayout, largest: int | None, work: Work, *_: None
 ) -> bytes | None:
     fitted = refit(work, params, layout)
     try:

@@ -2,17 +2,17 @@
 
 import warnings
 from collections import Counter
-from typing import Any
+from collections.abc import Iterable
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.stats import rankdata
 from sklearn.exceptions import FitFailedWarning
 
 from leanfeed._errors import InputError
-from leanfeed.search._candidates import Params
 from leanfeed.search._cv.folds import Finished
+from leanfeed.search._foreign import Params
 from leanfeed.search._scheduling.losses import Lost
+from leanfeed.search._tables import CvResults, param_columns, ranks
 
 Table = NDArray[np.float64]
 
@@ -20,7 +20,9 @@ Table = NDArray[np.float64]
 class Results:
     """A few numbers for each candidate and fold. Fits that haven't finished are NaN."""
 
-    def __init__(self, candidates: int, folds: int, parts: list[str], error_score: Any) -> None:
+    def __init__(
+        self, candidates: int, folds: int, parts: list[str], error_score: float | str
+    ) -> None:
         self._shape = (candidates, folds)
         self._parts = parts
         self._error_score = np.nan if isinstance(error_score, str) else error_score
@@ -55,7 +57,7 @@ class Results:
             else:  # a function that failed: it isn't known yet whether it gives several scores
                 self._tables("")[part][at] = 1
 
-    def name_metrics(self, metrics: Any) -> None:
+    def name_metrics(self, metrics: Iterable[str]) -> None:
         self.multimetric = True
         for metric in metrics:
             self._tables(metric)
@@ -88,10 +90,10 @@ class Results:
                 stacklevel=4,
             )
 
-    def table(self, params: list[Params]) -> dict[str, Any]:
+    def table(self, params: list[Params]) -> CvResults:
         """`cv_results_` for the first candidates, which are `params`."""
         count = len(params)
-        results: dict[str, Any] = {}
+        results: CvResults = {}
         for name, times in self._times.items():
             results |= _summary(name, times[:count])
         results |= param_columns(params)
@@ -115,40 +117,11 @@ class Results:
         return self._scores[metric]
 
 
-def warn_of_gaps(results: dict[str, Any]) -> None:
+def warn_of_gaps(results: CvResults) -> None:
     for name, means in results.items():
         if name.startswith(("mean_test_", "mean_train_")) and not np.isfinite(means).all():
             part = name.split("_")[1]
             warnings.warn(f"One or more of the {part} scores are non-finite: {means}", stacklevel=4)
-
-
-def ranks(scores: Table) -> NDArray[np.int32]:
-    """1 for the best. Ties share the lowest rank, and NaN comes last."""
-    known = ~np.isnan(scores)
-    worst = scores[known].min() - 1 if known.any() else 0
-    return np.asarray(rankdata(-np.where(known, scores, worst), method="min"), np.int32)
-
-
-def param_columns(params: list[Params]) -> dict[str, Any]:
-    """A masked array for each parameter, and the list of all settings."""
-    columns: dict[str, Any] = {}
-    for name in dict.fromkeys(name for candidate in params for name in candidate):
-        given = {at: candidate[name] for at, candidate in enumerate(params) if name in candidate}
-        values = np.empty(len(params), _column_type(list(given.values())))
-        mask = np.ones(len(params), bool)
-        for at, value in given.items():
-            values[at] = value
-            mask[at] = False
-        columns[f"param_{name}"] = np.ma.MaskedArray(values, mask)
-    return columns | {"params": params}
-
-
-def _column_type(values: list[Any]) -> np.dtype[Any]:
-    try:
-        array = np.array(values)
-    except ValueError:  # sequences of several lengths
-        return np.dtype(object)
-    return array.dtype if array.ndim == 1 and array.dtype.kind != "U" else np.dtype(object)
 
 
 def _summary(name: str, table: Table) -> dict[str, Table]:

@@ -1,44 +1,44 @@
 """Drop-in replacements for scikit-learn's grid and randomized searches."""
 
-import os
-from typing import Any, Self
+from collections.abc import Sequence
+from dataclasses import KW_ONLY
+from typing import Self
 
-import numpy as np
 from sklearn import model_selection
 
 from leanfeed._errors import whole_number
-from leanfeed._system import Size
+from leanfeed.search._base import Seed, with_options
 from leanfeed.search._candidates import Candidates, grid_of, sample_of
-from leanfeed.search._cv.cross_validation import Run
-from leanfeed.search._cv.plan import Plan
-from leanfeed.search._fitted import FittedState
+from leanfeed.search._cv.cross_validation import CrossValidating, CvOptions
+from leanfeed.search._cv.plan import SearchPlan
+from leanfeed.search._foreign import ArrayLike, Params
 
 
-class _CrossValidated(FittedState):
-    def fit(self, X: Any, y: Any = None, **params: Any) -> Self:
+class _CrossValidated(CvOptions):
+    def fit(self, X: ArrayLike, y: ArrayLike = None, **params: object) -> Self:
         """Score every candidate on every fold, and refit the best on all rows.
 
         `X` is an array, DataFrame, sparse matrix or list with one item a row, or a square kernel.
         `params` are routed as in scikit-learn. `X` may also be a `Dataset`, whose fields `x`, `y`
         and `weight` are then used; `y`, `groups` and `sample_weight` may name other columns of it.
         """
-        run = Run(self, self._candidates(), X, y, params)
+        run = CrossValidating(self, self._candidates(), X, y, params)
         self._forget_results()
         run.fit()
         return self
 
-    def plan(self, X: Any, y: Any = None, **params: Any) -> Plan:
+    def plan(self, X: ArrayLike, y: ArrayLike = None, **params: object) -> SearchPlan:
         """Predict what `fit` would take before the refit, by running one fit within the budget.
 
-        The result prints as a summary. It has `seconds`, `memory` (the peak, in bytes), `fits`,
-        `workers` (how many fits would run at once), `fold_memory` and `fit_memory`.
+        The result prints as a summary.
         """
-        return Run(self, self._candidates(), X, y, params).plan()
+        return CrossValidating(self, self._candidates(), X, y, params).plan()
 
     def _candidates(self) -> Candidates:
         raise NotImplementedError
 
 
+@with_options
 class GridSearchCV(_CrossValidated, model_selection.GridSearchCV):  # type: ignore[misc]
     """scikit-learn's `GridSearchCV`, with one copy of a fold however many workers run.
 
@@ -71,33 +71,13 @@ class GridSearchCV(_CrossValidated, model_selection.GridSearchCV):  # type: igno
 
     __module__ = "leanfeed.search"
 
-    def __init__(
-        self,
-        estimator: Any,
-        param_grid: Any,
-        *,
-        scoring: Any = None,
-        n_jobs: int | None = None,
-        refit: Any = True,
-        cv: Any = None,
-        verbose: int = 0,
-        pre_dispatch: int | str = "2*n_jobs",
-        error_score: float | str = np.nan,
-        return_train_score: bool = False,
-        memory: Size | None = None,
-        cluster: Any = None,
-        checkpoint: str | os.PathLike[str] | None = None,
-        on_crash: str = "raise",
-        progress: bool | None = None,
-        cache_cv: bool = True,
-        scheduler: Any = None,
-    ) -> None:
-        self._keep_arguments(locals())
+    param_grid: Params | Sequence[Params]
 
     def _candidates(self) -> Candidates:
         return grid_of(self.param_grid)
 
 
+@with_options
 class RandomizedSearchCV(_CrossValidated, model_selection.RandomizedSearchCV):  # type: ignore[misc]
     """scikit-learn's `RandomizedSearchCV`, with the additions and the costs of `GridSearchCV`.
 
@@ -113,30 +93,10 @@ class RandomizedSearchCV(_CrossValidated, model_selection.RandomizedSearchCV):  
 
     __module__ = "leanfeed.search"
 
-    def __init__(
-        self,
-        estimator: Any,
-        param_distributions: Any,
-        *,
-        n_iter: int = 10,
-        scoring: Any = None,
-        n_jobs: int | None = None,
-        refit: Any = True,
-        cv: Any = None,
-        verbose: int = 0,
-        pre_dispatch: int | str = "2*n_jobs",
-        random_state: Any = None,
-        error_score: float | str = np.nan,
-        return_train_score: bool = False,
-        memory: Size | None = None,
-        cluster: Any = None,
-        checkpoint: str | os.PathLike[str] | None = None,
-        on_crash: str = "raise",
-        progress: bool | None = None,
-        cache_cv: bool = True,
-        scheduler: Any = None,
-    ) -> None:
-        self._keep_arguments(locals())
+    param_distributions: Params | Sequence[Params]
+    _: KW_ONLY
+    n_iter: int = 10
+    random_state: Seed = None
 
     def _candidates(self) -> Candidates:
         count = whole_number("n_iter", self.n_iter, 1)

@@ -3,28 +3,30 @@
 import functools
 import itertools
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
 
 from leanfeed._errors import InputError
-from leanfeed.search._cv.fits import Part
-from leanfeed.search._halving.streams import Stream
-from leanfeed.search._inputs.rows import length
+from leanfeed._schema import Array
+from leanfeed.search._foreign import Estimator
+from leanfeed.search._halving.streams import ChunkStream
+from leanfeed.search._inputs.rows import Examples, length
 from leanfeed.search._scoring import Scoring
 
 _RESPONSES = ("predict", "predict_proba", "predict_log_proba", "decision_function")
 _FROM_PREDICTIONS = (ClassifierMixin.score, RegressorMixin.score)
 
 
-def score_held_out(model: Any, stream: Stream, scoring: Scoring, weighted: bool) -> float:
+def score_held_out(
+    model: Estimator, stream: ChunkStream, scoring: Scoring, weighted: bool
+) -> float:
     """The exact score where it follows from predictions, and else the mean over chunks."""
 
-    def score(model: Any, part: Part) -> float:
+    def score(model: Estimator, part: Examples) -> float:
         weights = part.params.get("sample_weight") if weighted else None
         params = {} if weights is None else {"sample_weight": weights}
-        value, _ = scoring(model, part.X, part.y, params)
+        value, _ = scoring(model, Examples(part.X, part.y, params))
         if isinstance(value, dict):
             raise InputError("HyperbandSearchCV needs one score, but scoring gives several.")
         return value
@@ -41,20 +43,20 @@ def score_held_out(model: Any, stream: Stream, scoring: Scoring, weighted: bool)
     return float(np.average(scores, weights=sizes))
 
 
-def _labels(stream: Stream, chunks: Iterator[Part]) -> Part:
+def _labels(stream: ChunkStream, chunks: Iterator[Examples]) -> Examples:
     """All labels and weights, with the stream standing in for the features."""
     labels, weights = zip(*((p.y, p.params.get("sample_weight")) for p in chunks), strict=True)
     params = {} if weights[0] is None else {"sample_weight": np.concatenate(weights)}
-    return Part(stream, np.concatenate(labels), params)
+    return Examples(stream, np.concatenate(labels), params)
 
 
 class _Streaming:
-    """A model whose predictions take a `Stream` for X. A scorer can't tell it from the model."""
+    """A model whose predictions take a stream for X. A scorer can't tell it from the model."""
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Estimator) -> None:
         self._model = model
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> object:
         found = getattr(self._model, name)
         if name == "score":
             return functools.partial(type(self._model).score, self)
@@ -62,7 +64,7 @@ class _Streaming:
             return found
 
         @functools.wraps(found)
-        def streamed(stream: Stream) -> Any:
+        def streamed(stream: ChunkStream) -> Array:
             return np.concatenate([found(part.X) for part in stream.held_out()])
 
         return streamed

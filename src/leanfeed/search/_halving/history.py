@@ -2,30 +2,34 @@
 
 import math
 import time
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from leanfeed._progress import Activity
-from leanfeed.search._checkpoint import Checkpoint
-from leanfeed.search._cv.results import param_columns, ranks
+from leanfeed._schema import Array
+from leanfeed.search._checkpoint import SavedScores
 from leanfeed.search._halving.brackets import Bracket
-from leanfeed.search._halving.job import Hyperband, Record, Trained, turn_key
+from leanfeed.search._halving.job import Hyperband, Trained, turn_key
 from leanfeed.search._scheduling.losses import Lost
+from leanfeed.search._tables import CvResults, param_columns, ranks
+
+Entry = dict[str, Any]  # of `history_`: a `Record`, and which model it is of
 
 
 class History:
     """Takes in each model's news, and saves and shows it. With a `prefix`, it prints it too."""
 
-    def __init__(self, job: Hyperband, checkpoint: Checkpoint | None, prefix: str | None) -> None:
+    def __init__(self, job: Hyperband, checkpoint: SavedScores | None, prefix: str | None) -> None:
         self._job = job
         self._checkpoint = checkpoint
         self._prefix = prefix
         self._brackets = {model: bracket for bracket in job.brackets for model in bracket.models}
         self._started = time.perf_counter()
         self.activity = Activity("search", "Searching", sum(b.calls for b in job.brackets), "calls")
-        self.history: list[Record] = []
-        self.histories: dict[int, list[Record]] = {}
+        self.history: list[Entry] = []
+        self.histories: dict[int, list[Entry]] = {}
         self.losses: list[Lost] = []
         self._best = -math.inf
 
@@ -44,8 +48,9 @@ class History:
         }
         history = self.histories.setdefault(news.model, [])
         before = history[-1]["partial_fit_calls"] if history else 0
-        history += (records := [about | record for record in news.records])
-        self.history += records
+        entries = [{**about, **record} for record in news.records]
+        history += entries
+        self.history += entries
         calls = history[-1]["partial_fit_calls"]
         score = history[-1]["score"]
         self._best = max(self._best, score)
@@ -54,13 +59,13 @@ class History:
         if self._prefix:
             print(f"{self._prefix} {about['model_id']}: score {score:.4g} after {calls} calls")
 
-    def by_model_id(self) -> dict[str, list[Record]]:
+    def by_model_id(self) -> dict[str, list[Entry]]:
         return {history[0]["model_id"]: history for _, history in sorted(self.histories.items())}
 
-    def table(self) -> dict[str, Any]:
+    def table(self) -> CvResults:
         histories = list(self.by_model_id().values())
 
-        def column(name: str, summary: Any = lambda values: values[-1]) -> Any:
+        def column(name: str, summary: Callable[..., object] = lambda it: it[-1]) -> Array:
             return np.array([summary([record[name] for record in h]) for h in histories])
 
         table = {name: column(name) for name in ("model_id", "bracket", "partial_fit_calls")}

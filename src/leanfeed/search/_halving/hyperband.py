@@ -2,9 +2,9 @@
 
 import inspect
 import math
-import os
 import pickle
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, replace
 from numbers import Real
 from typing import Any, Self
 
@@ -15,22 +15,24 @@ from sklearn.utils import check_random_state
 
 from leanfeed._errors import InputError, whole_number
 from leanfeed._progress import progress_bar
-from leanfeed._system import Size
-from leanfeed.search._candidates import Params, check_names, sample_of
-from leanfeed.search._checkpoint import Checkpoint
-from leanfeed.search._fitted import FittedState
+from leanfeed.search._base import BaseSearch, Seed, with_options
+from leanfeed.search._candidates import check_names, sample_of
+from leanfeed.search._checkpoint import SavedScores
+from leanfeed.search._foreign import ArrayLike, Estimator, Params, Scorer
 from leanfeed.search._halving.brackets import Bracket, brackets_for
 from leanfeed.search._halving.history import History, metadata_of
 from leanfeed.search._halving.job import Hyperband, standing
 from leanfeed.search._halving.streams import stream_of
 from leanfeed.search._inputs.given import code_in
+from leanfeed.search._inputs.rows import Examples
 from leanfeed.search._scheduling.losses import report_losses
 from leanfeed.search._scheduling.machines import resources_of
-from leanfeed.search._scheduling.parcel import Parcel
+from leanfeed.search._scheduling.sealed import Sealed
 from leanfeed.search._scoring import Scoring
 
 
-class HyperbandSearchCV(FittedState, model_selection.RandomizedSearchCV):  # type: ignore[misc]
+@with_options
+class HyperbandSearchCV(BaseSearch, model_selection.RandomizedSearchCV):  # type: ignore[misc]
     """Tune an estimator that has `partial_fit`, on data that needn't fit in memory.
 
     Many models are drawn from `parameters` and trained a little; the best in every
@@ -63,32 +65,21 @@ class HyperbandSearchCV(FittedState, model_selection.RandomizedSearchCV):  # typ
     cv = None
     error_score = "raise"
 
-    def __init__(
-        self,
-        estimator: Any,
-        parameters: Any,
-        max_iter: int = 81,
-        aggressiveness: float = 3,
-        patience: bool | int = False,
-        tol: float | None = 1e-3,
-        test_size: float | None = None,
-        random_state: Any = None,
-        scoring: Any = None,
-        verbose: bool | float = False,
-        prefix: str = "",
-        predict_meta: Any = None,
-        predict_proba_meta: Any = None,
-        transform_meta: Any = None,
-        *,
-        chunk_size: int | None = None,
-        n_jobs: int | None = None,
-        memory: Size | None = None,
-        cluster: Any = None,
-        checkpoint: str | os.PathLike[str] | None = None,
-        on_crash: str = "raise",
-        progress: bool | None = None,
-    ) -> None:
-        self._keep_arguments(locals())
+    parameters: Params | Sequence[Params]
+    max_iter: int = 81
+    aggressiveness: float = 3
+    patience: bool | int = False
+    tol: float | None = 1e-3
+    test_size: float | None = None
+    random_state: Seed = None
+    scoring: Scorer = None
+    verbose: bool | float = False
+    prefix: str = ""
+    predict_meta: object = None
+    predict_proba_meta: object = None
+    transform_meta: object = None
+    _: KW_ONLY
+    chunk_size: int | None = None
 
     @property
     def metadata(self) -> dict[str, Any]:
@@ -97,7 +88,7 @@ class HyperbandSearchCV(FittedState, model_selection.RandomizedSearchCV):  # typ
             [(b, b.calls, [calls for _, calls in b.rungs]) for b in self._brackets()]
         )
 
-    def fit(self, X: Any, y: Any = None, **params: Any) -> Self:
+    def fit(self, X: ArrayLike, y: ArrayLike = None, **params: object) -> Self:
         """Search on a `Dataset`, or on `X` and `y` as `GridSearchCV.fit` takes them.
 
         `params` go to `partial_fit`. A classifier's `classes` are found if they aren't given.
@@ -105,7 +96,7 @@ class HyperbandSearchCV(FittedState, model_selection.RandomizedSearchCV):  # typ
         resources = resources_of(self, self.estimator, self.parameters, self.scoring, code_in(X, y))
         job = self._job(X, y, params)
         self._forget_results()
-        checkpoint = None if self.checkpoint is None else Checkpoint(self.checkpoint, job)
+        checkpoint = None if self.checkpoint is None else SavedScores(self.checkpoint, job)
         job.saved = checkpoint.load() if checkpoint else {}
         log = History(job, checkpoint, f"[CV{self.prefix}]" if self.verbose else None)
         try:
@@ -120,12 +111,11 @@ class HyperbandSearchCV(FittedState, model_selection.RandomizedSearchCV):  # typ
         self.n_splits_ = 1
         self.multimetric_ = False
         report_losses(log.losses, self.on_crash if any(winners) else "raise")
-        best, pickled = min(
-            filter(None, winners), key=lambda w: standing(w[0], log.histories[w[0]])
-        )
+        scores = self.cv_results_["test_score"]
+        best, pickled = min(filter(None, winners), key=lambda it: standing(it[0], scores[it[0]]))
         self.best_index_ = best
         self.best_params_ = job.candidates[best]
-        self.best_score_ = self.cv_results_["test_score"][best]
+        self.best_score_ = scores[best]
         self.best_estimator_ = pickle.loads(pickled)[0]
         if hasattr(self.best_estimator_, "feature_names_in_"):
             self.feature_names_in_ = self.best_estimator_.feature_names_in_
@@ -138,7 +128,7 @@ class HyperbandSearchCV(FittedState, model_selection.RandomizedSearchCV):  # typ
             raise InputError(f"aggressiveness must be above 1, not {self.aggressiveness!r}.")
         return brackets_for(whole_number("max_iter", self.max_iter, 1), float(self.aggressiveness))
 
-    def _job(self, X: Any, y: Any, params: dict[str, Any]) -> Hyperband:
+    def _job(self, X: ArrayLike, y: ArrayLike, params: Params) -> Hyperband:
         estimator = clone(self.estimator)
         brackets = self._brackets()
         if not hasattr(estimator, "partial_fit"):
@@ -155,7 +145,7 @@ class HyperbandSearchCV(FittedState, model_selection.RandomizedSearchCV):  # typ
         seed = int(check_random_state(self._resumable_random_state()).randint(2**31))
         candidates = self._draw(estimator, brackets[-1].models.stop, seed)
         given = {name: value for name, value in params.items() if name != "classes"}
-        stream = stream_of(X, y, given, self.chunk_size, self.test_size, seed)
+        stream = stream_of(Examples(X, y, given), self.chunk_size, self.test_size, seed)
         fit_params = {name: params[name] for name in params.keys() - given.keys()}
         takes_classes = "classes" in inspect.signature(estimator.partial_fit).parameters
         if takes_classes and not fit_params and is_classifier(estimator):
@@ -164,7 +154,7 @@ class HyperbandSearchCV(FittedState, model_selection.RandomizedSearchCV):  # typ
             estimator=estimator,
             candidates=candidates,
             brackets=brackets,
-            stream=Parcel(stream),
+            stream=Sealed(stream),
             chunk_bytes=stream.chunk_bytes,
             fit_params=fit_params,
             scoring=scoring,
@@ -174,7 +164,7 @@ class HyperbandSearchCV(FittedState, model_selection.RandomizedSearchCV):  # typ
             seed=seed,
         )
 
-    def _draw(self, estimator: Any, count: int, seed: int) -> list[Params]:
+    def _draw(self, estimator: Estimator, count: int, seed: int) -> list[Params]:
         """`count` candidates. A grid that has fewer is gone through again, in another order."""
         random = np.random.RandomState(seed)
         check_names(estimator, sample_of("parameters", self.parameters, 1, seed))
@@ -190,5 +180,5 @@ class HyperbandSearchCV(FittedState, model_selection.RandomizedSearchCV):  # typ
         return whole_number("patience", self.patience)
 
 
-def _own_score(model: Any, *rows: Any, **params: Any) -> Any:
+def _own_score(model: Estimator, *rows: ArrayLike, **params: object) -> object:
     return model.score(*rows, **params)

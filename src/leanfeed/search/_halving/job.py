@@ -7,31 +7,41 @@ import pickle
 import tempfile
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import IO, Any
+from typing import IO, TypedDict
 
 import numpy as np
 
 from leanfeed._errors import InputError, StoreError, quote
 from leanfeed._files import cache_folder
 from leanfeed._workers.sending import dumps
-from leanfeed.search._candidates import Params, configured, describe
+from leanfeed.search._candidates import configured, describe
+from leanfeed.search._foreign import Estimator, Params
 from leanfeed.search._halving.brackets import Bracket
 from leanfeed.search._halving.held_out import score_held_out
-from leanfeed.search._halving.streams import Stream
+from leanfeed.search._halving.streams import ChunkStream, Position
 from leanfeed.search._scheduling.losses import Lost, lost_error
 from leanfeed.search._scheduling.machines import Machine
-from leanfeed.search._scheduling.parcel import Parcel
 from leanfeed.search._scheduling.scheduler import Loss
+from leanfeed.search._scheduling.sealed import Sealed
 from leanfeed.search._scheduling.shared import write_at
-from leanfeed.search._scheduling.tree import Node
-from leanfeed.search._scheduling.worker import LEAST_FOR_A_WORKER, Outcome
+from leanfeed.search._scheduling.tree import TaskNode
+from leanfeed.search._scheduling.worker import LEAST_FOR_A_WORKER, TaskResult
 from leanfeed.search._scoring import Scoring
 
 _LARGEST_READ = 1 << 30
-Place = tuple[int, int]  # offset and length on the shelf
-Record = dict[str, Any]  # partial_fit_calls, score, partial_fit_time, score_time and peak_memory
+Span = tuple[int, int]  # offset and length on the shelf
+
+
+class Record(TypedDict):
+    """One scoring of a model, under dask-ml's names."""
+
+    partial_fit_calls: int
+    score: float
+    partial_fit_time: float
+    score_time: float
+    peak_memory: int
 
 
 @dataclass
@@ -48,12 +58,12 @@ class Trained:
 class Hyperband:
     """Runs a machine's share of the brackets, and gives the number and pickle of its best model."""
 
-    estimator: Any
+    estimator: Estimator
     candidates: list[Params]
     brackets: list[Bracket]
-    stream: Parcel[Stream]
+    stream: Sealed[ChunkStream]
     chunk_bytes: int
-    fit_params: dict[str, Any]
+    fit_params: Params
     scoring: Scoring
     weighted: bool
     patience: int
@@ -74,9 +84,8 @@ def turn_key(model: int, target: int) -> str:
     return f"{model}:{target}"
 
 
-def standing(model: int, history: list[Record]) -> tuple[float, int]:
+def standing(model: int, score: float) -> tuple[float, int]:
     """Sorts models from best to worst, by their last score."""
-    score = history[-1]["score"]
     return (math.inf if math.isnan(score) else -score), model
 
 
@@ -86,7 +95,7 @@ class _Contest:
         self._machine = machine
         self._shelf = shelf
         self._history: dict[int, list[Record]] = defaultdict(list)
-        self._places: dict[int, Place] = {}
+        self._places: dict[int, Span] = {}
         self._lost: set[int] = set()
         self._waiting: set[int] = set()
 
@@ -94,19 +103,18 @@ class _Contest:
         job = self._job
         machine = self._machine
         mine = job.brackets[machine.rank :: machine.count]
-        self._run(Node(children=self._rungs(bracket)) for bracket in mine)
+        self._run(TaskNode(children=self._rungs(bracket)) for bracket in mine)
         if not (ranked := self._ranked(self._history)):
             return None
         best = ranked[0]
         if best not in self._places:  # its scores came from a checkpoint
-            calls = self._history[best][-1]["partial_fit_calls"]
-            self._run(iter([self._node(best, calls)]))
+            self._run(iter([self._node(best, _calls_in(self._history[best]))]))
         return best, self._shelf.get(self._places[best])
 
-    def _run(self, nodes: Iterator[Node]) -> None:
-        self._machine.run(Node(children=nodes), (self._job, self._shelf), self._finished)
+    def _run(self, nodes: Iterator[TaskNode]) -> None:
+        self._machine.run(TaskNode(children=nodes), (self._job, self._shelf), self._finished)
 
-    def _rungs(self, bracket: Bracket) -> Iterator[Node | None]:
+    def _rungs(self, bracket: Bracket) -> Iterator[TaskNode | None]:
         models = list(bracket.models)
         for rung, (count, target) in enumerate(bracket.rungs):
             models = self._ranked(models)[:count] if rung else models
@@ -121,31 +129,30 @@ class _Contest:
             while not self._waiting.isdisjoint(models):
                 yield None
 
-    def _ranked(self, models: Any) -> list[int]:
+    def _ranked(self, models: Iterable[int]) -> list[int]:
         running = (model for model in models if model not in self._lost)
-        return sorted(running, key=lambda model: standing(model, self._history[model]))
+        return sorted(running, key=lambda model: standing(model, self._history[model][-1]["score"]))
 
-    def _node(self, model: int, target: int) -> Node:
+    def _node(self, model: int, target: int) -> TaskNode:
         turn = _Turn(model, target, self._places.get(model), list(self._history[model]))
-        return Node(turn, kind="turn", subject=model)
+        return TaskNode(turn, kind="turn", subject=model)
 
-    def _finished(self, node: Node, result: Outcome | Loss) -> bool:
-        model = node.task.model
-        target = node.task.target
-        self._waiting.discard(model)
+    def _finished(self, node: TaskNode, result: TaskResult | Loss) -> bool:
+        turn: _Turn = node.task
+        self._waiting.discard(turn.model)
         if isinstance(result, Loss):
-            lost = self._machine.lost(describe(self._job.candidates[model]), result)
-            if node.task.is_repeat:
+            lost = self._machine.lost(describe(self._job.candidates[turn.model]), result)
+            if turn.is_repeat:
                 raise lost_error([lost], "Search again without this candidate")
-            self._lost.add(model)
-            times = {"partial_fit_time": 0.0, "score_time": 0.0, "peak_memory": result.peak}
-            calls = node.task.history[-1]["partial_fit_calls"] if node.task.history else 0
-            record = {"partial_fit_calls": calls, "score": math.nan} | times
-            self._note(Trained(model, target, [record], lost))
+            self._lost.add(turn.model)
+            record = _record(_calls_in(turn.history), math.nan, 0.0, 0.0, result.peak)
+            self._note(Trained(turn.model, turn.target, [record], lost))
             return False
-        self._places[model], records = result.value
+        self._places[turn.model], records = result.value
+        for record in records:
+            record["peak_memory"] = result.peak
         if records:
-            self._note(Trained(model, target, [r | {"peak_memory": result.peak} for r in records]))
+            self._note(Trained(turn.model, turn.target, records))
         return True
 
     def _note(self, news: Trained) -> None:
@@ -159,18 +166,14 @@ class _Turn:
 
     model: int
     target: int
-    place: Place | None
+    place: Span | None
     history: list[Record]
 
     @property
-    def scored(self) -> int:
-        return int(self.history[-1]["partial_fit_calls"]) if self.history else 0
-
-    @property
     def is_repeat(self) -> bool:
-        return self.scored == self.target
+        return _calls_in(self.history) == self.target
 
-    def __call__(self, context: tuple[Hyperband, "_Shelf"], *_: None) -> tuple[Place, list[Record]]:
+    def __call__(self, context: tuple[Hyperband, "_Shelf"], *_: None) -> tuple[Span, list[Record]]:
         job, shelf = context
         if self.place is None:
             model = configured(job.estimator, job.candidates[self.model])
@@ -182,38 +185,48 @@ class _Turn:
         records = list[Record]()
         while calls < self.target and not (records and _has_levelled(job, self.history + records)):
             step = job.patience or self.target
-            stop = min(max(calls, self.scored) + step, self.target)
+            stop = min(max(calls, _calls_in(self.history)) + step, self.target)
             started = time.perf_counter()
-            position = self._train(job, model, stream.training(position), range(calls, stop))
+            chunks = stream.training(position)
+            for call in range(calls, stop):
+                part, position = next(chunks)
+                np.random.seed([job.seed, self.model, call])
+                model.partial_fit(*part.arguments, **part.params, **job.fit_params)
+            del chunks, part  # its feed's memory is needed for scoring
             calls = stop
             trained = time.perf_counter()
             if not self.is_repeat:
                 score = score_held_out(model, stream, job.scoring, job.weighted)
-                times = {"partial_fit_time": trained - started}
-                times["score_time"] = time.perf_counter() - trained
-                records.append({"partial_fit_calls": calls, "score": score} | times)
+                seconds = trained - started, time.perf_counter() - trained
+                records.append(_record(calls, score, *seconds))
         return shelf.put(_pickle_of(model, calls, position)), records
 
-    def _train(self, job: Hyperband, model: Any, chunks: Iterator[Any], calls: range) -> Any:
-        position = None
-        for call, (part, position) in zip(calls, chunks, strict=False):  # noqa: B007
-            np.random.seed([job.seed, self.model, call])
-            arguments = (part.X,) if part.y is None else (part.X, part.y)
-            model.partial_fit(*arguments, **part.params, **job.fit_params)
-        return position
+
+def _record(calls: int, score: float, training: float, scoring: float, peak: int = 0) -> Record:
+    return Record(
+        partial_fit_calls=calls,
+        score=score,
+        partial_fit_time=training,
+        score_time=scoring,
+        peak_memory=peak,
+    )
+
+
+def _calls_in(history: list[Record]) -> int:
+    return history[-1]["partial_fit_calls"] if history else 0
 
 
 def _has_levelled(job: Hyperband, history: list[Record]) -> bool:
     """Whether the last `patience` calls have raised the score by no more than `tol`."""
     if not job.patience or not history:
         return False
-    since = history[-1]["partial_fit_calls"] - job.patience
+    since = _calls_in(history) - job.patience
     earlier = [record["score"] for record in history if record["partial_fit_calls"] <= since]
     later = [record["score"] for record in history if record["partial_fit_calls"] > since]
     return bool(earlier and max(later) - earlier[-1] <= job.tol)
 
 
-def _pickle_of(model: Any, calls: int, position: Any) -> bytes:
+def _pickle_of(model: Estimator, calls: int, position: Position) -> bytes:
     try:
         return dumps((model, calls, position))
     except (TypeError, pickle.PicklingError) as error:
@@ -228,7 +241,7 @@ class _Shelf:
     def __init__(self, file: IO[bytes]) -> None:
         self._descriptor = file.fileno()
 
-    def put(self, content: bytes) -> Place:
+    def put(self, content: bytes) -> Span:
         fcntl.lockf(self._descriptor, fcntl.LOCK_EX)
         try:
             offset = os.fstat(self._descriptor).st_size
@@ -243,7 +256,7 @@ class _Shelf:
             fcntl.lockf(self._descriptor, fcntl.LOCK_UN)
         return offset, len(content)
 
-    def get(self, place: Place) -> bytes:
+    def get(self, place: Span) -> bytes:
         offset, length = place
         pieces = range(offset, offset + length, _LARGEST_READ)
         return b"".join(

@@ -1,49 +1,54 @@
 """Rows for `partial_fit`, a chunk at a time: from a `Dataset`, or from memory."""
 
-import functools
 import itertools
 import math
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from numbers import Integral, Real
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
 from leanfeed._data import Dataset
 from leanfeed._errors import DataWarning, InputError, whole_number
+from leanfeed._schema import Array
+from leanfeed._statistics import Classes
 from leanfeed._system import MB
-from leanfeed.search._cv.fits import Part
 from leanfeed.search._inputs.given import read_inputs
-from leanfeed.search._inputs.layouts import Layout
-from leanfeed.search._inputs.rows import Indices, take, take_params
+from leanfeed.search._inputs.layouts import RowLayout
+from leanfeed.search._inputs.rows import Examples, Indices, take, take_params
 from leanfeed.search._inputs.stored import StoredRows, column_pieces, roles_in, small_feed
+
+Position: TypeAlias = Any  # a stream's own mark: a count of chunks, or a feed's state
+_Sizes = Callable[[int, float], tuple[int, int]]
 
 _CHUNK_BYTES = 4 * MB
 _CHUNK_ROWS = 65_536
 
 
-class Stream(Protocol):
+class ChunkStream(Protocol):
     chunk_bytes: int
     weighted: bool
 
-    def training(self, position: Any) -> Iterator[tuple[Part, Any]]:
+    def training(self, position: Position) -> Iterator[tuple[Examples, Position]]:
         """Shuffled chunks without end, each with the position after it. None is the start."""
 
-    def held_out(self) -> Iterator[Part]: ...
+    def held_out(self) -> Iterator[Examples]: ...
 
-    def classes(self) -> NDArray[Any] | None: ...
+    def classes(self) -> Array | None: ...
 
 
 def stream_of(
-    X: Any, y: Any, params: dict[str, Any], chunk_size: int | None, test_size: Any, seed: int
-) -> Stream:
-    kind = _StoredStream if isinstance(X, Dataset) else _MemoryStream
-    return kind(X, y, params, chunk_size, test_size, seed)
+    given: Examples, chunk_size: int | None, test_size: float | None, seed: int
+) -> ChunkStream:
+    kind = _StoredStream if isinstance(given.X, Dataset) else _MemoryStream
+    return kind(given, partial(_sizes, chunk_size, test_size), seed)
 
 
-def _sizes(rows: int, row_bytes: float, chunk_size: int | None, test_size: Any) -> tuple[int, int]:
+def _sizes(
+    chunk_size: int | None, test_size: object, rows: int, row_bytes: float
+) -> tuple[int, int]:
     """The rows in a chunk, and those held out. Neither depends on the budget, so nor do scores."""
     if chunk_size is None:
         chunk_size = int(min(max(_CHUNK_BYTES // max(row_bytes, 1), 1), _CHUNK_ROWS))
@@ -63,21 +68,19 @@ def _sizes(rows: int, row_bytes: float, chunk_size: int | None, test_size: Any) 
 
 
 class _MemoryStream:
-    def __init__(
-        self, X: Any, y: Any, params: dict[str, Any], chunk_size: Any, test_size: Any, seed: int
-    ) -> None:
-        inputs = read_inputs(X, y, params)
-        self._all = Part(inputs.X, inputs.y, inputs.params)
+    def __init__(self, given: Examples, sizes: _Sizes, seed: int) -> None:
+        inputs = read_inputs(given.X, given.y, given.params)
+        self._all = Examples(inputs.X, inputs.y, inputs.params)
         self._seed = seed
-        row_bytes = inputs.rows.bytes_per_row(Layout())
-        self._chunk, held = _sizes(inputs.count, row_bytes, chunk_size, test_size)
+        row_bytes = inputs.rows.bytes_per_row(RowLayout())
+        self._chunk, held = sizes(inputs.count, row_bytes)
         self.chunk_bytes = int(self._chunk * row_bytes)
-        self.weighted = params.get("sample_weight") is not None
+        self.weighted = given.params.get("sample_weight") is not None
         order = np.random.RandomState(seed).permutation(inputs.count)
         self._test = order[:held]
         self._train = order[held:]
 
-    def training(self, position: int | None) -> Iterator[tuple[Part, int]]:
+    def training(self, position: int | None) -> Iterator[tuple[Examples, int]]:
         steps = math.ceil(len(self._train) / self._chunk)
         first_epoch, skipped = divmod(position or 0, steps)
         for epoch in itertools.count(first_epoch):
@@ -85,29 +88,28 @@ class _MemoryStream:
             for step in range(skipped if epoch == first_epoch else 0, steps):
                 yield self._part(order, step * self._chunk), epoch * steps + step + 1
 
-    def held_out(self) -> Iterator[Part]:
+    def held_out(self) -> Iterator[Examples]:
         return (self._part(self._test, at) for at in range(0, len(self._test), self._chunk))
 
-    def classes(self) -> NDArray[Any] | None:
+    def classes(self) -> Array | None:
         return None if self._all.y is None else np.unique(self._all.y)
 
-    def _part(self, order: Indices, start: int) -> Part:
+    def _part(self, order: Indices, start: int) -> Examples:
         rows = order[start : start + self._chunk]
         count = len(self._train) + len(self._test)
         whole = self._all
-        return Part(
+        return Examples(
             take(whole.X, rows), take(whole.y, rows), take_params(whole.params, rows, count)
         )
 
 
 class _StoredStream:
-    def __init__(
-        self, data: Any, y: Any, params: dict[str, Any], chunk_size: Any, test_size: Any, seed: int
-    ) -> None:
-        self._roles = roles = roles_in(data, y, params)
-        self._params = {name: value for name, value in params.items() if name not in roles.per_row}
-        row_bytes = StoredRows(data, roles.features).bytes_per_row(Layout())
-        self._chunk, held = _sizes(len(data), row_bytes, chunk_size, test_size)
+    def __init__(self, given: Examples, sizes: _Sizes, seed: int) -> None:
+        data = given.X
+        self._roles = roles = roles_in(data, given.y, given.params)
+        self._params = {name: it for name, it in given.params.items() if name not in roles.per_row}
+        row_bytes = StoredRows(data, roles.features).bytes_per_row(RowLayout())
+        self._chunk, held = sizes(len(data), row_bytes)
         self.chunk_bytes = int(self._chunk * row_bytes)
         self._data = data.select(*roles.names)
         self._seed = seed
@@ -115,7 +117,7 @@ class _StoredStream:
         share = held / len(data)
         self._train, self._test = self._data.split(1 - share, share, seed=seed)
 
-    def training(self, position: Any) -> Iterator[tuple[Part, Any]]:
+    def training(self, position: Position) -> Iterator[tuple[Examples, Position]]:
         # Every model is meant to get the same order. The filter lasts only for a worker's task.
         warnings.filterwarnings("ignore", "This feed repeats the order", DataWarning)
         feed = small_feed(self._train, self._chunk, shuffle=True, seed=self._seed)
@@ -125,18 +127,21 @@ class _StoredStream:
             for batch in feed:
                 yield self._part(batch), feed.state_dict()
 
-    def held_out(self) -> Iterator[Part]:
+    def held_out(self) -> Iterator[Examples]:
         return map(self._part, small_feed(self._test, self._chunk, shuffle=False))
 
-    def classes(self) -> NDArray[Any] | None:
+    def classes(self) -> Array | None:
         if self._roles.label is None:
             return None
-        pieces = map(np.unique, column_pieces(self._data, self._roles.label))
-        return functools.reduce(np.union1d, pieces)
+        found = Classes()
+        dtypes = set()
+        for piece in column_pieces(self._data, self._roles.label):
+            found.add(piece)
+            dtypes.add(piece.dtype)
+        return np.array(found.values, np.result_type(*dtypes))
 
-    def _part(self, batch: dict[str, Any]) -> Part:
+    def _part(self, batch: dict[str, Array]) -> Examples:
         roles = self._roles
         per_row = {name: batch[field] for name, field in roles.per_row.items()}
-        return Part(
-            batch[roles.features], roles.label and batch[roles.label], self._params | per_row
-        )
+        labels = batch[roles.label] if roles.label else None
+        return Examples(batch[roles.features], labels, self._params | per_row)

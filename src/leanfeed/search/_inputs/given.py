@@ -2,14 +2,14 @@
 
 import zlib
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from sklearn.utils import indexable
 
 from leanfeed._data import Dataset
 from leanfeed._errors import InputError
-from leanfeed.search._inputs.rows import MemoryRows, Rows, length
+from leanfeed.search._foreign import ArrayLike, Params
+from leanfeed.search._inputs.rows import MemoryRows, Samples, length
 from leanfeed.search._inputs.stored import StoredRows, read_column, roles_in
 
 
@@ -17,19 +17,19 @@ from leanfeed.search._inputs.stored import StoredRows, read_column, roles_in
 class Inputs:
     """`X` is for splitters, and for a `Dataset` it is only a stand-in of the right length."""
 
-    rows: Rows
+    rows: Samples
     count: int
-    X: Any
-    y: Any
-    params: dict[str, Any]
+    X: ArrayLike
+    y: ArrayLike
+    params: Params
 
 
-def code_in(X: Any, y: Any) -> tuple[object, ...]:
+def code_in(X: ArrayLike, y: ArrayLike) -> tuple[object, ...]:
     """What stands for the code that workers will run in order to read the rows."""
     return (X,) if isinstance(X, Dataset) else (type(X), type(y))
 
 
-def read_inputs(X: Any, y: Any, params: dict[str, Any]) -> Inputs:
+def read_inputs(X: ArrayLike, y: ArrayLike, params: Params) -> Inputs:
     if isinstance(X, Dataset):
         return _stored_inputs(X, y, params)
     X, y = indexable(_computed(X), _computed(y))
@@ -48,7 +48,7 @@ def seed_from_global_state() -> int:
     return zlib.crc32(repr([np.asarray(part).tolist() for part in np.random.get_state()]).encode())
 
 
-def _stored_inputs(data: Dataset, y: Any, params: dict[str, Any]) -> Inputs:
+def _stored_inputs(data: Dataset, y: ArrayLike, params: Params) -> Inputs:
     roles = roles_in(data, y, params)
     params = params | {name: read_column(data, field) for name, field in roles.per_row.items()}
     labels = read_column(data, roles.label) if roles.label else None
@@ -56,5 +56,5 @@ def _stored_inputs(data: Dataset, y: Any, params: dict[str, Any]) -> Inputs:
     return Inputs(StoredRows(data, roles.features), len(data), stand_in, labels, params)
 
 
-def _computed(value: Any) -> Any:
+def _computed(value: ArrayLike) -> ArrayLike:
     return value.compute() if hasattr(value, "__dask_graph__") else value

@@ -1,11 +1,11 @@
 """The form in which an estimator wants its rows."""
 
 from dataclasses import dataclass
-from typing import Any
 
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 
+from leanfeed.search._foreign import Estimator
 from leanfeed.search._scheduling.shared import Order
 
 # Each of these converts dense numbers to one type before it does anything else. Trees read a column
@@ -18,7 +18,7 @@ _FLOAT64 = {"SVC", "SVR", "NuSVC", "NuSVR"} | {
 
 
 @dataclass(frozen=True)
-class Layout:
+class RowLayout:
     """`dtype` is None to keep the data as it is. `pairwise` slices both axes of a kernel."""
 
     dtype: str | None = None
@@ -26,27 +26,27 @@ class Layout:
     pairwise: bool = False
 
 
-def layout_for(estimator: Any, *, convert: bool) -> Layout:
+def layout_for(estimator: Estimator, *, convert: bool) -> RowLayout:
     if hasattr(estimator, "__sklearn_tags__") and get_tags(estimator).input_tags.pairwise:
-        return Layout(pairwise=True)
+        return RowLayout(pairwise=True)
     while type(estimator) is Pipeline and len(estimator.steps) == 1:
         estimator = estimator.steps[0][1]
     kind = type(estimator)
     if not convert or not kind.__module__.startswith("sklearn.") or _looks_first(estimator):
-        return Layout()
+        return RowLayout()
     if kind.__name__ in _FLOAT32:
-        return Layout("float32", "F")
-    return Layout("float64" if kind.__name__ in _FLOAT64 else None)
+        return RowLayout("float32", "F")
+    return RowLayout("float64" if kind.__name__ in _FLOAT64 else None)
 
 
-def may_change_layout(value: Any) -> bool:
+def may_change_layout(value: object) -> bool:
     """Whether setting a parameter to `value` can change what `layout_for` says."""
     if isinstance(value, str):
         return value.startswith("precomputed")
     return callable(value) or hasattr(value, "get_params") or isinstance(value, list | tuple)
 
 
-def _looks_first(estimator: Any) -> bool:
+def _looks_first(estimator: Estimator) -> bool:
     """Whether the user's own code, or an encoder, sees the rows as well."""
     categories = getattr(estimator, "categorical_features", None)
     return (

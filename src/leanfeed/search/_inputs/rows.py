@@ -2,77 +2,95 @@
 
 import mmap
 import sys
-from typing import Any, Protocol
+from dataclasses import dataclass
+from typing import Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 from scipy import sparse
 from sklearn.utils import _safe_indexing as safe_indexing  # public, despite its name
 
+from leanfeed._schema import Array
 from leanfeed._system import MB
-from leanfeed.search._inputs.layouts import Layout
+from leanfeed.search._foreign import ArrayLike, Params
+from leanfeed.search._inputs.layouts import RowLayout
 from leanfeed.search._scheduling.shared import Order
 
+T = TypeVar("T")
 Indices = NDArray[np.intp]
+TrainAndTest = tuple[ArrayLike, ArrayLike]
 
 _CHUNK = 1 * MB
+
+
+@dataclass
+class Examples:
+    """Some rows with their labels, and the parameters that go with them."""
+
+    X: ArrayLike
+    y: ArrayLike
+    params: Params
+
+    @property
+    def arguments(self) -> tuple[ArrayLike, ...]:
+        return (self.X,) if self.y is None else (self.X, self.y)
 
 
 class Space(Protocol):
     """Where rows are put: a `Shared` file, or `PRIVATE` memory."""
 
-    def empty(
-        self, shape: tuple[int, ...], dtype: DTypeLike, order: Order = "C"
-    ) -> NDArray[Any]: ...
+    def empty(self, shape: tuple[int, ...], dtype: DTypeLike, order: Order = "C") -> Array: ...
 
-    def adopt(self, value: Any) -> Any: ...
+    def adopt(self, value: T) -> T: ...
 
 
 class _Private:
-    def empty(self, shape: tuple[int, ...], dtype: DTypeLike, order: Order = "C") -> NDArray[Any]:
+    def empty(self, shape: tuple[int, ...], dtype: DTypeLike, order: Order = "C") -> Array:
         return np.empty(shape, dtype, order)
 
-    def adopt(self, value: Any) -> Any:
+    def adopt(self, value: T) -> T:
         return value
 
 
 PRIVATE = _Private()
 
 
-class Rows(Protocol):
+class Samples(Protocol):
     """The features of a search, wherever they are."""
 
     def split(
-        self, train: Indices, test: Indices, layout: Layout, space: Space
-    ) -> tuple[Any, Any]: ...
+        self, train: Indices, test: Indices, layout: RowLayout, space: Space
+    ) -> TrainAndTest: ...
 
-    def whole(self, layout: Layout) -> Any: ...
+    def whole(self, layout: RowLayout) -> ArrayLike: ...
 
-    def bytes_per_row(self, layout: Layout) -> float: ...
+    def bytes_per_row(self, layout: RowLayout) -> float: ...
 
-    def in_place(self, layout: Layout) -> bool:
+    def in_place(self, layout: RowLayout) -> bool:
         """Whether `split` writes straight into its space, without a private copy on the way."""
 
 
 class MemoryRows:
-    def __init__(self, X: Any) -> None:
+    def __init__(self, X: ArrayLike) -> None:
         self._X = X
 
-    def split(self, train: Indices, test: Indices, layout: Layout, space: Space) -> tuple[Any, Any]:
+    def split(self, train: Indices, test: Indices, layout: RowLayout, space: Space) -> TrainAndTest:
         X = self._X
         if not layout.pairwise:
-            return self._take(train, layout, space), self._take(test, Layout(layout.dtype), space)
+            return self._take(train, layout, space), self._take(
+                test, RowLayout(layout.dtype), space
+            )
         if not hasattr(X, "shape") or X.shape[0] != X.shape[1]:
             raise ValueError("X should be a square kernel matrix, as an array or a sparse matrix.")
         return space.adopt(X[np.ix_(train, train)]), space.adopt(X[np.ix_(test, train)])
 
-    def whole(self, layout: Layout) -> Any:
+    def whole(self, layout: RowLayout) -> ArrayLike:
         X = self._X
         if self._converts(layout) and getattr(X, "dtype", None) != layout.dtype:
             return self._take(np.arange(len(X)), layout, PRIVATE)
         return X
 
-    def bytes_per_row(self, layout: Layout) -> float:
+    def bytes_per_row(self, layout: RowLayout) -> float:
         X = self._X
         count = max(length(X) or 0, 1)
         if self._converts(layout):
@@ -83,35 +101,34 @@ class MemoryRows:
             return float(X.memory_usage(index=False).sum()) / count
         if isinstance(X, list | tuple):
             sample = X[:: max(count // 100, 1)]
-            return sum(len(row) if isinstance(row, str) else 8 for row in sample) / (
-                len(sample) or 1
-            )
+            size = sum(len(row) if isinstance(row, str) else 8 for row in sample)
+            return size / max(len(sample), 1)
         return float(getattr(X, "nbytes", 0)) / count
 
-    def _converts(self, layout: Layout) -> bool:
+    def _converts(self, layout: RowLayout) -> bool:
         X = self._X
         if layout.dtype is None or not (_is_array(X) or _is_frame(X)) or X.ndim != 2:
             return False
         dtypes = [X.dtype] if _is_array(X) else X.dtypes
         return all(isinstance(dtype, np.dtype) and dtype.kind in "fiu" for dtype in dtypes)
 
-    def in_place(self, layout: Layout) -> bool:
+    def in_place(self, layout: RowLayout) -> bool:
         return self._target(layout) is not None
 
-    def _target(self, layout: Layout) -> tuple[np.dtype[Any], Order] | None:
+    def _target(self, layout: RowLayout) -> tuple[DTypeLike, Order] | None:
         """The type and order of the one matrix that rows can be gathered in, if there is one."""
         X = self._X
         if self._converts(layout):
             return np.dtype(layout.dtype), layout.order
         if _is_array(X) and X.ndim == 2:
             return X.dtype, "C"
-        if self._converts(Layout("float64")) and len(X) and X.dtypes.nunique() == 1:
+        if self._converts(RowLayout("float64")) and len(X) and X.dtypes.nunique() == 1:
             # Sums round by the order, so it must be the one that pandas' own indexing gives.
             sample = safe_indexing(X, np.zeros(2, np.intp)).to_numpy()
             return sample.dtype, "C" if sample.flags.c_contiguous else "F"
         return None
 
-    def _take(self, rows: Indices, layout: Layout, space: Space) -> Any:
+    def _take(self, rows: Indices, layout: RowLayout, space: Space) -> ArrayLike:
         X = self._X
         if (target := self._target(layout)) is None:
             return space.adopt(safe_indexing(X, rows))
@@ -127,7 +144,7 @@ class MemoryRows:
         return type(X)(taken, index=X.index[rows], columns=X.columns, copy=False)
 
 
-def length(value: Any) -> int | None:
+def length(value: ArrayLike) -> int | None:
     """The number of rows of an array-like, and None for anything else."""
     shape = getattr(value, "shape", None)
     if shape is not None:
@@ -139,11 +156,11 @@ def length(value: Any) -> int | None:
     return length(np.asarray(value)) if hasattr(value, "__array__") else None
 
 
-def take(value: Any, rows: Indices) -> Any:
+def take(value: ArrayLike, rows: Indices) -> ArrayLike:
     return None if value is None else safe_indexing(value, rows)
 
 
-def take_params(params: dict[str, Any], rows: Indices, count: int) -> dict[str, Any]:
+def take_params(params: Params, rows: Indices, count: int) -> Params:
     """Parameters for some of `count` rows: those with a value for each row are sliced."""
     return {
         name: take(value, rows) if length(value) == count else value
@@ -151,18 +168,18 @@ def take_params(params: dict[str, Any], rows: Indices, count: int) -> dict[str, 
     }
 
 
-def _is_array(X: Any) -> bool:
+def _is_array(X: ArrayLike) -> bool:
     return type(X) in (np.ndarray, np.memmap)
 
 
-def _is_frame(X: Any) -> bool:
+def _is_frame(X: ArrayLike) -> bool:
     return type(X) is getattr(sys.modules.get("pandas"), "DataFrame", None)
 
 
-def _release_pages(X: Any) -> None:
+def _release_pages(X: ArrayLike) -> None:
     """The pages of a mapped file count as resident for as long as they stay mapped."""
     if isinstance(X, np.memmap) and X.mode != "c":
-        base: Any = X
+        base: object = X
         while isinstance(base, np.ndarray):
             base = base.base
         if isinstance(base, mmap.mmap):

@@ -2,12 +2,12 @@
 
 import copy
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
 from leanfeed._errors import InputError
-from leanfeed.search._inputs.rows import Indices
+from leanfeed.search._foreign import ArrayLike, Params, Splitter
+from leanfeed.search._inputs.rows import Examples, Indices
 
 Split = tuple[Indices, Indices]
 
@@ -15,21 +15,24 @@ Split = tuple[Indices, Indices]
 class Splits:
     """Sent to another machine, they go as a list, so that an unseeded splitter can't differ."""
 
-    def __init__(self, splitter: Any, X: Any, y: Any, params: dict[str, Any], rows: int) -> None:
+    def __init__(
+        self, splitter: Splitter, X: ArrayLike, y: ArrayLike, params: Params, rows: int
+    ) -> None:
         self.rows = rows
         self.most_trained_on = 1  # in any split made so far
         self.count = int(splitter.get_n_splits(X, y, **params))
         if self.count < 1:
             raise InputError("No fits were performed, since cv gives no splits.")
-        self._source: Any = splitter, X, y, params
+        self._splitter = splitter
+        self._given = Examples(X, y, params)
         self._listed: list[Split] | None = None
 
     def __iter__(self) -> Iterator[Split]:
-        return self._make(self._source[0]) if self._listed is None else iter(self._listed)
+        return self._make(self._splitter) if self._listed is None else iter(self._listed)
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         self._listed = list(self)
-        return vars(self) | {"_source": None}
+        return vars(self) | {"_splitter": None, "_given": None}
 
     def largest(self) -> tuple[int, int]:
         """The training and test rows of the largest split."""
@@ -43,12 +46,14 @@ class Splits:
 
     def _rehearse(self) -> Iterator[Split]:
         """The splits, without moving on the splitter's own random generator."""
-        return iter(self._listed) if self._listed else self._make(copy.deepcopy(self._source[0]))
+        return iter(self._listed) if self._listed else self._make(copy.deepcopy(self._splitter))
 
-    def _make(self, splitter: Any) -> Iterator[Split]:
-        _, X, y, params = self._source
+    def _make(self, splitter: Splitter) -> Iterator[Split]:
+        given = self._given
         made = 0
-        for made, (train, test) in enumerate(splitter.split(X, y, **params), start=1):
+        for made, (train, test) in enumerate(
+            splitter.split(given.X, given.y, **given.params), start=1
+        ):
             if made <= self.count:
                 split = self._indices(train), self._indices(test)
                 self.most_trained_on = max(self.most_trained_on, len(split[0]))
@@ -59,7 +64,7 @@ class Splits:
                 f"Expected {self.count} splits, got {made}."
             )
 
-    def _indices(self, chosen: Any) -> Indices:
+    def _indices(self, chosen: ArrayLike) -> Indices:
         rows = np.asarray(chosen)
         if rows.dtype == bool:
             return np.flatnonzero(rows)

@@ -5,20 +5,21 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from leanfeed._data import Dataset
+from leanfeed._data import Dataset, Feed
 from leanfeed._errors import BudgetError, InputError, quote
+from leanfeed._schema import Array
 from leanfeed._system import MB
-from leanfeed.search._inputs.layouts import Layout
-from leanfeed.search._inputs.rows import PRIVATE, Indices, Space
+from leanfeed.search._foreign import Params
+from leanfeed.search._inputs.layouts import RowLayout
+from leanfeed.search._inputs.rows import PRIVATE, Indices, Space, TrainAndTest
 
 FEED_MEMORY = 16 * MB
 _BATCH_BYTES = 1 * MB
 _PER_ROW = ("groups", "sample_weight")
 
 
-def small_feed(data: Dataset, batch_size: int, **options: Any) -> Any:
+def small_feed(data: Dataset, batch_size: int, **options: Any) -> Feed:
     """A feed that takes `FEED_MEMORY`, or else the least that its batches need."""
     try:
         return data.batches(batch_size, memory=FEED_MEMORY, threads=1, **options)
@@ -27,7 +28,7 @@ def small_feed(data: Dataset, batch_size: int, **options: Any) -> Any:
 
 
 @dataclass(frozen=True)
-class Roles:
+class SearchRoles:
     """Which field or column of a dataset plays which part. `per_row` are parameters of `fit`."""
 
     features: str
@@ -36,12 +37,11 @@ class Roles:
 
     @property
     def names(self) -> list[str]:
-        return list(
-            dict.fromkeys(filter(None, [self.features, self.label, *self.per_row.values()]))
-        )
+        named = [self.features, self.label, *self.per_row.values()]
+        return list(dict.fromkeys(filter(None, named)))
 
 
-def roles_in(data: Dataset, y: Any, params: dict[str, Any]) -> Roles:
+def roles_in(data: Dataset, y: object, params: Params) -> SearchRoles:
     if y is not None and not isinstance(y, str):
         raise InputError("A Dataset has its own labels. Leave y out, or give a column's name.")
     if not len(data):
@@ -71,7 +71,7 @@ def roles_in(data: Dataset, y: Any, params: dict[str, Any]) -> Roles:
             f"The label {quote(label)} is also one of the features. "
             f"Pack the data with label={quote(label)}."
         )
-    return Roles(features, label, per_row)
+    return SearchRoles(features, label, per_row)
 
 
 class StoredRows:
@@ -86,40 +86,45 @@ class StoredRows:
                 f"The field {quote(field)} is not numbers of one shape, which a search needs. "
                 "Turn it into those with data.map."
             )
-        self._first: NDArray[Any] = first[field]
+        self._first: Array = first[field]
 
-    def split(self, train: Indices, test: Indices, layout: Layout, space: Space) -> tuple[Any, Any]:
+    def split(self, train: Indices, test: Indices, layout: RowLayout, space: Space) -> TrainAndTest:
         trained = _Gatherer(train, self._empty(len(train), layout, space))
-        tested = _Gatherer(test, self._empty(len(test), Layout(layout.dtype), space))
-        for start, batch in _in_order(self._data, self._field, self._first.nbytes):
+        tested = _Gatherer(test, self._empty(len(test), RowLayout(layout.dtype), space))
+        for start, batch in self._in_order():
             trained.add(start, batch)
             tested.add(start, batch)
         if layout.pairwise:
             return trained.rows[:, train], tested.rows[:, train]
         return trained.rows, tested.rows
 
-    def whole(self, layout: Layout) -> Any:
+    def whole(self, layout: RowLayout) -> Array:
         rows = self._empty(len(self._data), layout, PRIVATE)
-        for start, batch in _in_order(self._data, self._field, self._first.nbytes):
+        for start, batch in self._in_order():
             rows[start : start + len(batch)] = batch
         return rows
 
-    def bytes_per_row(self, layout: Layout) -> float:
+    def bytes_per_row(self, layout: RowLayout) -> float:
         return float(self._first.size * np.dtype(layout.dtype or self._first.dtype).itemsize)
 
-    def in_place(self, layout: Layout) -> bool:
+    def in_place(self, layout: RowLayout) -> bool:
         return True
 
-    def _empty(self, count: int, layout: Layout, space: Space) -> NDArray[Any]:
+    def _in_order(self) -> Iterator[tuple[int, Array]]:
+        size = min(max(_BATCH_BYTES // max(self._first.nbytes, 1), 1), 8192)
+        for step, batch in enumerate(small_feed(self._data, size, shuffle=False)):
+            yield step * size, batch[self._field]
+
+    def _empty(self, count: int, layout: RowLayout, space: Space) -> Array:
         shape = (count, *self._first.shape[1:])
         return space.empty(shape, layout.dtype or self._first.dtype, layout.order)
 
 
-def read_column(data: Dataset, name: str) -> NDArray[Any]:
+def read_column(data: Dataset, name: str) -> Array:
     return np.concatenate(list(column_pieces(data, name)))
 
 
-def column_pieces(data: Dataset, name: str) -> Iterator[NDArray[Any]]:
+def column_pieces(data: Dataset, name: str) -> Iterator[Array]:
     """A narrow field's values, in order. Batches are short, in case a map reads wide rows."""
     for batch in small_feed(data.select(name), 1024, shuffle=False):
         yield batch[name]
@@ -128,17 +133,11 @@ def column_pieces(data: Dataset, name: str) -> Iterator[NDArray[Any]]:
 class _Gatherer:
     """Picks the wanted rows, which may be in any order and repeated, out of passing batches."""
 
-    def __init__(self, wanted: Indices, rows: NDArray[Any]) -> None:
+    def __init__(self, wanted: Indices, rows: Array) -> None:
         self.rows = rows
         self._places = np.argsort(wanted, kind="stable")
         self._wanted = wanted[self._places]
 
-    def add(self, start: int, batch: NDArray[Any]) -> None:
+    def add(self, start: int, batch: Array) -> None:
         low, high = np.searchsorted(self._wanted, [start, start + len(batch)])
         self.rows[self._places[low:high]] = batch[self._wanted[low:high] - start]
-
-
-def _in_order(data: Dataset, field: str, row_bytes: int) -> Iterator[tuple[int, NDArray[Any]]]:
-    size = min(max(_BATCH_BYTES // max(row_bytes, 1), 1), 8192)
-    for step, batch in enumerate(small_feed(data, size, shuffle=False)):
-        yield step * size, batch[field]

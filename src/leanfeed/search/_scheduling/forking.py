@@ -2,12 +2,10 @@
 
 import sys
 from collections.abc import Iterator
-from types import CodeType, FunctionType, ModuleType
-from typing import Any
 
 import numpy as np
 
-from leanfeed._digest import is_installed, parts
+from leanfeed._digest import parts
 
 # Runtimes whose threads or devices don't survive a fork, each with the libraries that run on it.
 _RUNTIMES = {
@@ -28,29 +26,12 @@ def can_fork_here(*used: object) -> bool:
     return not unsafe or unsafe.isdisjoint(name.partition(".")[0] for name in _names(used, {}))
 
 
-def _names(value: Any, seen: dict[int, object]) -> Iterator[str]:
+def _names(value: object, seen: dict[int, object]) -> Iterator[str]:
     """The modules of the classes and functions in a value, and the names that their code uses."""
     if isinstance(value, str):
         yield value
     elif not isinstance(value, int | float | bytes | np.ndarray | None) and id(value) not in seen:
         seen[id(value)] = value
         yield type(value).__module__
-        for part in (*parts(value), *_globals_used(value)):
+        for part in parts(value):
             yield from _names(part, seen)
-
-
-def _globals_used(value: Any) -> list[object]:
-    if not isinstance(value, FunctionType) or is_installed(value.__module__):
-        return []
-    names = set(_code_names(value.__code__))
-    used = [value.__globals__[name] for name in names & value.__globals__.keys()]
-    return [
-        part if isinstance(part, FunctionType | ModuleType | type) else type(part) for part in used
-    ]
-
-
-def _code_names(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _code_names(constant)

@@ -54,5 +54,6 @@ def report_losses(losses: list[Lost], on_crash: str) -> None:
 def _listed(losses: Iterable[Lost]) -> str:
     worst = {lost.what: lost for lost in sorted(losses, key=lambda lost: lost.peak)}
     lines = [str(lost) for lost in worst.values()]
-    more = len(lines) - _NAMED_AT_MOST
-    return "\n".join(lines[:_NAMED_AT_MOST] + [f"And {more:,} more."] * (more > 0))
+    if (more := len(lines) - _NAMED_AT_MOST) > 0:
+        lines[_NAMED_AT_MOST:] = [f"And {more:,} more."]
+    return "\n".join(lines)

@@ -14,15 +14,16 @@ import sklearn
 from joblib import effective_n_jobs, parallel_config
 from threadpoolctl import ThreadpoolController
 
+from leanfeed import _workers
 from leanfeed._errors import BudgetError, InputError
 from leanfeed._system import MB, cores, free_memory, parse_size, resident, too_small, trim
 from leanfeed._system.tuning import refuse_huge_pages
+from leanfeed.search._base import BaseSearch
 from leanfeed.search._scheduling.forking import can_fork_here
 from leanfeed.search._scheduling.losses import Lost
 from leanfeed.search._scheduling.scheduler import Limits, Loss, Scheduler, budget_for
-from leanfeed.search._scheduling.shared import Shared
-from leanfeed.search._scheduling.tree import Node
-from leanfeed.search._scheduling.worker import Outcome
+from leanfeed.search._scheduling.tree import TaskNode
+from leanfeed.search._scheduling.worker import TaskResult
 
 T = TypeVar("T")
 
@@ -36,7 +37,7 @@ class Resources:
 
     memory: int | None
     n_jobs: int | None
-    cluster: Any
+    cluster: object
     can_fork: bool
     baseline: int
     tasks: int = sys.maxsize
@@ -44,9 +45,9 @@ class Resources:
 
     def run(self, job: Callable[["Machine"], T], on_news: Callable[[Any], None]) -> list[T]:
         """Call `job` once on each machine. `on_news` gets what they report, in this thread."""
-        shown: dict[Any, Any] = {}
+        shown: dict[str | tuple[str, type[Warning], int], int] = {}
 
-        def hear(news: Any) -> None:
+        def hear(news: object) -> None:
             if isinstance(news, BaseException):
                 raise news
             if isinstance(news, _Warnings):
@@ -57,8 +58,6 @@ class Resources:
 
         if self.cluster is None and self.can_fork:
             return [job(Machine(0, 1, self.limits(cores()), cores(), hear))]
-        from leanfeed import _workers
-
         settings = replace(self, cluster=None, baseline=0)
         if self.cluster is not None and self.n_jobs is None:
             settings = replace(settings, n_jobs=-1)
@@ -90,31 +89,32 @@ class Machine:
     count: int
     limits: Limits
     cores: int
-    report: Callable[[Any], None]
+    report: Callable[[object], None]
 
     def run(
-        self, root: Node, context: object, finished: Callable[[Node, Outcome | Loss], bool]
+        self,
+        root: TaskNode,
+        context: object,
+        finished: Callable[[TaskNode, TaskResult | Loss], bool],
     ) -> None:
         """Call each task of a tree as `task(context, input, output)`. Its error is raised here."""
 
-        def run_task(task: Any, given: Any, output: Shared | None) -> Any:
-            return task(context, given, output)
-
-        def check(node: Node, result: Outcome | Loss) -> bool:
-            if isinstance(result, Outcome) and result.warnings:
-                self.report(_Warnings(result.warnings))
-            if isinstance(result, Outcome) and result.failure:
-                raise result.failure.error("A fit", noted="In a worker of the search")
+        def check(node: TaskNode, result: TaskResult | Loss) -> bool:
+            if isinstance(result, TaskResult):
+                if result.warnings:
+                    self.report(_Warnings(result.warnings))
+                if result.failure:
+                    raise result.failure.error("A fit", noted="In a worker of the search")
             return finished(node, result)
 
         threads = max(self.cores // self.limits.workers, 1)
         margin = self.limits.memory - self.limits.ceiling
         prepare = _WorkerSettings(threads if threads < cores() else None, margin < _SMALL_MARGIN)
-        Scheduler(self.limits, run_task, prepare, check).run(root)
+        Scheduler(self.limits, context, prepare, check).run(root)
 
     def shortfall(self, what: str, needed: int, instead: str = "") -> BudgetError | None:
         """The refusal for work that needs more bytes than are left, or None if it fits."""
-        needed += max(resident() - self.limits.baseline, 0)
+        needed += self.limits.held()
         if needed <= self.limits.ceiling:
             return None
         option = "memory" if self.limits.strict else "free memory"
@@ -154,14 +154,17 @@ class _WorkerSettings:
 
 
 @lru_cache(maxsize=1)
-def _thread_pools(modules_loaded: int) -> Any:
+def _thread_pools(modules_loaded: int) -> ThreadpoolController:
     """Finding them is slow, and only an import can add one."""
     return ThreadpoolController()
 
 
 def _run_in_fresh_process(
-    job: Callable[[Machine], Any], resources: Resources, config: dict[str, Any], worker: Any
-) -> Any:
+    job: Callable[[Machine], T],
+    resources: Resources,
+    config: dict[str, object],
+    worker: _workers.Worker,
+) -> T:
     usable = worker.place.cores
     machine = Machine(worker.rank, worker.world_size, resources.limits(usable), usable, worker.tell)
     try:
@@ -172,7 +175,7 @@ def _run_in_fresh_process(
         raise
 
 
-def resources_of(search: Any, *used: object) -> Resources:
+def resources_of(search: BaseSearch, *used: object) -> Resources:
     """Read a search's options. `used` is all of the user's code that workers will run."""
     cluster = search.cluster
     n_jobs = search.n_jobs

@@ -10,14 +10,13 @@ from itertools import islice, takewhile
 from leanfeed._system import MB, cores, resident
 from leanfeed._workers.channel import readable
 from leanfeed.search._scheduling.shared import Shared
-from leanfeed.search._scheduling.tree import Node
+from leanfeed.search._scheduling.tree import TaskNode
 from leanfeed.search._scheduling.worker import (
     BATCH_SECONDS,
     OVERHEAD,
-    Outcome,
+    ForkedWorker,
     Prepare,
-    Run,
-    Worker,
+    TaskResult,
 )
 
 _FASTEST_GROWTH = 8000 * MB  # bytes a second that one core can make resident
@@ -33,6 +32,10 @@ class Limits:
     workers: int
     baseline: int  # what this process held before the search, and so isn't charged for
     batches: bool = True
+
+    def held(self) -> int:
+        """What this process has added since the search began."""
+        return max(resident() - self.baseline, 0)
 
     @property
     def ceiling(self) -> int:
@@ -62,7 +65,7 @@ class Loss:
 class _Shift:
     """The tasks that a worker is busy with."""
 
-    nodes: list[Node]
+    nodes: list[TaskNode]
     output: Shared | None
     share: int
     started: float
@@ -79,24 +82,24 @@ class Scheduler:
     def __init__(
         self,
         limits: Limits,
-        run: Run,
+        context: object,
         prepare: Prepare,
-        finished: Callable[[Node, Outcome | Loss], bool],
+        finished: Callable[[TaskNode, TaskResult | Loss], bool],
     ) -> None:
         self._limits = limits
-        self._run = run
+        self._context = context
         self._prepare = prepare
         self._finished = finished
         self._cores = cores()
-        self._idle: list[Worker] = []
-        self._busy: dict[Worker, _Shift] = {}
+        self._idle: list[ForkedWorker] = []
+        self._busy: dict[ForkedWorker, _Shift] = {}
         self._recent: dict[Hashable, deque[int]] = defaultdict(lambda: deque(maxlen=16))
         self._peaks: dict[Hashable, int] = {}
         self._seconds: dict[Hashable, float] = {}
         self._resting = 0  # bytes held outside the busy workers
-        self._root = Node()
+        self._root = TaskNode()
 
-    def run(self, root: Node) -> None:
+    def run(self, root: TaskNode) -> None:
         """Run every task under `root`. No worker outlives the call."""
         self._root = root
         try:
@@ -119,7 +122,7 @@ class Scheduler:
             shift.now = worker.held() + (shift.output.nbytes if shift.output else 0)
             shift.peak = max(shift.peak, shift.now)
         self._resting = (
-            max(resident() - self._limits.baseline, 0)
+            self._limits.held()
             + sum(worker.held() for worker in self._idle)
             + sum(node.output.nbytes for node in self._root.outputs() if node.output)
         )
@@ -136,7 +139,7 @@ class Scheduler:
                 self._lose(worst, used, outgrew=True)
         return used
 
-    def _drop_outputs_unused_by(self, node: Node) -> bool:
+    def _drop_outputs_unused_by(self, node: TaskNode) -> bool:
         spare = [other for other in self._root.outputs() if other is not node.parent]
         for other in spare:
             other.drop_output()
@@ -151,7 +154,7 @@ class Scheduler:
             alike = takewhile(partial(self._can_follow, node), startable)
             self._start([node, *islice(alike, self._batch_size(node) - 1)])
 
-    def _admits(self, node: Node) -> bool:
+    def _admits(self, node: TaskNode) -> bool:
         if not self._busy:
             return True
         running = [shift.nodes[0] for shift in self._busy.values()]
@@ -173,7 +176,7 @@ class Scheduler:
         known = node.expected or self._recent[node.kind]
         return not known and time.monotonic() < shift.started + _TRIAL_SECONDS
 
-    def _share(self, node: Node) -> int:
+    def _share(self, node: TaskNode) -> int:
         """The bytes to set aside for a task: what it or its like have been seen to take."""
         if node.subject in self._peaks:
             return self._peaks[node.subject]
@@ -183,7 +186,7 @@ class Scheduler:
         source = node.parent.output if node.parent else None
         return max([OVERHEAD + (node.expected or (source.nbytes if source else 0)), *seen])
 
-    def _is_quick(self, node: Node) -> bool:
+    def _is_quick(self, node: TaskNode) -> bool:
         return (
             node.children is None
             and not node.alone
@@ -191,19 +194,19 @@ class Scheduler:
             and self._seconds.get(node.kind, BATCH_SECONDS) < BATCH_SECONDS / 4
         )
 
-    def _can_follow(self, first: Node, node: Node) -> bool:
+    def _can_follow(self, first: TaskNode, node: TaskNode) -> bool:
         return node.parent is first.parent and self._is_quick(node)
 
-    def _batch_size(self, node: Node) -> int:
+    def _batch_size(self, node: TaskNode) -> int:
         if not (self._limits.batches and self._is_quick(node)):
             return 1
         return min(int(BATCH_SECONDS / 2 / self._seconds[node.kind]), 32)
 
-    def _start(self, nodes: list[Node]) -> None:
+    def _start(self, nodes: list[TaskNode]) -> None:
         first = nodes[0]
         while first.alone and self._idle:  # what they have kept from earlier tasks is in the way
             self._idle.pop().end()
-        worker = self._idle.pop() if self._idle else Worker(self._run, self._prepare)
+        worker = self._idle.pop() if self._idle else ForkedWorker(self._context, self._prepare)
         output = None if first.children is None else Shared()
         self._busy[worker] = _Shift(nodes, output, self._share(first), time.monotonic())
         for node in nodes:
@@ -226,7 +229,7 @@ class Scheduler:
                 self._idle.append(worker)
                 self._record(self._busy.pop(worker), outcomes)
 
-    def _record(self, shift: _Shift, outcomes: list[Outcome]) -> None:
+    def _record(self, shift: _Shift, outcomes: list[TaskResult]) -> None:
         for node in shift.nodes:
             node.running = False
         for node, outcome in zip(shift.nodes, outcomes, strict=False):
@@ -241,7 +244,7 @@ class Scheduler:
             else:
                 node.finish()
 
-    def _learn(self, node: Node, outcome: Outcome) -> None:
+    def _learn(self, node: TaskNode, outcome: TaskResult) -> None:
         usual = self._seconds.get(node.kind, outcome.seconds)
         self._seconds[node.kind] = (usual + outcome.seconds) / 2
         if node.subject not in self._peaks:  # one large candidate mustn't hold back the others
@@ -249,7 +252,7 @@ class Scheduler:
         if node.subject is not None and outcome.peak > 4 * OVERHEAD:
             self._peaks[node.subject] = outcome.peak
 
-    def _lose(self, worker: Worker, used: int, *, outgrew: bool) -> None:
+    def _lose(self, worker: ForkedWorker, used: int, *, outgrew: bool) -> None:
         """End a worker. Its tasks get another chance alone, unless this was it."""
         cause = worker.end()
         shift = self._busy.pop(worker)

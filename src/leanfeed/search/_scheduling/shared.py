@@ -5,14 +5,16 @@ import os
 import pickle
 import struct
 import weakref
-from typing import Any, Literal
+from typing import Literal, TypeVar
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import DTypeLike
 
+from leanfeed._schema import Array
 from leanfeed._system.pages import nameless_file, populate
 from leanfeed._workers.sending import unwrap, wrap_by_name
 
+T = TypeVar("T")
 Order = Literal["C", "F"]
 
 _ALIGNMENT = 64
@@ -34,7 +36,7 @@ class Shared:
     def nbytes(self) -> int:
         return os.fstat(self.descriptor).st_size
 
-    def empty(self, shape: tuple[int, ...], dtype: DTypeLike, order: Order = "C") -> NDArray[Any]:
+    def empty(self, shape: tuple[int, ...], dtype: DTypeLike, order: Order = "C") -> Array:
         """An array that lies in the file already, so that `write` needn't copy it."""
         length = int(np.prod(shape)) * np.dtype(dtype).itemsize
         if length < mmap.ALLOCATIONGRANULARITY or np.dtype(dtype).hasobject:
@@ -43,17 +45,18 @@ class Shared:
         os.ftruncate(self.descriptor, offset + length)
         mapping = mmap.mmap(self.descriptor, length, offset=offset)
         populate(mapping, for_writing=True)
-        array: NDArray[Any] = np.ndarray(shape, dtype, mapping, order=order)
+        array: Array = np.ndarray(shape, dtype, mapping, order=order)
         self._placed[array.ctypes.data, length] = offset
         self._kept.append(array)
         return array
 
-    def adopt(self, value: Any) -> Any:
+    def adopt(self, value: T) -> T:
         """Move a value's arrays into the file now, so that the private ones can be freed."""
         stream, *buffers = wrap_by_name(value)
         if len(stream) > sum(map(len, buffers)):
             return value  # mostly Python objects, which would only be copied once more
-        return pickle.loads(stream, buffers=[self._moved(memoryview(it)) for it in buffers])
+        moved: T = pickle.loads(stream, buffers=[self._moved(memoryview(it)) for it in buffers])
+        return moved
 
     def write(self, value: object) -> None:
         """Finish the file, as holding `value`."""
@@ -77,7 +80,7 @@ class Shared:
         os.ftruncate(self.descriptor, 0)
         self.close()
 
-    def _moved(self, piece: memoryview) -> NDArray[Any]:
+    def _moved(self, piece: memoryview) -> Array:
         source = np.frombuffer(piece, np.uint8)
         if (source.ctypes.data, piece.nbytes) in self._placed:
             return source
@@ -96,7 +99,7 @@ class Shared:
         return -(-self.nbytes // alignment) * alignment
 
 
-def read(mapping: mmap.mmap) -> Any:
+def read(mapping: mmap.mmap) -> object:
     """The value in a finished file."""
     view = memoryview(mapping)
     (start,) = _INDEX_START.unpack(view[-_INDEX_START.size :])

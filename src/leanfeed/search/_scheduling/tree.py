@@ -8,7 +8,7 @@ from leanfeed.search._scheduling.shared import Shared
 
 
 @dataclass(eq=False, slots=True)
-class Node:
+class TaskNode:
     """A task, and the nodes that read its output.
 
     `children` may yield None for "no more yet". Tasks of one `kind` are expected to cost alike.
@@ -18,13 +18,13 @@ class Node:
 
     task: Any = None
     kind: Hashable = None
-    children: Iterator["Node | None"] | None = None
+    children: Iterator["TaskNode | None"] | None = None
     expected: int = 0
     subject: Hashable = None
     one_at_a_time: bool = False
 
-    parent: "Node | None" = None
-    open: list["Node"] = field(default_factory=list)
+    parent: "TaskNode | None" = None
+    open: list["TaskNode"] = field(default_factory=list)
     output: Shared | None = None
     peak: int = 0
     running: bool = False
@@ -35,7 +35,7 @@ class Node:
     def built(self) -> bool:
         return self.task is None or self.output is not None
 
-    def startable(self) -> Iterator["Node"]:
+    def startable(self) -> Iterator["TaskNode"]:
         """The tasks at or under this node that could start now, in depth-first order."""
         if self.running:
             return
@@ -50,7 +50,7 @@ class Node:
                 yield found
         self.settle()
 
-    def leaves(self) -> Iterator["Node"]:
+    def leaves(self) -> Iterator["TaskNode"]:
         """The unfinished leaves at or under this node that are not running."""
         if self.children is None and not self.running:
             yield self
@@ -58,7 +58,7 @@ class Node:
             for child in self._children():
                 yield from child.leaves()
 
-    def outputs(self) -> Iterator["Node"]:
+    def outputs(self) -> Iterator["TaskNode"]:
         """The nodes at or under this one that hold an output."""
         if self.output is not None:
             yield self
@@ -87,8 +87,8 @@ class Node:
             self.output.free()
             self.output = None
 
-    def _children(self) -> Iterator["Node"]:
-        seen: set[Node] = set()
+    def _children(self) -> Iterator["TaskNode"]:
+        seen: set[TaskNode] = set()
         while True:  # children come and go while this generator waits
             fresh = [child for child in self.open if child not in seen]
             if not fresh:
@@ -98,7 +98,7 @@ class Node:
             seen.update(fresh)
             yield from fresh
 
-    def _grow(self) -> "Node | None":
+    def _grow(self) -> "TaskNode | None":
         if self.children is None or self.exhausted:
             return None
         try:

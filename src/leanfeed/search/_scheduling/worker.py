@@ -31,7 +31,7 @@ from leanfeed._workers.sending import dumps, unwrap
 from leanfeed._workers.worker import flush_output
 from leanfeed.search._scheduling.shared import Shared, close_inherited, read
 
-Run = Callable[[Any, Any, Shared | None], Any]  # (task, its input, where its output goes)
+Task = Callable[[Any, Any, Shared | None], object]  # (context, input, where its output goes)
 Prepare = Callable[[], AbstractContextManager[object]]
 
 OVERHEAD = 12 * MB  # pages that a worker copies from its parent, until it has measured them
@@ -41,7 +41,7 @@ _parents_ends: "weakref.WeakSet[Channel]" = weakref.WeakSet()
 
 
 @dataclass
-class Outcome:
+class TaskResult:
     """What became of one task. `peak` is the bytes that its worker held beside its input."""
 
     value: Any = None
@@ -51,10 +51,10 @@ class Outcome:
     warnings: list[tuple[str, type[Warning], str, int]] = field(default_factory=list)
 
 
-class Worker:
+class ForkedWorker:
     """The parent's handle on a worker."""
 
-    def __init__(self, run: Run, prepare: Prepare) -> None:
+    def __init__(self, context: object, prepare: Prepare) -> None:
         ours, theirs = socket.socketpair()
         self._channel = Channel(ours)
         _parents_ends.add(self._channel)
@@ -68,7 +68,9 @@ class Worker:
             warnings.filterwarnings("ignore", ".*fork")  # `can_fork_here` has found it safe
             self.pid = os.fork()
             if self.pid == 0:
-                _become_worker(_Server(Channel(theirs), run, prepare, self._inherited), parent)
+                _become_worker(
+                    _TaskLoop(Channel(theirs), context, prepare, self._inherited), parent
+                )
 
     def fileno(self) -> int:
         return self._channel.fileno()
@@ -82,13 +84,13 @@ class Worker:
             self._grown = max(private - self._inherited[0], 0)
         return self._grown + self.overhead
 
-    def send(self, tasks: list[Any], source: Shared | None, output: Shared | None) -> None:
+    def send(self, tasks: list[Task], source: Shared | None, output: Shared | None) -> None:
         message = (tasks, source is not None, output is not None)
         descriptors = [shared.descriptor for shared in (source, output) if shared]
         with contextlib.suppress(ConnectionError):  # `receive` will tell of its death
             self._channel.send_parcel([dumps(message)], descriptors)
 
-    def receive(self) -> list[Outcome] | None:
+    def receive(self) -> list[TaskResult] | None:
         """Outcomes of the first few of the tasks sent, or None if the worker has died."""
         try:
             outcomes, self.overhead = self._channel.receive()
@@ -114,17 +116,17 @@ class Worker:
         return f"exit code {code}" if code >= 0 else signal.strsignal(-code) or f"signal {-code}"
 
 
-class _Server:
+@dataclass
+class _TaskLoop:
     """The worker's own side."""
 
-    def __init__(self, channel: Channel, run: Run, prepare: Prepare, inherited: memoryview) -> None:
-        self._channel = channel
-        self._run = run
-        self._prepare = prepare
-        self._inherited = inherited
-        self._overhead = OVERHEAD
-        self._measure_at = time.process_time() + 0.1
-        self._mapped: tuple[int, mmap.mmap] | None = None
+    _channel: Channel
+    _context: object
+    _prepare: Prepare
+    _inherited: memoryview
+    _overhead: int = OVERHEAD
+    _measure_at: float = 0.1  # seconds of processor time, which a fork counts from 0
+    _mapped: tuple[int, mmap.mmap] | None = None
 
     def serve(self) -> NoReturn:
         try:
@@ -160,14 +162,14 @@ class _Server:
         self._tidy(max(outcome.peak for outcome in outcomes))
         self._channel.send_parcel([dumps((outcomes, self._overhead))])
 
-    def _attempt(self, task: Any, source: Shared | None, output: Shared | None) -> Outcome:
-        outcome = Outcome()
+    def _attempt(self, task: Task, source: Shared | None, output: Shared | None) -> TaskResult:
+        outcome = TaskResult()
         started = time.perf_counter()
         given = self._open(source)
         memory.reset_peak()
         with warnings.catch_warnings(record=True) as caught:
             try:
-                outcome.value = self._run(task, given, output)
+                outcome.value = task(self._context, given, output)
             except (Exception, KeyboardInterrupt) as error:
                 outcome.failure = Failure.of(error)
         outcome.peak = max(memory.private_peak() - self._inherited[0], 0) + self._overhead
@@ -175,7 +177,7 @@ class _Server:
         outcome.seconds = time.perf_counter() - started
         return outcome
 
-    def _open(self, source: Shared | None) -> Any:
+    def _open(self, source: Shared | None) -> object:
         """A task's input. It stays mapped between tasks, unless one has written to it."""
         if source is None:
             self._mapped = None
@@ -209,7 +211,7 @@ def _interrupts_held() -> Iterator[None]:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
-def _become_worker(server: _Server, parent: int) -> NoReturn:
+def _become_worker(server: _TaskLoop, parent: int) -> NoReturn:
     try:
         gc.freeze()  # a collection would write to, and so copy, every page of inherited objects
         take_long_turns()

@@ -8,7 +8,7 @@ from leanfeed._workers.sending import unwrap, wrap
 T = TypeVar("T")
 
 
-class Parcel(Generic[T]):
+class Sealed(Generic[T]):
     """Once sent, it is unpickled only by the workers that use it, with its arrays in place.
 
     So the process that forks them never starts the threads of a library such as Polars.
@@ -26,4 +26,4 @@ class Parcel(Generic[T]):
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[object, ...]:
         head, *buffers = self._packed or wrap(self._value)
-        return Parcel, (None,), {"_packed": [head, *map(pickle.PickleBuffer, buffers)]}
+        return Sealed, (None,), {"_packed": [head, *map(pickle.PickleBuffer, buffers)]}

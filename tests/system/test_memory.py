@@ -1,0 +1,30 @@
+import os
+import subprocess
+import sys
+
+import pytest
+
+from leanfeed._system import memory, processes
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="memory is read from /proc")
+
+
+def test_a_process_that_has_ended_has_no_reading():
+    def readings():
+        return [memory.private_bytes(child.pid), memory.read_memory(child.pid)]
+
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as child:
+        os.write(child.stdin.fileno(), b"x")
+        child.stdout.read(1)
+        assert all(readings())
+        child.kill()
+        os.waitid(os.P_PID, child.pid, os.WEXITED | os.WNOWAIT)
+        assert readings() == [None, None]  # as a zombie
+    assert readings() == [None, None]
+
+
+def test_a_counter_that_has_gone_has_no_reading(tmp_path):
+    counter = tmp_path / "memory.events"
+    assert processes.count_kills(str(counter)) is None
+    counter.write_text("oom 1\noom_kill 0\n")
+    assert processes.count_kills(str(counter)) == 0
