@@ -11,17 +11,19 @@ import pytest
 from support import run_command
 
 import leanfeed as lf
+from leanfeed._cli import application
 
 pytest.importorskip("torch")
 pytest.importorskip("matplotlib")
 
-from leanfeed._cli.export import export
-from leanfeed._cli.predict import predict
-from leanfeed._cli.train import train
-
 pytestmark = pytest.mark.filterwarnings("ignore::leanfeed.DataWarning")
 
 PRICES = {"Oslo": 9000, "Rome": 5000, "Lima": 2000}
+
+
+def command(*arguments):
+    """Run `leanfeed` in this process, which spares importing PyTorch again."""
+    application()([str(it) for it in arguments], standalone_mode=False)
 
 
 def houses(path, rows, seed, columns=("id", "town", "size", "listed", "price", "sold")):
@@ -75,7 +77,7 @@ def test_a_model_of_the_first_format_still_gives_the_same_predictions(tmp_path):
         "price;city;new;day\n2.611,05;Rome;yes;9/9/2024\n1.714,82;Rome;no;12/10/2024\n"
     )
     model = Path(__file__).parents[1] / "fixtures" / "model-1"
-    predict(str(model), [str(tmp_path / "new.csv")], str(tmp_path / "out.csv"))
+    command("predict", model, tmp_path / "new.csv", tmp_path / "out.csv")
     chances = [float(row["probability_yes"]) for row in read_csv(tmp_path / "out.csv")]
     assert chances == pytest.approx([0.9960316, 0.21370314], rel=1e-4)
 
@@ -108,10 +110,11 @@ def test_a_store_trains_the_users_own_regression(tmp_path):
     (tmp_path / "mine.py").write_text(
         "import torch\ndef make(inputs, outputs): return torch.nn.Linear(inputs, outputs)"
     )
-    model, mine = str(tmp_path / "model"), f"{tmp_path}/mine.py:make"
-    train([str(tmp_path / "store")], output=model, model=mine, learning_rate=0.05, epochs=8)
+    model = tmp_path / "model"
+    options = ["--model", f"{tmp_path}/mine.py:make", "--learning-rate", 0.05, "--epochs", 8]
+    command("train", tmp_path / "store", "-o", model, *options)
     (tmp_path / "mine.py").unlink()
-    predict(model, [str(tmp_path / "new.csv")], str(tmp_path / "scores.parquet"))
+    command("predict", model, tmp_path / "new.csv", tmp_path / "scores.parquet")
     found = pq.read_table(tmp_path / "scores.parquet")["prediction"].to_numpy()
     np.testing.assert_allclose(found, [it["price"] for it in table], rtol=0.03)
     assert json.loads((tmp_path / "model/metrics.json").read_text())["validation"]["r2"] > 0.99
@@ -119,12 +122,12 @@ def test_a_store_trains_the_users_own_regression(tmp_path):
 
 def test_a_model_its_scores_and_an_export_can_lie_on_s3(bucket, tmp_path):
     table = houses(tmp_path / "old.csv", 600, seed=0, columns=("town", "size", "sold"))
-    train([str(tmp_path / "old.csv")], "sold", f"{bucket}/model", epochs=8)
-    predict(f"{bucket}/model", [str(tmp_path / "old.csv")], f"{bucket}/scores.csv")
+    command("train", tmp_path / "old.csv", "--label=sold", "-o", f"{bucket}/model", "--epochs=8")
+    command("predict", f"{bucket}/model", tmp_path / "old.csv", f"{bucket}/scores.csv")
     lf.pack(f"{bucket}/scores.csv", tmp_path / "scores")
-    export(str(tmp_path / "scores"), f"{bucket}/scores.parquet")
+    command("export", tmp_path / "scores", f"{bucket}/scores.parquet")
     with pytest.raises(lf.InputError, match="exists already"):
-        export(str(tmp_path / "scores"), f"{bucket}/scores.parquet")
+        command("export", tmp_path / "scores", f"{bucket}/scores.parquet")
     found = lf.pack(f"{bucket}/scores.parquet").to_pandas()["prediction"]
     assert np.mean(found == [it["sold"] for it in table]) > 0.85
 
@@ -143,8 +146,9 @@ def test_a_keras_model_learns_whole_numbers_in_a_file_without_a_header(tmp_path)
         "    return model"
     )
     model = str(tmp_path / "model")
-    train([str(tmp_path / "old.csv")], "0", model, model=f"{tmp_path}/mine.py:build", epochs=2)
-    predict(model, [str(tmp_path / "new.csv")], str(tmp_path / "scores.csv"))
+    options = ["--label", 0, "--model", f"{tmp_path}/mine.py:build", "--epochs", 2]
+    command("train", tmp_path / "old.csv", "-o", model, *options)
+    command("predict", model, tmp_path / "new.csv", tmp_path / "scores.csv")
     scores = read_csv(tmp_path / "scores.csv")
     assert np.mean([int(it["prediction"]) for it in scores] == y) > 0.9
     assert max(float(it["probability_70"]) for it in scores) > 0.95
@@ -152,7 +156,7 @@ def test_a_keras_model_learns_whole_numbers_in_a_file_without_a_header(tmp_path)
 
 def test_shifus_income_data_needs_only_its_label(real_data, tmp_path):
     source = real_data / "shifu/income-estimation/DataSet1"
-    train([str(source)], "Target", str(tmp_path / "model"), epochs=3)
+    command("train", source, "--label", "Target", "-o", tmp_path / "model", "--epochs", 3)
     scores = json.loads((tmp_path / "model/metrics.json").read_text())["validation"]
     assert scores["accuracy"] > 0.84 and scores["auc"] > 0.89
 
@@ -160,37 +164,37 @@ def test_shifus_income_data_needs_only_its_label(real_data, tmp_path):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"label": "slod"}, 'Did you mean "sold"'),
-        ({"label": None}, "with --label"),
-        ({"task": "regression"}, "holds words"),
-        ({"valid": 20}, "such as 0.2"),
-        ({"output": "model"}, "Pass --overwrite"),
-        ({"output": ".", "overwrite": True}, "not a model, so it is left alone"),
-        ({"model": "absent.py:build"}, "no file absent.py"),
-        ({"model": "wrong.py:biuld"}, 'Did you mean "build"'),
-        ({"model": "wrong.py:build"}, r"must take \d+ numbers a row and give 2"),
+        ("--label=slod", 'Did you mean "sold"'),
+        ("", "with --label"),
+        ("--label=sold --task=regression", "holds words"),
+        ("--label=sold --valid=20", "such as 0.2"),
+        ("--label=sold --output=model", "Pass --overwrite"),
+        ("--label=sold --output=. --overwrite", "not a model, so it is left alone"),
+        ("--label=sold --model=absent.py:build", "no file absent.py"),
+        ("--label=sold --model=wrong.py:biuld", 'Did you mean "build"'),
+        ("--label=sold --model=wrong.py:build", r"must take \d+ numbers a row and give 2"),
     ],
 )
 def test_train_refuses_before_it_trains(trained, monkeypatch, options, message):
     monkeypatch.chdir(trained[0])
     (trained[0] / "wrong.py").write_text("import torch\ndef build(): return torch.nn.Linear(1, 2)")
     with pytest.raises(lf.Error, match=message):
-        train(["old.csv"], **{"label": "sold", "output": "other", **options})
+        command("train", "old.csv", "--output=other", *options.split())
     assert not (trained[0] / "other").exists()
 
 
 def test_predict_explains_what_is_missing_or_damaged(trained, tmp_path):
     model = shutil.copytree(trained[0] / "model", tmp_path / "model")
     houses(tmp_path / "new.csv", 5, seed=1, columns=("size", "listed"))
-    rest = [str(tmp_path / "new.csv")], str(tmp_path / "scores.csv")
+    rest = tmp_path / "new.csv", tmp_path / "scores.csv"
     with pytest.raises(lf.InputError, match='lacks column "town"'):
-        predict(str(model), *rest)
+        command("predict", model, *rest)
     with pytest.raises(lf.InputError, match="There is no model"):
-        predict(str(tmp_path), *rest)
+        command("predict", tmp_path, *rest)
     (model / "weights.npz").write_bytes((model / "weights.npz").read_bytes()[:999])
     with pytest.raises(lf.StoreError, match=r"weights\.npz is damaged"):
-        predict(str(model), *rest)
+        command("predict", model, *rest)
     (model / "model.json").write_text('{"format": "leanfeed model", "version": 2}')
     with pytest.raises(lf.StoreError, match="Upgrade leanfeed"):
-        predict(str(model), *rest)
+        command("predict", model, *rest)
     assert not (tmp_path / "scores.csv").exists()

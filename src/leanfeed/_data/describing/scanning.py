@@ -10,6 +10,7 @@ import numpy as np
 
 from leanfeed._columns import batch_form, field_type, type_of
 from leanfeed._columns.codes import cells_of
+from leanfeed._columns.settings import Options
 from leanfeed._data.columns import all_columns, as_floats, dense, undecoded
 from leanfeed._data.describing.description import ColumnSummary, Description
 from leanfeed._data.labels import class_names
@@ -33,7 +34,7 @@ class _Sampling:
     """Each row that is read stands for `factor` rows. `known` has what `pack` found in all."""
 
     factor: float
-    known: Mapping[str, Mapping[str, float]]
+    known: Mapping[str, Options]
 
     @property
     def is_all(self) -> bool:
@@ -45,7 +46,7 @@ class _Sampling:
     def completed(self, column: Column, found: Figures) -> Figures:
         """The figures of all rows."""
         found = replace(found, count=self.scaled(found.count), missing=self.scaled(found.missing))
-        return Figures(**vars(found) | dict(self.known.get(column.name, {})))
+        return replace(found, **self.known.get(column.name, {}))
 
     def summary(self, column: Column, shown: str, found: Figures) -> ColumnSummary:
         it = self.completed(column, found)
@@ -191,9 +192,7 @@ def describe_store(store: Store, exact: bool = False) -> Description:
     return _describe(view, stretches, store.manifest.notes.get("statistics", {}))
 
 
-def _describe(
-    view: View, pieces: Sequence[View], known: Mapping[str, Mapping[str, float]]
-) -> Description:
+def _describe(view: View, pieces: Sequence[View], known: Mapping[str, Options]) -> Description:
     schema = view.schema
     columns = list(all_columns(schema, axes=1))
     by_field: dict[str, list[Column]] = defaultdict(list)
@@ -201,9 +200,7 @@ def _describe(
         if column.values is None:
             by_field[column.field].append(column)
     numbers = [_NumberScan(some, schema) for some in by_field.values()]
-    codes = [
-        _CodeScan(column, column.values, schema) for column in columns if column.values is not None
-    ]
+    codes = [_CodeScan(it, it.values, schema) for it in columns if it.values is not None]
     scans: list[_NumberScan | _CodeScan] = [*numbers, *codes]
     classes = Classes(_MOST_CLASSES, class_names(schema))
     has_label = _has_plain_label(schema)
