@@ -119,6 +119,16 @@ def test_it_is_the_same_in_every_process_and_after_use(load, tmp_path):
         assert run_python(code, tmp_path, env={"PYTHONHASHSEED": seed}).split() == [here]
 
 
+def test_a_deep_and_tangled_graph_is_walked_to_its_end():
+    def graph(last):
+        nodes = [{"value": value} for value in [*range(500), last]]
+        for number, node in enumerate(nodes):
+            node["near"] = nodes[max(number - 1, 0) : number + 3]
+        return nodes[0]
+
+    assert digest(graph(1)) == digest(graph(1)) != digest(graph(2))
+
+
 def test_a_series_counts_with_its_index():
     pd = pytest.importorskip("pandas")
     same, again, other = (pd.Series([1, 2], list(index)) for index in ("ab", "ab", "ba"))

@@ -25,6 +25,8 @@ from leanfeed._system import MB
 _ATOMS = (type(None), bool, int, float, complex, str, bytes, range, type(Ellipsis), np.dtype)
 _METHODS = (FunctionType, staticmethod, classmethod, property)
 _CHUNK = 4 * MB
+_MOST_DEPTH = 100
+_MOST_VISITS = 8
 
 
 def digest(*values: object) -> str:
@@ -32,19 +34,20 @@ def digest(*values: object) -> str:
 
 
 class Walk:
-    """Unlike a pickle, this ignores which equal objects are the same one, and the order of sets."""
+    """Unlike a pickle, this ignores the order of sets, and as a rule which objects are shared."""
 
-    def __init__(self, met: Iterable[object] = ()) -> None:
+    def __init__(self, deferred: Iterable[object] = ()) -> None:
         self._hash = xxhash.xxh3_128()
         self._within: list[int] = []
-        # The user's code is walked once, after what uses it, however much of it calls the rest.
-        self._code = list(met)
+        self._visits: dict[int, list[object]] = {}  # they hold the value, so its id stays its own
+        self._deferred = list(deferred)
+        self._numbers = {id(value): number for number, value in enumerate(self._deferred)}
 
     def digest(self, value: object) -> str:
-        walked = len(self._code)
+        walked = len(self._deferred)
         self._add(value)
-        while walked < len(self._code):
-            self._add(self.parts(self._code[walked]))
+        while walked < len(self._deferred):
+            self._add(self.parts(self._deferred[walked]))
             walked += 1
         return self._hash.hexdigest()
 
@@ -55,7 +58,16 @@ class Walk:
         return parts(value)
 
     def is_deferred(self, value: object) -> bool:
-        return isinstance(value, type | FunctionType | ModuleType) and not _is_named(value)
+        """Whether to walk it once, after all else, so that no graph takes long or goes deep."""
+        if isinstance(value, type | FunctionType | ModuleType):
+            return not _is_named(value)
+        if isinstance(value, list | tuple | set | frozenset):
+            return False
+        visits = self._visits.setdefault(id(value), [])
+        if len(visits) == _MOST_VISITS or len(self._within) > _MOST_DEPTH:
+            return True
+        visits.append(value)
+        return False
 
     def _add(self, value: object) -> None:
         self._add_text(self.type_name(value))
@@ -64,9 +76,10 @@ class Walk:
         elif isinstance(value, np.ndarray) and not np.ma.isMaskedArray(value):
             self._add_array(np.asarray(value))
         elif self.is_deferred(value):
-            if value not in self._code:
-                self._code.append(value)
-            self._add_text(str(self._code.index(value)))
+            if id(value) not in self._numbers:
+                self._numbers[id(value)] = len(self._deferred)
+                self._deferred.append(value)
+            self._add_text(str(self._numbers[id(value)]))
         elif id(value) not in self._within:
             self._within.append(id(value))
             is_set = isinstance(value, set | frozenset)
@@ -77,7 +90,7 @@ class Walk:
             self._add_text("end")
 
     def _digest_apart(self, value: object) -> str:
-        walk = type(self)(self._code)
+        walk = type(self)(self._deferred)
         walk._within = self._within
         return walk.digest((value,))
 
