@@ -10,7 +10,7 @@ from typing import IO, Any, BinaryIO, NamedTuple
 import numpy as np
 from numpy.lib import format as npy
 
-from leanfeed._packing.estimate.footprint import Footprint
+from leanfeed._packing.estimate.footprint import SourceSizes
 from leanfeed._sources.files.formats import FORMATS, format_of
 from leanfeed._sources.opening.inputs import Opened, contents, fill
 from leanfeed._sources.opening.listing import Listing, open_file
@@ -38,7 +38,7 @@ class _FileCount(NamedTuple):
     text: float = 0.0
 
 
-def count_rows(listing: Listing, seen: Footprint, format: str | None) -> RowCount | None:
+def count_rows(listing: Listing, seen: SourceSizes, format: str | None) -> RowCount | None:
     """Count in as many files as `SECONDS` allow, in random order. None if they can't tell."""
     first, *others = [(path, size) for path, size, _ in listing if size]
     files = [first, *random.Random(0).sample(others, len(others))]
@@ -70,7 +70,7 @@ def count_rows(listing: Listing, seen: Footprint, format: str | None) -> RowCoun
 class _LineCounter:
     """`early_line_bytes` is the mean length of the lines that the trial saw."""
 
-    def __init__(self, seen: Footprint, format: str | None) -> None:
+    def __init__(self, seen: SourceSizes, format: str | None) -> None:
         self._format = format
         self._early_lines = seen.last_line
         self._is_first = True

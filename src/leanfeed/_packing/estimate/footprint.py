@@ -34,7 +34,7 @@ class _ColumnSizes:
     is_dictionary: bool = False
 
 
-class Footprint:
+class SourceSizes:
     """Adds up batches, from any thread."""
 
     def __init__(self) -> None:

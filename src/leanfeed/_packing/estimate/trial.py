@@ -12,7 +12,7 @@ from leanfeed._files import folder_at, scratch_folder
 from leanfeed._packing.attempts import Attempts
 from leanfeed._packing.blueprint import Blueprint
 from leanfeed._packing.budget import Budget
-from leanfeed._packing.estimate.footprint import Footprint
+from leanfeed._packing.estimate.footprint import SourceSizes
 from leanfeed._packing.options import PackOptions
 from leanfeed._packing.publishing import planner_for
 from leanfeed._packing.writing.rejects import Rejects
@@ -31,7 +31,7 @@ class Trial:
 
     store: Store
     blueprint: Blueprint
-    footprint: Footprint
+    footprint: SourceSizes
     is_whole: bool
     seconds: float
     set_aside: int  # the most bytes that decoders and dictionaries took
@@ -42,7 +42,7 @@ class _Beginning:
 
     def __init__(self, source: Source) -> None:
         self._source = source
-        self.footprint = Footprint()
+        self.footprint = SourceSizes()
         self.is_whole = False
         self.set_aside = 0
         self.began = time.perf_counter()
@@ -51,7 +51,7 @@ class _Beginning:
         return getattr(self._source, name)
 
     def read(self, room: Room, wanted: Collection[str] | None = None) -> Iterator[Job]:
-        self.footprint = Footprint()
+        self.footprint = SourceSizes()
         self.is_whole = False
         self.began = time.perf_counter()
         with closing(self._source.read(room, wanted)) as jobs:
