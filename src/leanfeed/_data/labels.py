@@ -1,7 +1,15 @@
 """What a schema says of its label."""
 
-from leanfeed._columns import type_of
-from leanfeed._schema import Schema, Strings
+from leanfeed._columns import batch_form, type_of
+from leanfeed._schema import Schema, Shape, Strings
+
+
+def label_shape(schema: Schema) -> Shape | None:
+    """The shape of a row of `y`, if there is one and it holds numbers or codes."""
+    if "y" not in schema.fields:
+        return None
+    dtype, shape = batch_form(schema.fields["y"])
+    return shape if dtype.kind in "biuf" else None
 
 
 def class_names(schema: Schema, field: str = "y") -> Strings | None:

@@ -1,5 +1,7 @@
 """The quantiles of a matrix's columns, in memory that hardly grows with the rows."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from leanfeed._schema import Array
@@ -23,10 +25,10 @@ class Sketch:
         self._levels: list[Array] = []
         self._filled: list[int] = []
         self._halvings: list[int] = []
-        self.missing = np.zeros(width, np.int64)
+        self._missing = np.zeros(width, np.int64)
 
     def add(self, values: Array) -> None:
-        self.missing += np.isnan(values).sum(axis=0)
+        self._missing += np.isnan(values).sum(axis=0)
         self._add(0, values.T)
 
     def _add(self, level: int, values: Array) -> None:
@@ -48,7 +50,7 @@ class Sketch:
             values = values[:, count:]
             self._filled[level] += count
 
-    def sample(self, column: int) -> tuple[Array, Array]:
+    def _sample(self, column: int) -> tuple[Array, Array]:
         """A column's values in order, without the missing, and how many rows each stands for."""
         levels = zip(self._levels, self._filled, strict=True)
         values = np.concatenate([[], *(held[column, :filled] for held, filled in levels)])
@@ -56,9 +58,15 @@ class Sketch:
         order = np.argsort(values)[: np.count_nonzero(values == values)]
         return values[order], weights[order]
 
+    def counts(self, column: int, edges: Sequence[float]) -> Array:
+        """The rows that are missing, then those in each bin."""
+        values, weights = self._sample(column)
+        counts = np.bincount(np.searchsorted(edges, values, "right"), weights, len(edges) + 1)
+        return np.append(self._missing[column], counts)
+
     def edges(self, column: int, bins: int) -> list[float]:
         """Where bins of equal counts meet. A value on an edge belongs above; no bin is empty."""
-        values, weights = self.sample(column)
+        values, weights = self._sample(column)
         weights = weights[np.isfinite(values)]
         values = values[np.isfinite(values)]
         if not len(values):

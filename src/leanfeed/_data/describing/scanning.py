@@ -8,12 +8,12 @@ from itertools import accumulate
 
 import numpy as np
 
-from leanfeed._columns import batch_form, field_type, type_of
+from leanfeed._columns import field_type, type_of
 from leanfeed._columns.codes import cells_of
 from leanfeed._columns.settings import Options
 from leanfeed._data.columns import all_columns, as_floats, dense, undecoded
 from leanfeed._data.describing.description import ColumnSummary, Description
-from leanfeed._data.labels import class_names
+from leanfeed._data.labels import class_names, label_shape
 from leanfeed._progress import Activity, progress_bar
 from leanfeed._schema import Array, Batch, Column, Schema, Strings
 from leanfeed._statistics import Classes, Figures, Moments, by_spelling, commonest
@@ -203,7 +203,7 @@ def _describe(view: View, pieces: Sequence[View], known: Mapping[str, Options]) 
     codes = [_CodeScan(it, it.values, schema) for it in columns if it.values is not None]
     scans: list[_NumberScan | _CodeScan] = [*numbers, *codes]
     classes = Classes(_MOST_CLASSES, class_names(schema))
-    has_label = _has_plain_label(schema)
+    has_label = label_shape(schema) == ()
     read = sum(map(len, pieces))
     sample = _Sampling(len(view) / read if read else 1, known)
 
@@ -223,13 +223,6 @@ def _describe(view: View, pieces: Sequence[View], known: Mapping[str, Options]) 
     ordered = {column.name: found[column.name] for column in columns}
     balance = _balance(classes, sample) if has_label else {}
     return Description(len(view), ordered, balance, None if sample.is_all else read)
-
-
-def _has_plain_label(schema: Schema) -> bool:
-    if "y" not in schema.fields:
-        return False
-    dtype, shape = batch_form(schema.fields["y"])
-    return dtype.kind in "biuf" and not shape
 
 
 def _balance(classes: Classes, sample: _Sampling) -> dict[str | int, int]:

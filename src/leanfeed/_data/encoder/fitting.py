@@ -4,28 +4,18 @@ import math
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import compress, count
 
 import numpy as np
 
-from leanfeed._columns import batch_form
 from leanfeed._columns.categories import OTHER as RARE_WORD
 from leanfeed._columns.codes import cells_of
 from leanfeed._data.encoder.choosing import Chooser, Settings, Unfitted
 from leanfeed._data.encoder.places import Block
-from leanfeed._data.encoder.rules import (
-    BINNED,
-    EVIDENCE,
-    HASHED,
-    OTHER,
-    SCALED,
-    Label,
-    Learned,
-    Rule,
-)
-from leanfeed._data.labels import class_names
+from leanfeed._data.encoder.rules import HASHED, OTHER, SCALED, Label, Learned, Rule
+from leanfeed._data.labels import class_names, label_shape
 from leanfeed._errors import InputError, quote, warn
 from leanfeed._schema import Array, Batch, Schema, Strings
 from leanfeed._statistics import Classes, Moments, Sketch, by_spelling, commonest
@@ -67,13 +57,10 @@ class _LabelFitter:
         self._binary_for = next((choice for choice in choices if choice.uses_label), None)
         self._needed = settings.label == "onehot" or settings.balance
         self.classes = Classes(_MOST_CLASSES, class_names(schema))
-        self.may_be_classes = False
-        if "y" in schema.fields:
-            dtype, shape = batch_form(schema.fields["y"])
-            is_coded = self.classes.names is not None
-            self.may_be_classes = dtype.kind in "biuf" and (is_coded or not shape)
-            if self._binary_for and shape != self._binary_for.type.shape:
-                self.may_be_classes = False
+        shape = label_shape(schema)
+        self.may_be_classes = shape == () or (shape is not None and self.classes.names is not None)
+        if self._binary_for and shape != self._binary_for.type.shape:
+            self.may_be_classes = False
         self._check()
 
     def add(self, batch: Batch) -> Sides:
@@ -167,42 +154,29 @@ class _Scales(_RuleFitter):
 
 
 @dataclass
-class _Quantiles(_RuleFitter):
-    _sketches: dict[float | None, Sketch] = field(default_factory=dict)
+class _Bins(_RuleFitter):
+    """Bins that hold equally many rows; for evidence, equally many positive ones."""
+
+    def __post_init__(self) -> None:
+        self._sketches: dict[float | None, Sketch] = {}
+        self._by_label = self.choices[0].uses_label
 
     def add(self, batch: Batch, sides: Sides) -> None:
         values = self.floats(batch)
-        for side, rows in sides.items():
-            if self.wants(side):
-                if side not in self._sketches:
-                    self._sketches[side] = Sketch(values.shape[1], values.dtype)
-                self._sketches[side].add(values[rows])
-
-    def wants(self, side: float | None) -> bool:
-        return side is None
+        for side in sides.keys() - {None} if self._by_label else [None]:
+            if side not in self._sketches:
+                self._sketches[side] = Sketch(values.shape[1], values.dtype)
+            self._sketches[side].add(values[sides[side]])
 
     def rules(self, labels: Sequence[float]) -> Iterator[Rule]:
+        cut_by = self._sketches[labels[1] if self._by_label else None]
         for number, choice in enumerate(self.choices):
-            yield replace(choice.rule, edges=self._sketches[None].edges(number, choice.number))
-
-
-class _Evidence(_Quantiles):
-    """Bins that hold equally many positive rows, and each one's weight of evidence."""
-
-    def wants(self, side: float | None) -> bool:
-        return side is not None
-
-    def rules(self, labels: Sequence[float]) -> Iterator[Rule]:
-        sketches = [self._sketches[label] for label in labels]
-        for number, choice in enumerate(self.choices):
-            edges = sketches[1].edges(number, choice.number)
-            counts = np.zeros((2, len(edges) + 2))
-            for side, sketch in zip(counts, sketches, strict=True):
-                values, weights = sketch.sample(number)
-                np.add.at(side, 1 + np.searchsorted(edges, values, "right"), weights)
-                side[0] = sketch.missing[number]
-            scores = _scores(choice.rule.method, counts, self.settings.clip)
-            yield replace(choice.rule, edges=edges, scores=scores)
+            edges = cut_by.edges(number, choice.number)
+            rule = replace(choice.rule, edges=edges)
+            if self._by_label:
+                counts = np.array([self._sketches[it].counts(number, edges) for it in labels])
+                rule = replace(rule, scores=_scores(rule.method, counts, self.settings.clip))
+            yield rule
 
 
 @dataclass
@@ -280,23 +254,17 @@ class _Counts(_RuleFitter):
         return sorted(compress(zip(words, count(1)), frequent))
 
 
-_FITTERS: dict[str, type[_RuleFitter]] = {
-    **dict.fromkeys(SCALED, _Scales),
-    **dict.fromkeys(BINNED, _Quantiles),
-    **dict.fromkeys(EVIDENCE, _Evidence),
-}
-
-
 def _fitters(choices: Sequence[Unfitted], settings: Settings) -> list[_RuleFitter]:
     """One for each column of words, and one for each block and family of methods for numbers."""
     words: list[_RuleFitter] = []
-    numbers: dict[tuple[type[_RuleFitter], Block], list[Unfitted]] = defaultdict(list)
+    numbers: dict[tuple[type[_RuleFitter], Block, bool], list[Unfitted]] = defaultdict(list)
     for choice in choices:
         if not choice.takes_words:
-            numbers[_FITTERS[choice.rule.method], choice.place.block].append(choice)
+            fitter = _Scales if choice.rule.method in SCALED else _Bins
+            numbers[fitter, choice.place.block, choice.uses_label].append(choice)
         elif choice.rule.method not in HASHED:
             words.append(_Counts(choice.place.block, [choice], settings))
-    return [fitter(block, some, settings) for (fitter, block), some in numbers.items()] + words
+    return [fitter(block, some, settings) for (fitter, block, _), some in numbers.items()] + words
 
 
 def _scores(method: str, counts: Array, clip: float | None) -> list[float]:

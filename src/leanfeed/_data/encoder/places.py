@@ -81,14 +81,14 @@ class Placement:
     @classmethod
     def of(cls, learned: Learned, schema: Schema) -> "Placement":
         columns = {column.name: column for column in all_columns(schema)}
-        places = [_place_of(rule, columns, schema) for rule in learned.rules]
+        places = [_spot_of(rule, columns, schema) for rule in learned.rules]
         used = [place.block.field for place in places]
         used += [columns[name].field for name in learned.dropped if name in columns]
         classes = class_names(schema)
         return cls(places, list(dict.fromkeys(used)), None if classes is None else list(classes))
 
 
-def _place_of(rule: Rule, columns: Mapping[str, Column], schema: Schema) -> Spot:
+def _spot_of(rule: Rule, columns: Mapping[str, Column], schema: Schema) -> Spot:
     name = rule.origin.column
     if name not in columns:
         raise InputError(
@@ -110,6 +110,5 @@ def _place_of(rule: Rule, columns: Mapping[str, Column], schema: Schema) -> Spot
         return place
     words = as_packed(type_.values, type_.buckets, rule.origin)
     later = UNKNOWABLE if rule.buckets else OTHER
-    return place._replace(
-        table=np.concatenate([[0], rule.codes_of(words), [later]], dtype=np.int32)
-    )
+    table = np.concatenate([[0], rule.codes_of(words), [later]], dtype=np.int32)
+    return place._replace(table=table)

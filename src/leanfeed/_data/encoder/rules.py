@@ -4,14 +4,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum, auto
 from functools import cached_property
-from itertools import islice, pairwise
+from itertools import pairwise
 
 import numpy as np
 
 from leanfeed._columns import ColumnType
 from leanfeed._columns.categories import Hashed
+from leanfeed._columns.codes import cells_of
 from leanfeed._errors import InputError, quote
-from leanfeed._schema import Array
+from leanfeed._schema import Array, Strings
 from leanfeed._schema.cells import Cells
 
 SCALED = ("zscore", "minmax", "log", "keep")
@@ -24,7 +25,6 @@ EMBEDDED = ("codes", "hash", "bin_codes")
 MISSING = 0
 OTHER = 1
 UNKNOWABLE = -1
-_CHUNK = 4096
 
 
 class Holds(StrEnum):
@@ -118,16 +118,10 @@ class Rule:
 
     def codes_of(self, words: Sequence[str]) -> Array:
         """The code of each word, where an empty one is missing."""
-        codes = np.empty(len(words), np.int32)
-        left = iter(words)
-        for start in range(0, len(words), _CHUNK):
-            some = list(islice(left, _CHUNK))
-            codes[start : start + _CHUNK] = (
-                Hashed(buckets=self.buckets).encode(Cells.of(some))
-                if self.buckets
-                else [self.code_by_value.get(word, OTHER) for word in some]
-            )
-        return codes
+        if self.buckets:
+            return _buckets_of(words, self.buckets)
+        codes = (self.code_by_value.get(word, OTHER) for word in words)
+        return np.fromiter(codes, np.int32, len(words))
 
     @cached_property
     def code_by_value(self) -> dict[str, int]:
@@ -188,8 +182,13 @@ def as_packed(words: Sequence[str], had: int | None, origin: Origin) -> Sequence
             "where the encoder was fitted.\nPack it with like= the data that it was fitted on."
         )
     digits = len(str(buckets - 1))
-    codes = Hashed(buckets=buckets).encode(Cells.of(words)).tolist()
+    codes = _buckets_of(words, buckets).tolist()
     return [f"#{code - 1:0{digits}}" if code else "" for code in codes]
+
+
+def _buckets_of(words: Sequence[str], buckets: int) -> Array:
+    cells = cells_of(words.ragged) if isinstance(words, Strings) else Cells.of(words)
+    return Hashed(buckets=buckets).encode(cells).astype(np.int32)
 
 
 def _shortest(edges: Sequence[float]) -> list[str]:

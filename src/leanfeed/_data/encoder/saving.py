@@ -65,9 +65,8 @@ def load(path: Location) -> tuple[Settings, Learned, Placement]:
 def _parsed(content: Options) -> tuple[Settings, Learned, Placement]:
     found = content["learned"]
     rules = [_rule(entry, content["version"]) for entry in found["rules"]]
-    learned = Learned(
-        **found | {"rules": rules, "label": found["label"] and Label(**found["label"])}
-    )
+    label = found["label"] and Label(**found["label"])
+    learned = Learned(**found | {"rules": rules, "label": label})
     places = [_place(**entry) for entry in content["layout"]["places"]]
     layout = Placement(**content["layout"] | {"places": places})
     Encode(learned, layout)  # which fails if they don't fit each other
