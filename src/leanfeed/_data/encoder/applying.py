@@ -10,7 +10,7 @@ import numpy as np
 
 from leanfeed._columns import batch_form
 from leanfeed._data.encoder.labels import Relabel
-from leanfeed._data.encoder.places import Block, Placement, Spot
+from leanfeed._data.encoder.places import Block, Seating, Spot
 from leanfeed._data.encoder.rules import EMBEDDED, UNKNOWABLE, Learned, Rule, as_packed
 from leanfeed._errors import InputError, quote
 from leanfeed._kernels.encoding import Bins, Put, Scale
@@ -50,7 +50,7 @@ class _Wire(NamedTuple):
 class Encode:
     """The function from batch to batch. Threads share it, so a call changes nothing in it."""
 
-    def __init__(self, learned: Learned, layout: Placement) -> None:
+    def __init__(self, learned: Learned, layout: Seating) -> None:
         self._learned = learned
         self._layout = layout
         self._widths = dict.fromkeys(_DTYPES, 0)
@@ -71,7 +71,7 @@ class Encode:
         marks = any(len(rule.names) > 1 for rule in learned.rules)
         self._new = np.zeros if marks else np.empty
 
-    def __reduce__(self) -> tuple[type["Encode"], tuple[Learned, Placement]]:
+    def __reduce__(self) -> tuple[type["Encode"], tuple[Learned, Seating]]:
         return Encode, (self._learned, self._layout)
 
     def __call__(self, batch: Batch) -> Batch:

@@ -8,7 +8,7 @@ from leanfeed._data.dataset import Dataset
 from leanfeed._data.encoder import fitting, saving
 from leanfeed._data.encoder.applying import Encode
 from leanfeed._data.encoder.choosing import Method, Settings
-from leanfeed._data.encoder.places import Placement
+from leanfeed._data.encoder.places import Seating
 from leanfeed._data.encoder.rules import Label, Learned
 from leanfeed._errors import InputError
 from leanfeed._files import Location
@@ -77,7 +77,7 @@ class Encoder:
             label,
             bool(balance),
         )
-        self._fitted: tuple[Learned, Placement] | None = None
+        self._fitted: tuple[Learned, Seating] | None = None
 
     def fit(self, data: Dataset) -> Self:
         """Learn from these rows and no others, and return the encoder.
@@ -90,7 +90,7 @@ class Encoder:
                 f"fit takes a Dataset, not a {type(data).__name__}. lf.pack makes one of it."
             )
         learned = fitting.fit(self._settings, data._view)
-        layout = Placement.of(learned, data._view.schema)
+        layout = Seating.of(learned, data._view.schema)
         self.__dict__ = self.__getstate__() | {"_fitted": (learned, layout)}
         return self
 
@@ -157,11 +157,11 @@ class Encoder:
 
     def _bind(self, schema: Schema) -> tuple[Callable[[Batch], Batch], Schema]:
         learned = self._state[0]
-        encode = Encode(learned, Placement.of(learned, schema))
+        encode = Encode(learned, Seating.of(learned, schema))
         return encode, encode.schema(schema)
 
     @property
-    def _state(self) -> tuple[Learned, Placement]:
+    def _state(self) -> tuple[Learned, Seating]:
         if self._fitted is None:
             raise InputError("This encoder isn't fitted. Call fit(train) on it first.")
         return self._fitted

@@ -71,7 +71,7 @@ class Spot(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Placement:
+class Seating:
     """A place for each rule, the fields that they use up, and the classes that `y` indexes."""
 
     places: Sequence[Spot]
@@ -79,7 +79,7 @@ class Placement:
     classes: Sequence[str] | None = None
 
     @classmethod
-    def of(cls, learned: Learned, schema: Schema) -> "Placement":
+    def of(cls, learned: Learned, schema: Schema) -> "Seating":
         columns = {column.name: column for column in all_columns(schema)}
         places = [_spot_of(rule, columns, schema) for rule in learned.rules]
         used = [place.block.field for place in places]

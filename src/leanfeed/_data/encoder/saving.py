@@ -12,7 +12,7 @@ from leanfeed._columns import ColumnType, from_settings
 from leanfeed._columns.settings import Options
 from leanfeed._data.encoder.applying import Encode
 from leanfeed._data.encoder.choosing import Settings
-from leanfeed._data.encoder.places import Block, Placement, Spot
+from leanfeed._data.encoder.places import Block, Seating, Spot
 from leanfeed._data.encoder.rules import Label, Learned, Origin, Rule
 from leanfeed._data.encoder.times import PART_NAMES
 from leanfeed._errors import InputError, printable, quote, too_new
@@ -22,7 +22,7 @@ FORMAT = "leanfeed encoder"
 VERSION = 2
 
 
-def save(path: Location, settings: Settings, learned: Learned, layout: Placement) -> None:
+def save(path: Location, settings: Settings, learned: Learned, layout: Seating) -> None:
     places = [
         {**it.block._asdict(), "column": it.column, "table": it.table} for it in layout.places
     ]
@@ -41,7 +41,7 @@ def _plain(it: Any) -> object:
     return {f.name: value for f, value in entries if f.default is MISSING or value != f.default}
 
 
-def load(path: Location) -> tuple[Settings, Learned, Placement]:
+def load(path: Location) -> tuple[Settings, Learned, Seating]:
     shown = printable(os.fspath(path))
     try:
         with (
@@ -62,13 +62,13 @@ def load(path: Location) -> tuple[Settings, Learned, Placement]:
     raise InputError(too_new(shown, content["version"], VERSION))
 
 
-def _parsed(content: Options) -> tuple[Settings, Learned, Placement]:
+def _parsed(content: Options) -> tuple[Settings, Learned, Seating]:
     found = content["learned"]
     rules = [_rule(entry, content["version"]) for entry in found["rules"]]
     label = found["label"] and Label(**found["label"])
     learned = Learned(**found | {"rules": rules, "label": label})
     places = [_place(**entry) for entry in content["layout"]["places"]]
-    layout = Placement(**content["layout"] | {"places": places})
+    layout = Seating(**content["layout"] | {"places": places})
     Encode(learned, layout)  # which fails if they don't fit each other
     return Settings(**content["settings"]), learned, layout
 

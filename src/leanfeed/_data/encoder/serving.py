@@ -9,7 +9,7 @@ import numpy as np
 from leanfeed._columns import ColumnType
 from leanfeed._data.columns import dense
 from leanfeed._data.encoder.applying import Encode
-from leanfeed._data.encoder.places import Block, Placement, Spot
+from leanfeed._data.encoder.places import Block, Seating, Spot
 from leanfeed._data.encoder.rules import Holds, Learned, Rule, holds
 from leanfeed._errors import InputError, quote, suggest
 from leanfeed._schema import Array, Batch
@@ -25,7 +25,7 @@ class RawEncode:
         rules = {rule.origin.column: rule for rule in learned.rules}
         self._readers = {name: _ColumnReader(rule) for name, rule in rules.items()}
         places = [Spot(Block(rule.origin.column, part=rule.part)) for rule in learned.rules]
-        self._encode = Encode(learned, Placement(places, list(rules)))
+        self._encode = Encode(learned, Seating(places, list(rules)))
 
     def __call__(self, table: Foreign) -> Batch:
         table = _by_column(table)
