@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, ClassVar, Self
 
 import numpy as np
 
 from leanfeed._columns.forms import Batching, Form, Padded, Sequences, representable
 from leanfeed._columns.settings import TypeSettings
 from leanfeed._errors import InputError, quote
-from leanfeed._schema import Array, Column, DType, Field, Shape
+from leanfeed._schema import Array, DType, Field, Shape
+from leanfeed._system import Room
 
 if TYPE_CHECKING:
     from leanfeed._columns.arrow import ArrowArray
     from leanfeed._columns.packing.conversion import Conversion
-    from leanfeed._columns.packing.plans import Target
+    from leanfeed._columns.packing.output import AnyOutput
+    from leanfeed._columns.packing.plans import AnyTarget, Target, Terms
     from leanfeed._schema.raw import Values
 
 ABSENT = -2
@@ -26,12 +28,13 @@ Typed = Sequence[object] | Array
 """Values as a user types them."""
 
 
-class ColumnType(TypeSettings):
+class ColumnType(TypeSettings, ABC):
     """One type of column, from a source's values to a batch's, and back out to a table."""
 
     # Other code asks these, and never which type it has.
     is_number: ClassVar[bool] = False
     is_boolean: ClassVar[bool] = False
+    is_id: ClassVar[bool] = False  # whether its numbers are kept exact, and so may be names
     is_time: ClassVar[bool] = False
     is_text: ClassVar[bool] = False
     is_coded: ClassVar[bool] = False
@@ -39,6 +42,9 @@ class ColumnType(TypeSettings):
     is_cut: ClassVar[bool] = False
     is_tokens: ClassVar[bool] = False
     is_sparse: ClassVar[bool] = False
+    is_binary: ClassVar[bool] = False  # whether a source's cells are stored as they are
+    is_shaped: ClassVar[bool] = False  # whether a source has an array a row
+    is_padded: ClassVar[bool] = False  # whether a batch may hold a mask beside it
     first: ClassVar[int] = 0  # the code of `values[0]`
     buckets: int | None = None  # that values are hashed into
     undecoded: bool = False  # whether a feed gives the bytes that are stored
@@ -65,18 +71,22 @@ class ColumnType(TypeSettings):
         """Stored values as objects, with words for codes, and None where they are missing."""
         return np.where(self.is_missing(stored), np.array(None), stored)
 
-    def onto(self, column: Column) -> Column:
-        """The column with this type's codes and settings."""
-        return replace(column, values=self.values, options=self.options())
-
-    # Converting
+    # Packing
 
     @classmethod
     def claims(cls, sample: Sequence[Values]) -> bool:
         """Whether a sample's binary cells are of this type, and not mere bytes."""
         return False
 
-    def read(self, rows: Conversion, target: Target[ColumnType]) -> Array:
+    @abstractmethod
+    def writer(self, targets: Sequence[Target[Self]], terms: Terms, room: Room) -> AnyOutput:
+        """What makes the field of these columns, the first of which has this type."""
+
+    def widened(self, other: Field) -> Field:
+        """The field for this one's rows and another partition's, where only the rows can tell."""
+        return other if other.dtype.kind == "f" else self.stored
+
+    def read(self, rows: Conversion, target: AnyTarget) -> Array:
         """A batch's column as stored values, one a row."""
         raise InputError(f"Column {quote(target.name)} holds {self.name} values, not single ones.")
 
@@ -84,13 +94,17 @@ class ColumnType(TypeSettings):
         """A user's values as `pack` would have stored them. `name` is for messages."""
         from leanfeed._columns.packing.typed import read_typed
 
-        return read_typed(values, name, self, self.read)
+        return read_typed(values, name, self._as_typed, self.read)
 
     def spell(self, values: Typed, name: str = "") -> list[str]:
         """A user's values as the words that `pack` would have seen, with "" for missing."""
         from leanfeed._columns.packing.typed import read_typed, read_words
 
-        return list(read_typed(values, name, self, read_words))
+        return list(read_typed(values, name, self._as_typed, read_words))
+
+    @property
+    def _as_typed(self) -> TypeSettings:
+        return self
 
     def lacks(self, values: Typed) -> Array:
         """Which of a user's values are not among `values`."""

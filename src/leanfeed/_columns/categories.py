@@ -1,23 +1,50 @@
 """Categories: a code for each value, for the commonest values only, or for each hash."""
 
-from dataclasses import dataclass
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from leanfeed._columns.base import ABSENT, Typed
-from leanfeed._columns.codes import Coded
+from leanfeed._columns.codes import Coded, Coder
+from leanfeed._columns.packing.conversion import Conversion, as_cells, marked_rows
+from leanfeed._columns.packing.frequent import Spool
+from leanfeed._columns.packing.output import AnyOutput, Output, Statistics
+from leanfeed._columns.packing.plans import Target, Terms
+from leanfeed._columns.packing.remarks import Remark, RemarkKind
 from leanfeed._columns.settings import Options
+from leanfeed._errors import quote
+from leanfeed._files import Folder
 from leanfeed._kernels.codebook import hash_cells
-from leanfeed._schema import Array
+from leanfeed._schema import Array, Column, DType, Field, Ragged, Strings
 from leanfeed._schema.cells import Cells
+from leanfeed._store import Part, rewrite
+from leanfeed._system import Room
 
 OTHER = "<other>"
 
+_CODE = np.dtype(np.int32)
+_RARE = RemarkKind(
+    'Column {column} keeps {about} values; the rarer ones, in {count} rows, became "<other>".',
+    adds_up=True,
+)
 
+
+@dataclass(frozen=True, kw_only=True)
 class Category(Coded):
     name = "category"
     kind = "category"
     first = 1
+
+    dtype: DType = _CODE
+
+    def writer(self, targets: Sequence[Target[Category]], terms: Terms, room: Room) -> AnyOutput:
+        return _CodeMatrix(targets, terms, room)
+
+    def coder(self, target: Target[Coded], room: Room) -> Coder:
+        return Coder(target, room)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,6 +59,9 @@ class Cut(Category):
 
     def options(self) -> Options:
         return {**super().options(), "other": OTHER}
+
+    def coder(self, target: Target[Coded], room: Room) -> Coder:
+        return _Commonest(target, room, self)
 
     def encode(self, cells: Cells) -> Array:
         codes = super().encode(cells)
@@ -49,6 +79,9 @@ class Hashed(Category):
     def options(self) -> Options:
         return {**super().options(), "buckets": self.buckets}
 
+    def coder(self, target: Target[Coded], room: Room) -> Coder:
+        return _Buckets(target, room, self.buckets)
+
     def places(self, cells: Cells) -> Array:
         return np.full(len(cells), -1)  # the buckets' names are no values
 
@@ -58,3 +91,128 @@ class Hashed(Category):
     def encode(self, cells: Cells) -> Array:
         hashes = hash_cells(cells.text, cells.starts, cells.ends)
         return np.where(cells.lengths > 0, hashes % np.uint64(self.buckets) + 1, 0)
+
+
+class _Buckets(Coder):
+    def __init__(self, target: Target[Coded], room: Room, buckets: int) -> None:
+        super().__init__(target, room)
+        self._buckets = buckets
+        what = f"Naming {buckets:,} buckets of {quote(target.name)}"
+        room.take(f"buckets of {target.name}", what, 28 * buckets, "Use fewer")
+
+    def codes(self, cells: Cells) -> Array:
+        # In a typed source "NA" is a word, and the buckets' names won't show that it was one.
+        if cells.holds != "spelled" and (markers := self.type.all_markers):
+            words = cells[marked_rows(cells, markers)].distinct()[0][1:]
+            self.words_like_markers.update(words)
+        return self.type.encode(cells)
+
+    def values(self) -> Strings:
+        width = len(str(self._buckets - 1)) + 1
+        names = np.full((self._buckets, width), ord("#"), np.uint8)
+        digits = np.arange(ord("0"), ord("9") + 1, dtype=np.uint8)
+        for place in range(1, width):
+            names[:, -place] = np.resize(digits.repeat(10 ** (place - 1))[: len(names)], len(names))
+        return Strings.of(Ragged(names.reshape(-1), np.arange(0, names.size + 1, width)))
+
+    def remarks(self) -> Iterator[Remark]:
+        return iter(())
+
+
+class _Commonest(Coder):
+    """Which values are kept is known only at the end, so until then they wait on disk."""
+
+    def __init__(self, target: Target[Coded], room: Room, cut: Cut) -> None:
+        super().__init__(target, room)
+        self._cut = cut
+        self._others = 0
+        self.spool = None if self.known else Spool()
+
+    def codes(self, cells: Cells) -> Array:
+        if self.spool is not None:
+            self.spool.write(cells)
+            return np.zeros(len(cells), np.int32)
+        return self._look_up(cells)
+
+    def choose(self) -> None:
+        assert self.spool is not None
+        cut = self._cut
+        frequent, _ = self.spool.frequent(cut.max_categories, cut.min_count, self.room, self.name)
+        Cells.of([OTHER]).codes(self.book)
+        frequent.codes(self.book)
+        self.spool.rewind()
+
+    def next_codes(self, rows: int) -> Array:
+        assert self.spool is not None
+        return np.concatenate([self._look_up(cells) for cells in self.spool.read(rows)])
+
+    def remarks(self) -> Iterator[Remark]:
+        yield cut_remark(self.name, len(self.book) - 1, self._others)
+
+    def _look_up(self, cells: Cells) -> Array:
+        (other,) = Cells.of([OTHER]).codes(self.book, add=False)
+        codes = cells.codes(self.book, add=False)
+        codes[codes < 0] = other
+        self._others += int((codes == other).sum())
+        return codes
+
+
+def cut_remark(name: str, kept: int, others: int) -> Remark:
+    return Remark(_RARE, name, others, about=f"{kept:,}")
+
+
+@dataclass(frozen=True)
+class _Words:
+    columns: list[Cells]
+
+    def __getitem__(self, rows: Array) -> _Words:
+        return _Words([cells[rows] for cells in self.columns])
+
+
+class _CodeMatrix(Output[Category, _Words]):
+    def start(self) -> None:
+        self.field = Field(_CODE, (len(self.targets),))
+        self._coders = [target.type.coder(target, self.room) for target in self.targets]
+        self._waiting = {
+            slot: coder
+            for slot, coder in enumerate(self._coders)
+            if isinstance(coder, _Commonest) and coder.spool
+        }
+
+    def convert(self, rows: Conversion) -> _Words:
+        return _Words([as_cells(rows, target) for target in self.targets])
+
+    def commit(self, values: _Words) -> Array:
+        pairs = zip(self._coders, values.columns, strict=True)
+        columns = [coder.encode(cells) for coder, cells in pairs]
+        return np.ascontiguousarray(np.array(columns, _CODE).T)
+
+    def finish(self, folder: Folder, parts: list[Part]) -> list[Part]:
+        if not self._waiting:
+            return parts
+        for coder in self._waiting.values():
+            coder.choose()
+
+        def filled(codes: Array) -> Array:
+            for slot, coder in self._waiting.items():
+                codes[:, slot] = coder.next_codes(len(codes))
+            return codes
+
+        return rewrite(folder, parts, self.name, self.field, self.field, filled)
+
+    def columns(self) -> Iterator[Column]:
+        for slot, coder in enumerate(self._coders):
+            keeps = tuple(sorted(coder.words_like_markers.union(coder.type.keeps)))
+            yield self.column(replace(coder.type, values=coder.values(), keeps=keeps), slot)
+
+    def statistics(self) -> Statistics:
+        return {coder.name: coder.figures for coder in self._coders}
+
+    def remarks(self) -> Iterator[Remark]:
+        for coder in self._coders:
+            yield from coder.remarks()
+
+    def close(self) -> None:
+        for coder in self._waiting.values():
+            assert coder.spool is not None
+            coder.spool.close()

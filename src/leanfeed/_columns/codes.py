@@ -1,20 +1,33 @@
 """What categories and classes share: whole numbers that stand for words."""
 
+import unicodedata
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
+from itertools import compress
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from leanfeed._columns.base import ABSENT, ColumnType, Typed, unlike
 from leanfeed._columns.packing.conversion import Conversion, as_cells
-from leanfeed._columns.packing.plans import AnyTarget
+from leanfeed._columns.packing.plans import AnyTarget, Target
+from leanfeed._columns.packing.remarks import Remark, RemarkKind
+from leanfeed._columns.settings import TypeSettings
+from leanfeed._errors import quote
 from leanfeed._kernels.codebook import Codebook
 from leanfeed._schema import Array, Ragged, Strings
 from leanfeed._schema.cells import Cells
+from leanfeed._system import Room
 
 if TYPE_CHECKING:
     from leanfeed._columns.arrow import ArrowArray
+
+_MOST_COMPARED = 2000  # values, when looking for two spellings of one
+_TWINS = RemarkKind(
+    "Column {column} has both {about}, which differ only in case, accents, spaces or a period. "
+    "They were kept apart."
+)
 
 
 class Coded(ColumnType):
@@ -32,11 +45,11 @@ class Coded(ColumnType):
         return Cells.of([]) if self.values is None else cells_of(self.values.ragged)
 
     @cached_property
-    def all_markers(self) -> frozenset[str]:
-        """A usual marker that is among the values came from a typed source, where it is a word."""
-        markers = sorted(super().all_markers)
-        is_value = self.places(Cells.of(markers)) > 0
-        return frozenset(it for it, found in zip(markers, is_value, strict=True) if not found)
+    def _as_typed(self) -> TypeSettings:
+        """A usual marker among the values came from a typed source, and is a word here."""
+        markers = sorted(self.all_markers)
+        words = compress(markers, self.places(Cells.of(markers)) > 0)
+        return replace(self, keeps=(*self.keeps, *words))
 
     def places(self, cells: Cells) -> Array:
         """Each cell's place among the values, from 1; 0 if it is empty, and -1 if absent."""
@@ -73,11 +86,10 @@ class Coded(ColumnType):
         if self.first != other.first:
             raise unlike(name, "holds classes in one dataset, but categories in another")
         if self.buckets != other.buckets:
-            ways = [f"in {it.buckets:,} buckets" if it.buckets else "not" for it in (self, other)]
-            raise unlike(
-                name, "is hashed in unlike ways: {} in one dataset, but {} in another".format(*ways)
-            )
-        if self.buckets or self.values == other.values:
+            raise unlike(name, f"is {self._way} in one dataset, but {other._way} in another")
+        if self.buckets:
+            return replace(self, keeps=tuple(sorted({*self.keeps, *other.keeps}))), None
+        if self.values == other.values:
             return other if other.is_cut else self, None
         book = Codebook()
         self.cells.codes(book)
@@ -86,8 +98,7 @@ class Coded(ColumnType):
             if cut.is_cut and len(cut.cells) < len(book):
                 reason = "keeps unlike values in two datasets, so <other> would mean two things"
                 raise unlike(name, reason)
-        values = Strings.of(Ragged(book.text, book.offsets))
-        united = replace(other if other.is_cut else self, values=values)
+        united = replace(other if other.is_cut else self, values=values_of(book))
         if (table == np.arange(len(table)) + self.first).all():
             return united, None
         return united, np.append(table, -1) if self.is_class else np.append(0, table)
@@ -116,3 +127,62 @@ class Coded(ColumnType):
 
 def cells_of(values: Ragged) -> Cells:
     return Cells.between(values.values, values.offsets)
+
+
+class Coder:
+    """One column's codes while it is packed, given in the order in which its values first come."""
+
+    def __init__(self, target: Target[Coded], room: Room) -> None:
+        self.name = target.name
+        self.type = target.type
+        self.room = room
+        self.book = codebook_for(target.name, room)
+        self.words_like_markers: set[str] = set()
+        self.figures: dict[str, float] = {"count": 0, "missing": 0}
+        if self.type.values and not self.type.buckets:
+            room.require(f"The categories of {quote(self.name)}", 24 * len(self.type.values))
+            self.type.cells.codes(self.book)
+        self.known = len(self.book)
+
+    def encode(self, cells: Cells) -> Array:
+        present = int(np.count_nonzero(cells.ends != cells.starts))
+        self.figures["count"] += present
+        self.figures["missing"] += len(cells) - present
+        return self.codes(cells)
+
+    def codes(self, cells: Cells) -> Array:
+        return cells.codes(self.book)
+
+    def values(self) -> Strings:
+        return values_of(self.book)
+
+    def remarks(self) -> Iterator[Remark]:
+        if len(self.book) > _MOST_COMPARED:
+            return
+        seen: dict[str, str] = {}
+        for value in self.values():
+            plain = unicodedata.normalize("NFKC", value).casefold().strip().rstrip(".")
+            if len(plain) > 1 and (twin := seen.setdefault(plain, value)) != value:
+                yield Remark(_TWINS, self.name, about=f"{quote(twin)} and {quote(value)}")
+                return
+
+
+def codebook_for(name: str, room: Room) -> Codebook:
+    """A column's book of codes, which grows only as far as there is room."""
+
+    def reserve(size: int) -> None:
+        shown = quote(name)
+        room.take(
+            f"codes of {name}",
+            f"Column {shown}, with {len(book):,} different values so far,",
+            book.nbytes + size,
+            f"Pass hash={{{shown}: 1_000_000}}, max_categories={{{shown}: 100_000}} "
+            f'or types={{{shown}: "text"}}',
+        )
+
+    book = Codebook(reserve)
+    return book
+
+
+def values_of(book: Codebook) -> Strings:
+    return Strings.of(Ragged(book.text, book.offsets))

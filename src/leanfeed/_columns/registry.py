@@ -8,6 +8,7 @@ from importlib import import_module
 import numpy as np
 
 from leanfeed._columns.base import ColumnType
+from leanfeed._columns.packing.finding import Finding
 from leanfeed._columns.settings import Options
 from leanfeed._errors import StoreError, printable, quote
 from leanfeed._schema import Column, DType, Field, Schema, Shape, Strings
@@ -38,7 +39,7 @@ TYPES = NAMEABLE | {
 
 # A manifest tells these types from others of their kind by an option.
 _BY_OPTION = {"boolean": "boolean", "json": "json", "buckets": "hashed", "other": "cut"}
-_BY_DTYPE = {"f": "number", "M": "time", "O": "text", "U": "text", "S": "bytes"}
+_BY_DTYPE = {"f": "number", "M": "time", "O": "text", "U": "text", "S": "bytes", "c": "array"}
 
 
 @cache
@@ -52,8 +53,7 @@ def named(name: str) -> type[ColumnType]:
 
 def check_known(schema: Schema, location: str) -> None:
     """Refuse a store with a type of a later release."""
-    kinds = [it.kind for it in (*schema.fields.values(), *schema.columns)]
-    for kind in kinds:
+    for kind in [it.kind for it in schema.fields.values()] + [it.kind for it in schema.columns]:
         if kind not in TYPES and kind != "list":
             raise _too_new(printable(location), kind)
 
@@ -78,6 +78,12 @@ def field_type(field: Field) -> ColumnType:
     dtype, shape = batch_form(field)
     form = {"dtype": dtype, "shape": shape, "field": field}
     return named(_name_of(field)).of({**field.options, **form})
+
+
+def type_found(finding: Finding) -> ColumnType:
+    """The type for what a sample showed. Without a dtype, it is still open."""
+    settings = {name: it for name, it in vars(finding).items() if it is not None}
+    return named(finding.kind).of({**settings, "is_open": finding.dtype is None})
 
 
 def from_settings(settings: Options, values: Iterable[str] | None = None) -> ColumnType:

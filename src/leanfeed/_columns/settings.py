@@ -3,14 +3,16 @@
 import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from leanfeed._schema import DType, Field, Shape, Strings
+from leanfeed._schema import Column, DType, Field, Shape, Strings
+from leanfeed._schema.markers import NUMBER_MARKERS, WORD_MARKERS
 
 Options = dict[str, Any]  # as JSON
+
+_OBJECT = np.dtype(object)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,9 +21,9 @@ class TypeSettings:
 
     name: ClassVar[str]  # in the registry
     kind: ClassVar[str]  # of its columns in a manifest
-    has_words: ClassVar[bool] = False  # so that "None" is more likely a value than a gap
+    has_words: ClassVar[bool] = False  # whether its values are words that repeat, as categories do
 
-    dtype: DType = dataclasses.field(default_factory=lambda: np.dtype(object))
+    dtype: DType = _OBJECT
     shape: Shape = ()
     field: Field | None = dataclasses.field(default=None, repr=False, compare=False)
     values: Strings | None = dataclasses.field(default=None, repr=False)  # what codes stand for
@@ -38,8 +40,11 @@ class TypeSettings:
     def of(cls, options: Mapping[str, object]) -> Self:
         """The type with those of these options that are its settings."""
         known = options.keys() & cls.__dataclass_fields__.keys()
-        settings: Options = {key: options[key] for key in known}
-        return cls(**{k: tuple(v) if isinstance(v, list) else v for k, v in settings.items()})
+        settings: Options = {}
+        for key in known:
+            value = options[key]
+            settings[key] = tuple(value) if isinstance(value, list) else value
+        return cls(**settings)
 
     def options(self) -> Options:
         """A column's `options`: the settings that aren't the usual ones."""
@@ -55,11 +60,13 @@ class TypeSettings:
         shape = {"shape": list(self.shape)} if self.shape else {}
         return {"type": self.name, "dtype": str(self.dtype), **shape, **self.options()}
 
-    @cached_property
+    def onto(self, column: Column) -> Column:
+        """The column with this type's codes and settings."""
+        return dataclasses.replace(column, values=self.values, options=self.options())
+
+    @property
     def all_markers(self) -> frozenset[str]:
         """The user's markers for missing, and the usual ones."""
-        from leanfeed._schema.spelling import NUMBER_MARKERS, WORD_MARKERS
-
         if not self.default_missing:
             return frozenset(self.markers)
         usual = WORD_MARKERS if self.has_words else NUMBER_MARKERS

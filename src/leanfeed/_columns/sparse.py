@@ -1,19 +1,27 @@
 """Sparse rows: records of an index and a value, which a batch holds as a matrix."""
 
-from dataclasses import dataclass
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from leanfeed._columns.arrays import Shaped
 from leanfeed._columns.base import ColumnType
 from leanfeed._columns.forms import Batching, Counts, Form, Objects, Unreadable
+from leanfeed._columns.packing.output import AnyOutput
 from leanfeed._errors import require
 from leanfeed._order import Ints
-from leanfeed._schema import Array, Batch, DType, Field, Ragged, Shape
-from leanfeed._system import MB
+from leanfeed._schema import Array, Batch, Column, DType, Field, Ragged, Shape
+from leanfeed._schema.raw import UNKNOWN_INDICES, Lists
+from leanfeed._system import MB, Room
 
 if TYPE_CHECKING:
     from leanfeed._columns.arrow import ArrowArray
+    from leanfeed._columns.packing.conversion import Conversion
+    from leanfeed._columns.packing.plans import Target, Terms
 
 _MOST_DENSE = 4096  # columns that are still shown side by side
 
@@ -22,6 +30,7 @@ _MOST_DENSE = 4096  # columns that are still shown side by side
 class Sparse(ColumnType):
     name = "sparse"
     kind = "bytes"
+    is_shaped = True
     is_sparse = True
 
     undecoded: bool = False
@@ -29,6 +38,12 @@ class Sparse(ColumnType):
     @classmethod
     def batch_form(cls, field: Field) -> tuple[DType, Shape]:
         return field.dtype["value"], (field.options["width"],)
+
+    def writer(self, targets: Sequence[Target[ColumnType]], terms: Terms, room: Room) -> AnyOutput:
+        return _Pairs(targets, terms, room)
+
+    def widened(self, other: Field) -> Field:
+        return max(self.stored, other, key=lambda field: field.options["width"])
 
     def form(self, name: str, options: Batching) -> Form:
         return (Objects if self.undecoded else _Matrices)(name, self.stored, options)
@@ -48,7 +63,7 @@ class Sparse(ColumnType):
         numbers, gap = super().measured(values, mask)
         return (numbers // self.stored.dtype.itemsize, None) if self.undecoded else (numbers, gap)
 
-    def cells_to_arrow(self, values: Array) -> "ArrowArray":
+    def cells_to_arrow(self, values: Array) -> ArrowArray:
         import pyarrow as pa
 
         if not self.undecoded:
@@ -85,3 +100,34 @@ class _Matrices(Form):
     def cost(self, rows: Counts, items: Counts, longest: Counts) -> Counts:
         dense = rows * self.field.options["width"] * self.field.dtype["value"].itemsize
         return items * (self.field.item_bytes + 16) + (0 if self._scipy else dense)
+
+
+class _Pairs(Shaped[Lists]):
+    """The matrix is as wide as its widest batch, or as `like`."""
+
+    def start(self) -> None:
+        self._first_width = self.type.shape[0] or 0
+        self.field = Field.of_sparse(self.storable_dtype, self._first_width)
+
+    def convert(self, rows: Conversion) -> Lists:
+        lists = rows.column(self.target, has_shape=True)
+        if not isinstance(lists, Lists) or lists.width is None:
+            raise rows.mismatch(self.target, lists)
+        pairs = lists.values
+        offsets = lists.offsets
+        width = lists.width
+        if self.terms.like and width > self._first_width:
+            width = self._first_width
+            known = pairs["index"] < width
+            rows.notes[UNKNOWN_INDICES] += len(known) - int(known.sum())
+            pairs = pairs[known]
+            offsets = np.append(0, known.cumsum())[offsets]
+        return Lists.sparse(pairs["index"], self.cast(rows, pairs["value"]), offsets, width)
+
+    def commit(self, values: Lists) -> Ragged:
+        width = max(values.width or 0, self.field.options["width"])
+        self.field = replace(self.field, options={"width": width})
+        return Ragged(values.values, values.offsets)
+
+    def columns(self) -> list[Column]:
+        return []

@@ -1,25 +1,34 @@
 """Text, bytes and nested values as JSON: a run of bytes a row, which is empty if it is missing."""
 
+from __future__ import annotations
+
 import json
+from abc import abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
 from leanfeed._columns.base import ColumnType
 from leanfeed._columns.forms import Batching, Form, Objects
-from leanfeed._columns.packing.conversion import Conversion, as_cells
-from leanfeed._columns.packing.plans import AnyTarget
+from leanfeed._columns.packing.output import AnyOutput, Output
 from leanfeed._columns.settings import Options
-from leanfeed._schema import Array, DType, Field, Shape
+from leanfeed._schema import Array, DType, Field, Ragged, Shape
+from leanfeed._schema.cells import Cells
+from leanfeed._schema.raw import Lists
+from leanfeed._system import Room
 
 if TYPE_CHECKING:
     from leanfeed._columns.arrow import ArrowArray
+    from leanfeed._columns.packing.conversion import Conversion
+    from leanfeed._columns.packing.plans import AnyTarget, Target, Terms
 
 
 class Bytes(ColumnType):
     name = "bytes"
     kind = "bytes"
+    is_binary = True
 
     @classmethod
     def batch_form(cls, field: Field) -> tuple[DType, Shape]:
@@ -28,14 +37,22 @@ class Bytes(ColumnType):
     def is_missing(self, stored: Array) -> Array:
         return ~stored.astype(object).astype(np.bool_)
 
+    def writer(self, targets: Sequence[Target[Self]], terms: Terms, room: Room) -> AnyOutput:
+        return _Runs(targets, terms, room)
+
+    def cells(self, rows: Conversion, target: AnyTarget) -> Cells:
+        from leanfeed._columns.packing.conversion import as_cells
+
+        return as_cells(rows, target)
+
     def read(self, rows: Conversion, target: AnyTarget) -> Array:
-        cells = as_cells(rows, target)
+        cells = self.cells(rows, target)
         return np.array(cells.strings() if self.is_text else cells.raw(), object)
 
     def form(self, name: str, options: Batching) -> Form:
         return Objects(name, self.stored, options, self.is_text)
 
-    def cells_to_arrow(self, values: Array) -> "ArrowArray":
+    def cells_to_arrow(self, values: Array) -> ArrowArray:
         from leanfeed._columns.arrow import strings
 
         return strings(values, is_binary=not self.is_text)
@@ -44,18 +61,25 @@ class Bytes(ColumnType):
 class Text(Bytes):
     name = "text"
     kind = "text"
-    has_words = True
+    is_binary = False
     is_text = True
 
+    def cells(self, rows: Conversion, target: AnyTarget) -> Cells:
+        cells = super().cells(rows, target)
+        rows.drop_empty(cells)
+        return cells
 
-class Json(Text):
+
+class Json(Bytes):
     name = "json"
-    has_words = False
+    kind = "text"
+    is_binary = False
+    is_text = True
 
     def options(self) -> Options:
         return {"json": True, **super().options()}
 
-    def to_objects(self, array: "ArrowArray") -> list[object] | None:
+    def to_objects(self, array: ArrowArray) -> list[object] | None:
         return None if self.shape else [_parsed(text) for text in array.to_pylist()]
 
 
@@ -65,8 +89,9 @@ class Encoded(Bytes):
 
     undecoded: bool = False
 
+    @abstractmethod
     def decoder(self, name: str, options: Batching) -> Form:
-        raise NotImplementedError
+        """What decodes a batch's rows."""
 
     def form(self, name: str, options: Batching) -> Form:
         return super().form(name, options) if self.undecoded else self.decoder(name, options)
@@ -79,7 +104,7 @@ class Encoded(Bytes):
     def is_costly(self) -> bool:
         return True
 
-    def cells_to_arrow(self, values: Array) -> "ArrowArray":
+    def cells_to_arrow(self, values: Array) -> ArrowArray:
         from leanfeed._columns.arrow import plain
 
         return super().cells_to_arrow(values) if self.undecoded else plain(values, values != values)
@@ -90,3 +115,15 @@ def _parsed(text: str | None) -> object:
         return text and json.loads(text)
     except ValueError:  # a text file's cells are packed as they stand
         return text
+
+
+class _Runs(Output[Bytes, Lists]):
+    def start(self) -> None:
+        self.field = Field.of_bytes(self.type.kind)
+
+    def convert(self, rows: Conversion) -> Lists:
+        return Lists(*self.type.cells(rows, self.target).joined())
+
+    def commit(self, values: Lists) -> Ragged:
+        self.count(values.lengths)
+        return Ragged(values.values, values.offsets)

@@ -1,5 +1,8 @@
 """Token ids, with the vocabulary that gave them."""
 
+from __future__ import annotations
+
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -8,9 +11,13 @@ import numpy as np
 
 from leanfeed._columns.base import ColumnType
 from leanfeed._schema import Array, DType, Field, Shape
+from leanfeed._system import Room
 
 if TYPE_CHECKING:
     from leanfeed._columns.arrow import ArrowArray
+    from leanfeed._columns.packing.output import AnyOutput
+    from leanfeed._columns.packing.plans import AnyTarget, Terms
+    from leanfeed._columns.tokenizing import Tokenizing
     from leanfeed._schema.vocabulary import Vocabulary
 
 
@@ -20,9 +27,18 @@ class Tokens(ColumnType):
 
     name = "tokens"
     kind = "list"
+    is_padded = True
     is_tokens = True
 
     size: int = 0
+    tokenizing: Tokenizing | None = None  # only while it is packed
+
+    def writer(self, targets: Sequence[AnyTarget], terms: Terms, room: Room) -> AnyOutput:
+        assert self.tokenizing is not None
+        return self.tokenizing.writer(targets, terms, room)
+
+    def widened(self, other: Field) -> Field:
+        return other if other.options["size"] > self.size else self.stored
 
     @classmethod
     def batch_form(cls, field: Field) -> tuple[DType, Shape]:
@@ -35,7 +51,7 @@ class Tokens(ColumnType):
     def contents(self, names: str) -> str:
         return f"ids from a vocabulary of {self.size:,}"
 
-    def to_arrow(self, values: Array, mask: Array | None) -> "ArrowArray":
+    def to_arrow(self, values: Array, mask: Array | None) -> ArrowArray:
         import pyarrow as pa
 
         if self.stored.words is None or mask is None:
@@ -44,7 +60,7 @@ class Tokens(ColumnType):
         return pa.array([self._vocabulary.decode(row[real]) for row, real in rows], pa.string())
 
     @cached_property
-    def _vocabulary(self) -> "Vocabulary":
+    def _vocabulary(self) -> Vocabulary:
         from leanfeed._schema.vocabulary import Vocabulary
 
         return Vocabulary.of(self.stored)

@@ -4,9 +4,10 @@ from contextlib import closing
 from dataclasses import dataclass
 from itertools import count
 
+from leanfeed._columns.packing.plans import Surprise
 from leanfeed._errors import InputError, printable
 from leanfeed._files import Folder
-from leanfeed._packing.blueprint import Blueprint, Surprise
+from leanfeed._packing.blueprint import Blueprint
 from leanfeed._packing.budget import Budget
 from leanfeed._packing.planning.planner import Planner
 from leanfeed._packing.writing import pipeline
@@ -59,13 +60,13 @@ class Attempts:
     def _write(self, rejects: Rejects) -> tuple[Blueprint, Packed]:
         source = self.planner.source
         plan = self._plan(self._sample())
-        self.planner.forget_sample()
         room, threads = self.budget.share(self._what, len(self.planner.names))
         with Packer(plan, self.folder, room, self.planner.wants, rejects.add) as packer:
 
             def advance() -> None:
                 self.activity.done = source.done
-                self.activity.note = f"{packer.rows:,} rows" * (source.unit == "bytes")
+                if source.unit == "bytes":
+                    self.activity.note = f"{packer.rows:,} rows"
 
             with closing(source.read(room, packer.wanted)) as jobs:
                 pipeline.run(jobs, packer, room, threads, advance)

@@ -35,8 +35,11 @@ class Budget:
     ) -> "Budget":
         """`used` is what is spent already: for the command, its whole process."""
         imports = sum(IMPORT_BYTES[name] for name in {*source.libraries} if name not in sys.modules)
-        fixed = used + _OWN + _BAR * bar + imports + source.held
-        fixed += REMOTE_BYTES * (remote or bool(source.listing and source.listing.is_remote))
+        fixed = used + _OWN + imports + source.held
+        if bar:
+            fixed += _BAR
+        if remote or (source.listing and source.listing.is_remote):
+            fixed += REMOTE_BYTES
         total = 0 if memory is None else parse_size(memory)
         return cls(total, fixed, threads or min(cores(), _MOST_THREADS))
 

@@ -18,14 +18,10 @@ from numpy.typing import NDArray
 
 from leanfeed._kernels.numbers import parse_floats, parse_integers
 from leanfeed._schema.cells import Cells
+from leanfeed._schema.markers import NUMBER_MARKERS as NUMBER_MARKERS
+from leanfeed._schema.markers import WORD_MARKERS as WORD_MARKERS
 
 GAP = np.iinfo(np.int64).min  # a missing whole number or time
-
-# In a column of words, "None" and "-" are more often values than gaps.
-WORD_MARKERS = frozenset(
-    ["?", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "NaN", "nan", "<NA>", "\\N"]
-)
-NUMBER_MARKERS = WORD_MARKERS | {"None", "Null", "NAN", "-nan", "NaT", "na"}
 
 _SPACES = " \u00a0\u202f\u2009"
 _MONTHS = "january february march april may june july august september october november december"

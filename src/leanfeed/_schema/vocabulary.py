@@ -21,6 +21,8 @@ from leanfeed._schema.pretrained import Pretrained
 MARKS = {"pad": "<pad>", "unknown": "<unk>", "start": "<s>", "end": "</s>"}
 """The marks that lead a counted vocabulary, in the order of their ids."""
 
+COUNTED_MARKS = {mark: number for number, mark in enumerate(MARKS)}
+
 EMPTY = "\uffff"
 """Stands for a token of no characters. Unicode keeps this code for a program's own use."""
 

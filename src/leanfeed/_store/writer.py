@@ -2,8 +2,9 @@
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, wait
 from dataclasses import replace
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -12,6 +13,7 @@ from leanfeed._files import Folder
 from leanfeed._schema import Array, Field, Ragged
 from leanfeed._store.arrays import ArrayWriter
 from leanfeed._store.manifest import OFFSET, Part, Piece
+from leanfeed._system.threads import Threads
 
 PART_BYTES = 1 << 28
 _REWRITE_BYTES = 1 << 20
@@ -58,7 +60,7 @@ class RowWriter:
         self._folder = folder
         self._fields = fields
         self._parts: list[Future[Part]] = []
-        self._syncer = ThreadPoolExecutor(1, "leanfeed-sync")  # rows go on while a part is put
+        self._syncer = Threads("leanfeed-sync", 1)  # rows go on while a part is put
         self._open: dict[str, PieceWriter] = {}
         self._rows = self._bytes = 0
 
@@ -66,7 +68,8 @@ class RowWriter:
         return self
 
     def __exit__(self, *error: object) -> None:
-        self._syncer.shutdown()
+        wait(self._parts)
+        self._syncer.close(grace_seconds=None)
         for piece in self._open.values():
             piece.discard()
 
@@ -82,9 +85,9 @@ class RowWriter:
                 if name not in self._open:
                     self._open[name] = PieceWriter(self._folder, field)
                 self._open[name].write(rows[name][done : done + taken])
-            done = done + taken
-            self._rows = self._rows + taken
-            self._bytes = self._bytes + size
+            done += taken
+            self._rows += taken
+            self._bytes += size
             if size >= room:
                 self._end_part()
 
@@ -112,7 +115,7 @@ class RowWriter:
     def _end_part(self) -> None:
         if self._parts:
             self._parts[-1].result()
-        self._parts.append(self._syncer.submit(_finished, self._rows, self._open))
+        self._parts.append(self._syncer.submit(partial(_finished, self._rows, self._open)))
         self._open = {}
         self._rows = 0
         self._bytes = 0

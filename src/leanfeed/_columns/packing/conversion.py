@@ -1,18 +1,23 @@
 """Any reader's column as numbers, times or strings, with its faults set down by row."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
+from typing import TypeVar
 
 import numpy as np
 
+from leanfeed._columns.packing.finding import Finding
+from leanfeed._columns.packing.inference import find_kind
 from leanfeed._columns.packing.plans import AnyTarget, Surprise, Terms
 from leanfeed._errors import InputError, quote
 from leanfeed._kernels import numbers
 from leanfeed._kernels.codebook import Codebook
+from leanfeed._kernels.words import split
 from leanfeed._schema import Array, DType
-from leanfeed._schema.cells import Cells
-from leanfeed._schema.inference import Finding, find_kind
+from leanfeed._schema.cells import Cells, offsets_of
+from leanfeed._schema.objects import as_json, spell
 from leanfeed._schema.raw import BadRow, Lists, RawBatch, Values
 from leanfeed._schema.spelling import (
     GAP,
@@ -21,8 +26,10 @@ from leanfeed._schema.spelling import (
     read_integers,
     read_times,
 )
-from leanfeed._sources.objects import as_json, spell
 
+Sized = TypeVar("Sized", Cells, Lists)
+
+PIECE = 1 << 15  # bytes of text that are split into words at once
 _LARGEST_ID = 1e20
 
 
@@ -31,7 +38,7 @@ class Conversion:
     """A batch on its way to becoming fields."""
 
     batch: RawBatch
-    plan: Terms
+    terms: Terms
     bad: dict[int, BadRow] = field(default_factory=dict)  # by row
     dropped: list[tuple[Array, str]] = field(default_factory=list)  # masks, with their reports
     notes: Counter[str] = field(default_factory=Counter)
@@ -40,15 +47,32 @@ class Conversion:
     def fault(self, where: Array, target: AnyTarget, expected: str, remedy: str = "") -> None:
         """Set down the rows at a mask as bad. `remedy` may speak of the value as {}."""
         values = self.batch.column(target.name)
-        for row in np.flatnonzero(where)[: None if self.plan.skip_bad_rows else 1].tolist():
+        for row in np.flatnonzero(where)[: None if self.terms.skip_bad_rows else 1].tolist():
             found = quote(_shown(values, row))
             problem = f"expected {expected}, found {found}"
             bad = BadRow(self.batch.place(row), problem, remedy.replace("{}", found), target.name)
             self.bad.setdefault(row, bad)
 
+    def drop_unlabeled(self, target: AnyTarget, gaps: Array) -> bool:
+        """Drop the rows at `gaps` if they lack the label and that was asked for; say whether."""
+        drops = target.role == "y" and self.terms.drop_unlabeled
+        if drops and gaps.any():
+            self.dropped.append((gaps, "Dropped {} rows without a label."))
+        return drops
+
+    def drop_empty(self, lines: Cells | Lists) -> None:
+        """Drop the rows in which a text is blank, or has no ids, if that was asked for."""
+        if not self.terms.drop_empty:
+            return
+        lengths: Array = lines.lengths
+        if isinstance(lines, Cells):
+            lengths = np.concatenate([split(c.text, c.starts, c.ends)[2] for c in pieces_of(lines)])
+        self.dropped.append((lengths == 0, "Dropped {} rows that have an empty line."))
+
     def surprise(self, row: int, target: AnyTarget, finding: Finding, what: str) -> Surprise:
         kind = finding.kind
-        kind = str(finding.dtype) if kind in ("array", "number") and finding.dtype else kind
+        if kind in ("array", "number") and finding.dtype:
+            kind = str(finding.dtype)
         return Surprise(
             f"{self.batch.where(self.batch.place(row))}, column {quote(target.name)}: {what}, "
             f'unlike the first rows.\nPass types={{{quote(target.name)}: "{kind}"}}.',
@@ -64,7 +88,7 @@ class Conversion:
             ids = [has_leading_zero(text) for text in values[rows].strings()]
             if target.loose or any(ids):
                 row = int(rows[0 if target.loose else ids.index(True)])
-                found = find_kind([values[row : row + 1]], self.plan.spelling, ())
+                found = find_kind([values[row : row + 1]], self.terms.spelling, ())
                 is_first = target.is_blank and found.kind not in ("number", "time")
                 finding = replace(found, remark="") if is_first else Finding("category")
                 raise self.surprise(row, target, finding, f"found {quote(_shown(values, row))}")
@@ -87,7 +111,7 @@ class Conversion:
 
     def mismatch(self, target: AnyTarget, values: Values) -> Exception:
         """The error for a column of a wholly other kind than before."""
-        found = find_kind([values], self.plan.spelling, ())
+        found = find_kind([values], self.terms.spelling, ())
         if not target.told:
             finding = found if target.is_blank else Finding("json")
             return self.surprise(0, target, finding, f"it holds {found.kind} values")
@@ -106,7 +130,7 @@ def as_numbers(rows: Conversion, target: AnyTarget) -> Array:
     if isinstance(values, Cells):
         _expect_spelled(rows, target, values)
         grid, bad = read_floats(
-            values[:, None], [0], rows.plan.spelling, target.type.all_markers, target.told
+            values[:, None], [0], rows.terms.spelling, target.type.all_markers, target.told
         )
         if bad is not None:
             rows.unreadable(bad[:, 0], target, "a number")
@@ -116,12 +140,12 @@ def as_numbers(rows: Conversion, target: AnyTarget) -> Array:
         raise rows.mismatch(target, values)
     if hasattr(values, "mask"):
         values = np.where(np.ma.getmaskarray(values), np.nan, np.asarray(values))
-    return without_markers(values, rows.plan, target)
+    return without_markers(values, rows.terms, target)
 
 
-def without_markers(values: Array, plan: Terms, target: AnyTarget) -> Array:
+def without_markers(values: Array, terms: Terms, target: AnyTarget) -> Array:
     """Numbers with NaN for those that the user says mark the missing, however they are spelled."""
-    marked = _marked(values, plan, target)
+    marked = _marked(values, terms, target)
     return values if marked is None else np.where(marked, np.nan, values)
 
 
@@ -134,7 +158,7 @@ def as_integers(rows: Conversion, target: AnyTarget, dtype: DType) -> tuple[Arra
     bad: Array | None = None
     if isinstance(values, Cells):
         cells = values
-        values, gaps, bad = read_integers(cells, rows.plan.spelling, target.type.all_markers)
+        values, gaps, bad = read_integers(cells, rows.terms.spelling, target.type.all_markers)
         if dtype == np.uint64 and bad is not None:
             values, bad = _with_large(cells, values, gaps, bad)
     else:
@@ -143,7 +167,7 @@ def as_integers(rows: Conversion, target: AnyTarget, dtype: DType) -> tuple[Arra
             raise rows.mismatch(target, values)
         gaps = np.ma.getmaskarray(values) if hasattr(values, "mask") else values != values
         values = np.asarray(values)
-    if (marked := _marked(values, rows.plan, target)) is not None:
+    if (marked := _marked(values, rows.terms, target)) is not None:
         gaps = gaps | marked
     if values.dtype != dtype:
         with np.errstate(invalid="ignore"):
@@ -198,15 +222,20 @@ def as_cells(rows: Conversion, target: AnyTarget) -> Cells:
         invalid = [cell.decode("utf-8", "ignore").encode() != cell for cell in values.raw()]
         rows.fault(np.array(invalid), target, "UTF-8 text")
     values = values.compact()
-    usual = values.holds == "spelled" and target.type.kind in ("category", "class")
+    usual = values.holds == "spelled" and target.type.has_words
     markers = target.type.all_markers if usual else frozenset(target.type.markers)
     if not markers:
         return values
-    book, shortest, longest = _book_of(markers)
-    lengths = values.lengths
-    short = np.flatnonzero((lengths >= shortest) & (lengths <= longest))
-    marked = short[values[short].codes(book, add=False) > 0] if len(short) else short
+    marked = marked_rows(values, markers)
     return values.emptied(marked) if len(marked) else values
+
+
+def marked_rows(cells: Cells, markers: frozenset[str]) -> Array:
+    """The numbers of the cells that are one of these markers."""
+    book, shortest, longest = _book_of(markers)
+    lengths = cells.lengths
+    short = np.flatnonzero((lengths >= shortest) & (lengths <= longest))
+    return short[cells[short].codes(book, add=False) > 0] if len(short) else short
 
 
 def narrowed(values: Array, dtype: DType, names: list[str], rows: Conversion) -> Array:
@@ -223,6 +252,16 @@ def narrowed(values: Array, dtype: DType, names: list[str], rows: Conversion) ->
     if any_large:
         _note_changes(values.reshape(-1, len(names)), narrow.reshape(-1, len(names)), names, rows)
     return narrow
+
+
+def pieces_of(values: Sized) -> Iterator[Sized]:
+    """Runs of rows that are about a `PIECE` long."""
+    offsets = offsets_of(values.lengths + 1)
+    start = 0
+    while start < len(values):
+        stop = max(int(offsets.searchsorted(offsets[start] + PIECE)) - 1, start + 1)
+        yield values[start:stop]
+        start = stop
 
 
 def _note_changes(values: Array, narrow: Array, names: list[str], rows: Conversion) -> None:
@@ -246,10 +285,10 @@ def _expect_spelled(rows: Conversion, target: AnyTarget, cells: Cells) -> None:
         rows.unreadable(cells.lengths > 0, target, "a number")
 
 
-def _marked(values: Array, plan: Terms, target: AnyTarget) -> Array | None:
+def _marked(values: Array, terms: Terms, target: AnyTarget) -> Array | None:
     if not target.type.markers or values.dtype.kind == "b":
         return None
-    spellings = (plan.spelling, replace(plan.spelling, decimal=".", thousands=""))
+    spellings = (terms.spelling, replace(terms.spelling, decimal=".", thousands=""))
     texts = [next(filter(None, (s.plain(m) for s in spellings)), None) for m in target.type.markers]
     markers = [int(t) if t.lstrip("-").isdigit() else float(t) for t in texts if t]
     marked = np.zeros(values.shape, np.bool_)

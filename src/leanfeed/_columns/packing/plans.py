@@ -4,9 +4,9 @@ import dataclasses
 from dataclasses import dataclass
 from typing import Generic, Literal, TypeVar
 
+from leanfeed._columns.packing.finding import Finding
 from leanfeed._columns.settings import TypeSettings
 from leanfeed._schema import Schema
-from leanfeed._schema.inference import Finding
 from leanfeed._schema.spelling import Spelling
 
 Role = Literal["x", "categories", "y", "weight", "field"]
@@ -24,6 +24,11 @@ class Target(Generic[T_co]):
     told: bool = False  # whether its type was given, and so can't be revised
     loose: bool = False  # whether the sample said too little for a word in it to be a fault
     is_blank: bool = False  # whether the sample had no value, so that its type is a mere default
+
+    @property
+    def finding(self) -> Finding:
+        kind = {"ragged": "list", "integer": "number"}.get(self.type.name, self.type.name)
+        return Finding(kind, day_first=self.type.day_first)
 
 
 AnyTarget = Target[TypeSettings]

@@ -12,9 +12,9 @@ from leanfeed._columns.settings import TypeSettings
 from leanfeed._errors import InputError, quote
 from leanfeed._schema import Array
 from leanfeed._schema.cells import Cells
+from leanfeed._schema.objects import column_of
 from leanfeed._schema.raw import RawBatch, Values
 from leanfeed._schema.spelling import Spelling
-from leanfeed._sources.objects import column_of
 
 T = TypeVar("T", bound=TypeSettings)
 

@@ -5,42 +5,44 @@ from dataclasses import replace
 
 import numpy as np
 
-from leanfeed._errors import InputError, quote
+from leanfeed._columns import field_type, type_of
+from leanfeed._columns.categories import OTHER, Category, Cut, cut_remark
+from leanfeed._columns.classes import in_order
+from leanfeed._columns.codes import Coded, cells_of, codebook_for, values_of
+from leanfeed._columns.packing.frequent import kept_of
+from leanfeed._columns.packing.remarks import Remark
 from leanfeed._files import Folder
 from leanfeed._kernels.codebook import Codebook
 from leanfeed._packing.blueprint import Blueprint
-from leanfeed._packing.cluster.tasks import NUMBERS, Partition, Recoded, Recoding, Rows
-from leanfeed._packing.writing.categories import OTHER, codebook_for, in_order
-from leanfeed._packing.writing.frequent import commonest
-from leanfeed._schema import Array, Column, Field, Ragged, Schema, Strings
+from leanfeed._packing.cluster.tasks import NUMBERS, Partition, Recoded, Recoding, SpilledValues
+from leanfeed._schema import Array, Column, Schema
 from leanfeed._schema.cells import Cells
 from leanfeed._store.manifest import TEXT
 from leanfeed._system import Room
 
-_CUTS = ("max_categories", "min_count")
 
-
-def without_cuts(plan: Blueprint) -> tuple[Blueprint, dict[str, tuple[int | None, int]]]:
+def without_cuts(plan: Blueprint) -> tuple[Blueprint, dict[str, Cut]]:
     """Which values are frequent is known only over all partitions, so workers keep them all."""
-    cuts = {
-        target.name: (target.settings.get(_CUTS[0]), target.settings.get(_CUTS[1], 1))
-        for target in plan.of_role("categories")
-        if target.settings.keys() & {*_CUTS} and "buckets" not in target.settings
-    }
-    targets = (replace(it, settings={}) if it.name in cuts else it for it in plan.targets)
+    cuts = {}
+    targets = []
+    for target in plan.targets:
+        if isinstance(target.type, Cut) and not target.type.values:
+            cuts[target.name] = target.type
+            target = replace(target, type=Category.of(target.type.options()))
+        targets.append(target)
     return replace(plan, targets=tuple(targets)), cuts
 
 
-class _Codes:
+class _Gathered:
     """One column's values, gathered from partition after partition."""
 
-    def __init__(self, column: Column, room: Room) -> None:
-        assert column.values is not None
+    def __init__(self, column: Column, coded: Coded, room: Room) -> None:
         self.column = column
-        self.known = len(column.values)
-        self.first = self.known + (column.kind == "category")  # the first code that may change
+        self._type = coded
         self._book = codebook_for(column.name, room)
-        _cells(column.values.ragged).codes(self._book)
+        coded.cells.codes(self._book)
+        self.known = len(self._book)
+        self.first = self.known + coded.first  # the first code that may change
         self._counts = np.zeros(0, np.int64)
 
     def add(self, values: Cells, counts: Array | None) -> None:
@@ -49,32 +51,24 @@ class _Codes:
             self._counts = np.pad(self._counts, (0, len(self._book) - len(self._counts)))
             self._counts[codes - 1] += counts
 
-    def settle(self, cut: tuple[int | None, int] | None) -> Iterator[str]:
-        """Put the values in their final order, and report what is lost."""
-        found = Ragged(self._book.text, self._book.offsets)
-        column = self.column
-        if column.kind == "class":
+    def settle(self, cut: Cut | None) -> Iterator[Remark]:
+        """Put the values in their final order, and remark on what is lost."""
+        found = values_of(self._book).ragged
+        if self._type.is_class:
             names = found.to_strings()
             self._book = Codebook()
             Cells.of(names[: self.known] + in_order(names[self.known :])).codes(self._book)
         elif cut:
-            kept, counts = commonest(_cells(found), self._counts, *cut)
+            kept, counts = kept_of(cells_of(found), self._counts, cut.max_categories, cut.min_count)
             self._book = Codebook()
             for cells in (Cells.of([OTHER]), kept):
                 cells.codes(self._book)
-            column = replace(column, options={**column.options, "other": OTHER})
-            if others := int(self._counts.sum() - counts.sum()):
-                yield (
-                    f"Column {quote(column.name)} keeps {len(kept):,} values; the rarer ones, "
-                    f"in {others:,} rows, became {quote(OTHER)}."
-                )
-        self.column = replace(
-            column, values=Strings.of(Ragged(self._book.text, self._book.offsets))
-        )
+            yield cut_remark(self.column.name, len(kept), int(self._counts.sum() - counts.sum()))
+        self.column = replace(cut or self._type, values=values_of(self._book)).onto(self.column)
 
     def table(self, values: Cells) -> Array:
         codes = np.abs(values.codes(self._book, add=False))  # what was cut gets 1
-        return codes.astype(np.int64) - (self.column.kind == "class")
+        return codes.astype(np.int64) + self._type.gap
 
 
 class Union:
@@ -85,28 +79,31 @@ class Union:
         self._has_rows = False
         self._fields = dict(empty.fields)
         self._columns = {column.name: column for column in empty.columns}
-        self._codes = {
-            column.name: _Codes(column, room)
-            for column in empty.columns
-            if column.values is not None and "buckets" not in column.options
-        }
+        self._codes = {}
+        for column in empty.columns:
+            coded = type_of(column, empty)
+            if isinstance(coded, Coded) and not coded.buckets:
+                self._codes[column.name] = _Gathered(column, coded, room)
         self.known = {name: codes.known for name, codes in self._codes.items()}
 
     def add(self, partition: Partition) -> None:
-        for name, field in partition.packed.schema.fields.items():
-            is_first_image = field.kind == "image" and not self._has_rows
-            self._fields[name] = field if is_first_image else _wider(self._fields[name], field)
+        schema = partition.packed.schema
+        for name, field in schema.fields.items():
+            before = self._fields[name]
+            wider = field_type(before).widened(field) if self._has_rows else field
+            self._fields[name] = replace(wider, words=before.words)
         self._has_rows = True
-        for column in partition.packed.schema.columns:
-            self._columns[column.name] = _joined(self._columns[column.name], column)
+        for column in schema.columns:
+            if column.name not in self._codes and column != self._columns[column.name]:
+                self._join(column)
         counts = partition.counts.load(self._folder, NUMBERS) if partition.counts else None
         for codes, values, span in self._new_values(partition):
             codes.add(values, None if counts is None else counts[span])
 
-    def settle(self, cuts: dict[str, tuple[int | None, int]]) -> tuple[Schema, list[str]]:
-        reports = [it for name, codes in self._codes.items() for it in codes.settle(cuts.get(name))]
+    def settle(self, cuts: dict[str, Cut]) -> tuple[Schema, list[Remark]]:
+        remarks = [it for name, codes in self._codes.items() for it in codes.settle(cuts.get(name))]
         columns = self._columns | {name: codes.column for name, codes in self._codes.items()}
-        return Schema(self._fields, tuple(columns.values())), reports
+        return Schema(self._fields, tuple(columns.values())), remarks
 
     def recoding(self, partition: Partition) -> Recoding | None:
         """What is left to do to a partition's parts, if anything."""
@@ -125,38 +122,23 @@ class Union:
         }
         if not fields:
             return None
-        waiting = Rows.written(self._folder, NUMBERS, tables)
+        waiting = SpilledValues.written(self._folder, NUMBERS, tables)
         return Recoding(self._folder.location, partition.packed.parts, fields, columns, waiting)
 
-    def _new_values(self, partition: Partition) -> Iterator[tuple[_Codes, Cells, slice]]:
+    def _join(self, column: Column) -> None:
+        """Add what a partition's rows have shown of a column, such as a gap or a fraction."""
+        before = self._columns[column.name]
+        schema = Schema(self._fields)
+        united = type_of(before, schema)
+        if column.options != before.options:
+            united, _ = united.unite(type_of(column, schema), column.name)
+        self._columns[column.name] = united.onto(before)
+
+    def _new_values(self, partition: Partition) -> Iterator[tuple[_Gathered, Cells, slice]]:
         if partition.values is not None:
             values = partition.values.load(self._folder, TEXT)
             start = 0
             for name, count in partition.new.items():
                 span = slice(start, start + count)
-                start = start + count
-                yield self._codes[name], _cells(values[span]), span
-
-
-def _cells(values: Ragged) -> Cells:
-    return Cells.between(values.values, values.offsets)
-
-
-def _wider(first: Field, second: Field) -> Field:
-    """The field for the rows of both, where only the rows can tell what it is."""
-    if extent := {"sparse": "width", "tokens": "size"}.get(first.kind):
-        return max(first, second, key=lambda field: field.options[extent])
-    if first.kind == "image":
-        agreed = {key: it for key, it in first.options.items() if second.options.get(key) == it}
-        return replace(first, options={"mode": "RGB", **agreed})
-    return second if second.dtype.kind == "f" else first
-
-
-def _joined(first: Column, second: Column) -> Column:
-    options = {**first.options, **second.options}
-    if "missing" in options and "least" in options:
-        raise InputError(
-            f"Column {quote(first.name)} has missing values, and also the least int64, which "
-            f'marks them.\nPass types={{{quote(first.name)}: "text"}}.'
-        )
-    return replace(first, kind="number" if second.kind == "number" else first.kind, options=options)
+                start += count
+                yield self._codes[name], cells_of(values[span]), span

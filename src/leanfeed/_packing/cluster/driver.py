@@ -2,35 +2,36 @@
 
 import operator
 import os
-import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
+from leanfeed._columns.packing.figures import merged
+from leanfeed._columns.packing.output import Statistics
+from leanfeed._columns.packing.plans import Surprise
+from leanfeed._columns.packing.remarks import Remark
 from leanfeed._errors import Error, InputError, WorkerError, printable, quote
 from leanfeed._packing.attempts import Attempts
-from leanfeed._packing.blueprint import Blueprint, Surprise
+from leanfeed._packing.blueprint import Blueprint
 from leanfeed._packing.cluster.codes import Union, without_cuts
-from leanfeed._packing.cluster.tasks import Mended, Packing, Partition, Unseen, opened
-from leanfeed._packing.writing.output import Statistics
+from leanfeed._packing.cluster.tasks import Mended, Packing, Partition, Unseen
 from leanfeed._packing.writing.packer import Packed, Packer
 from leanfeed._packing.writing.rejects import Rejects
-from leanfeed._packing.writing.statistics import merged
 from leanfeed._sources import LookAgain, Source
 from leanfeed._sources.files.source import Files
-from leanfeed._sources.spread.source import DaskEngine, DaskFrame, Engine, Frame, Task, groups_of
+from leanfeed._sources.spread.source import DaskFrame, Frame, Task, groups_of
 from leanfeed._store import Part
 from leanfeed._store.arrays import PARTS
-from leanfeed._workers import engine_for, slots
+from leanfeed._workers.engines import DaskEngine, Engine, engine_for
+from leanfeed._workers.failures import opened
 
 
 @dataclass
 class ClusterAttempts(Attempts):
     """Workers pack partitions in codes of their own, and then rewrite those to the common ones."""
 
-    cluster: Any = None
+    cluster: object = None
     threads: int = 1  # in each task
 
     def __post_init__(self) -> None:
@@ -38,9 +39,8 @@ class ClusterAttempts(Attempts):
         source = self.planner.source
         self._engine, self._spread = _spreading(source, self.cluster)
         if isinstance(source, Frame) and planner.like is None:
-            types: dict[Any, str] = {**source.usual_types()}
-            types.update(planner.options.types)
-            planner.options = replace(planner.options, types=types)
+            types = [*source.usual_types().items(), *planner.options.types.items()]
+            planner.options = planner.options.with_checked({"types": dict(types)})
 
     def _survey(self) -> None:
         """Each attempt learns from all partitions at once."""
@@ -48,7 +48,6 @@ class ClusterAttempts(Attempts):
     def _write(self, rejects: Rejects) -> tuple[Blueprint, Packed]:
         with _naming_failures():
             plan = self._plan(self._sample())
-        self.planner.forget_sample()
         room, _ = self.budget.share(self._what, len(self.planner.names))
         uncut, cuts = without_cuts(plan)
         with Packer(uncut, self.folder, room) as whole:
@@ -63,7 +62,8 @@ class ClusterAttempts(Attempts):
             remarks.add(partition)
             statistics = merged(statistics, partition.packed.statistics)
         schema, lost = union.settle(cuts)
-        reports = (*whole.general_reports(statistics), *remarks, *lost)
+        cut = [str(remark) for remark in lost if remark.count]
+        reports = (*whole.general_reports(statistics), *remarks, *cut)
         return plan, Packed(schema, self._recoded_parts(answers, union), statistics, reports)
 
     def _pack_partitions(
@@ -82,7 +82,7 @@ class ClusterAttempts(Attempts):
         self._raise_first([it for it in map(opened, answers) if not isinstance(it, Partition)])
         return answers
 
-    def _raise_first(self, faults: list[Any]) -> None:
+    def _raise_first(self, faults: list[Exception | Mended]) -> None:
         if not faults:
             return
         # A worker that meets a fault takes the token away, so the later ones don't find it.
@@ -128,11 +128,11 @@ def _none(name: str) -> bool:
     return False
 
 
-def _spreading(source: Source, cluster: Any) -> tuple[Engine, Callable[[Task], list[bytes]]]:
+def _spreading(source: Source, cluster: object) -> tuple[Engine, Callable[[Task], list[bytes]]]:
     if isinstance(source, DaskFrame) and cluster is not None:
-        if engine_for(cluster).name != "Dask":
+        if not isinstance(engine := engine_for(cluster), DaskEngine):
             raise InputError("A Dask DataFrame can't be packed on Spark. Leave cluster= out.")
-        source.engine = DaskEngine(cluster)
+        source.engine = engine
     if isinstance(source, Frame):
         return source.engine, source.map
     if not isinstance(source, Files) or source.listing is None:
@@ -140,12 +140,8 @@ def _spreading(source: Source, cluster: Any) -> tuple[Engine, Callable[[Task], l
             f"cluster= is for files and for DataFrames of Spark or Dask, not {source.name}, "
             "which only this process can read.\nLeave cluster= out."
         )
-    engine: Engine = DaskEngine(cluster)
-    if engine_for(cluster).name == "Spark":
-        from leanfeed._sources.spread.spark import SparkEngine
-
-        engine = SparkEngine(cluster)
-    return engine, lambda task: engine.map(task, list(groups_of(source, max(slots(cluster), 1))))
+    engine = engine_for(cluster)
+    return engine, lambda task: engine.map(task, list(groups_of(source, engine.slots() or 1)))
 
 
 def _with_rows(answers: list[bytes], whole: Packer, rejects: Rejects) -> Iterator[Partition]:
@@ -159,26 +155,33 @@ def _with_rows(answers: list[bytes], whole: Packer, rejects: Rejects) -> Iterato
 
 
 class _Remarks:
-    """What partitions say of their columns: each kind of remark once, with where it holds."""
+    """What partitions say of their columns: each remark once, for all rows or where it holds."""
 
     def __init__(self) -> None:
         self._partitions = 0
-        self._kinds: dict[str, list[tuple[str, str]]] = {}
+        self._alike: dict[Remark, list[tuple[str, Remark]]] = {}
 
     def add(self, partition: Partition) -> None:
         self._partitions += 1
-        for report in partition.packed.reports:
-            kind = re.sub(r"(?<![\w\"])\d[\d,]*", "", report)
-            self._kinds.setdefault(kind, []).append((partition.name, report))
+        for remark in partition.remarks:
+            if remark.kind.adds_up or remark.count != 0:
+                key = replace(remark, count=None, total=0)
+                self._alike.setdefault(key, []).append((partition.name, remark))
 
     def __iter__(self) -> Iterator[str]:
-        for (name, report), *others in self._kinds.values():
-            is_everywhere = len(others) + 1 == self._partitions
-            if is_everywhere and (not others or not re.search(r"\d rows", report)):
-                yield report
-            elif is_everywhere or not report.startswith("No row's"):
-                likewise = f" (and likewise in {len(others):,} more)" * bool(others)
-                yield f"In {printable(name)}{likewise}: {report}"
+        for found in self._alike.values():
+            name, first = found[0]
+            is_everywhere = len(found) == self._partitions
+            if first.kind.adds_up:
+                count = sum(remark.count or 0 for _, remark in found)
+                total = sum(remark.total for _, remark in found)
+                if count:
+                    yield str(replace(first, count=count, total=total))
+            elif is_everywhere and (len(found) == 1 or first.count is None):
+                yield str(first)
+            elif not first.kind.needs_all:
+                likewise = f" (and likewise in {len(found) - 1:,} more)" if found[1:] else ""
+                yield f"In {printable(name)}{likewise}: {first}"
 
 
 @contextmanager

@@ -4,21 +4,21 @@ Files are named by their content, and nothing counts until the manifest names it
 fails, is retried or runs twice at once does no harm.
 """
 
-import errno
-import pickle
 import socket
-import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
+from leanfeed._columns import type_of
+from leanfeed._columns.packing.plans import Surprise
+from leanfeed._columns.packing.remarks import Remark
 from leanfeed._errors import Error, StoreError, printable
 from leanfeed._files import Folder, folder_at
-from leanfeed._packing.blueprint import Blueprint, Surprise
+from leanfeed._packing.blueprint import Blueprint
 from leanfeed._packing.budget import Budget
 from leanfeed._packing.writing import pipeline
 from leanfeed._packing.writing.packer import Converted, Packed, Packer
@@ -29,6 +29,7 @@ from leanfeed._store import Part, Piece, rewrite
 from leanfeed._store.manifest import TEXT
 from leanfeed._store.writer import PieceWriter
 from leanfeed._system import Size, trim
+from leanfeed._workers.failures import answer_of
 
 NUMBERS = Field(np.dtype(np.int64))
 
@@ -45,14 +46,14 @@ class Mended:
 
 
 @dataclass(frozen=True)
-class Rows:
+class SpilledValues:
     """An array that waits in the store's folder, so that the driver needn't hold it."""
 
     piece: Piece
     count: int
 
     @classmethod
-    def written(cls, folder: Folder, field: Field, chunks: list[Any]) -> "Rows | None":
+    def written(cls, folder: Folder, field: Field, chunks: Sequence[Array | Ragged]) -> Self | None:
         if not (count := sum(map(len, chunks))):
             return None
         writer = PieceWriter(folder, field)
@@ -78,11 +79,12 @@ class Partition:
 
     name: str
     packed: Packed
+    remarks: list[Remark]
     tally: Converted
     bad_rows: list[tuple[str, BadRow]]
     new: dict[str, int]
-    values: Rows | None
-    counts: Rows | None
+    values: SpilledValues | None
+    counts: SpilledValues | None
 
 
 @dataclass(frozen=True)
@@ -99,7 +101,7 @@ class Packing:
     threads: int
 
     def __call__(self, source: Source) -> bytes:
-        return _answer(partial(self._pack_or_stop, source))
+        return answer_of(partial(self._pack_or_stop, source), Surprise)
 
     def _pack_or_stop(self, source: Source) -> Partition | Mended:
         folder = folder_at(self.location)
@@ -130,28 +132,30 @@ class Packing:
         with Packer(self.plan, folder, room, self.wants, lambda *row: bad_rows.append(row)) as it:
             with closing(source.read(room, it.wanted)) as jobs:
                 pipeline.run(jobs, it, room, threads)
-            packed = replace(it.finish(), reports=tuple(it.column_reports()))
+            packed = it.finish()
         coded = {c.name: c for c in packed.schema.columns if c.name in self.known and c.values}
         new = {n: c.values.ragged[self.known[n] :] for n, c in coded.items() if c.values}
-        counts = [_counts(folder, packed, c)[self.known[n] :] for n, c in coded.items()
-                  if self.counted]  # fmt: skip
+        counts = []
+        if self.counted:
+            counts = [_counts(folder, packed, c)[self.known[n] :] for n, c in coded.items()]
         bare = tuple(replace(column, values=None) for column in packed.schema.columns)
         fields = {name: replace(it, words=None) for name, it in packed.schema.fields.items()}
         return Partition(
             source.name,
-            replace(packed, schema=Schema(fields, bare)),
+            replace(packed, schema=Schema(fields, bare), reports=()),
+            it.remarks(),
             it.tally(),
             bad_rows,
             {name: len(values) for name, values in new.items()},
-            Rows.written(folder, TEXT, list(new.values())),
-            Rows.written(folder, NUMBERS, counts),
+            SpilledValues.written(folder, TEXT, list(new.values())),
+            SpilledValues.written(folder, NUMBERS, counts),
         )
 
 
 def _counts(folder: Folder, packed: Packed, column: Column) -> Array:
     counts = np.zeros(len(column.values or ()) + 1, np.int64)
     field = packed.schema.fields[column.field]
-    for part in packed.parts if column.kind == "category" else ():
+    for part in () if type_of(column, packed.schema).is_class else packed.parts:
         (array,) = part.pieces[column.field].arrays(folder, field, part.rows)
         for chunk in array.chunks(max(1, (1 << 20) // field.item_bytes)):
             np.add.at(counts, chunk[:, column.index], 1)
@@ -176,10 +180,10 @@ class Recoding:
     parts: tuple[Part, ...]
     fields: dict[str, tuple[Field, Field]]  # as they are, and as they should be
     columns: list[Recoded]
-    table: Rows | None
+    table: SpilledValues | None
 
     def __call__(self) -> bytes:
-        return _answer(self._rewritten)
+        return answer_of(self._rewritten)
 
     def _rewritten(self) -> tuple[Part, ...]:
         folder = folder_at(self.location)
@@ -200,20 +204,3 @@ def _recoded(tables: list[tuple[Recoded, Array]], chunk: Array) -> Array:
         is_new = codes >= column.first
         codes[is_new] = table[codes[is_new] - column.first]
     return chunk
-
-
-def _answer(work: Callable[[], object]) -> bytes:
-    """The result, or the error if another attempt would only meet it again."""
-    try:
-        answer = work()
-    except (Error, Surprise) as error:
-        answer = error
-    except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-            raise
-        answer = error
-    return zlib.compress(pickle.dumps(answer), 1)
-
-
-def opened(answer: bytes) -> Any:
-    return pickle.loads(zlib.decompress(answer))

@@ -1,35 +1,36 @@
 """What a sample shows about each of its columns, worked out when it is asked for."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from leanfeed._packing.blueprint import Target
+from leanfeed._columns.packing.finding import Finding
+from leanfeed._columns.packing.inference import find_kind, find_spelling, strings_of
+from leanfeed._columns.registry import named
+from leanfeed._packing.blueprint import Planned
 from leanfeed._packing.options import PackOptions
+from leanfeed._packing.planning.names import ColumnNames
 from leanfeed._schema.cells import Cells
-from leanfeed._schema.inference import Finding, find_kind, find_spelling, strings_of
+from leanfeed._schema.markers import NUMBER_MARKERS
 from leanfeed._schema.raw import RawBatch, Values
-from leanfeed._schema.spelling import NUMBER_MARKERS, Spelling, read_floats
+from leanfeed._schema.spelling import Spelling, read_floats
 
 _VOTERS = 60  # columns of each sort that have a say in how numbers are spelled
 
 
 class Findings:
-    def __init__(
-        self,
-        sample: list[RawBatch],
-        options: PackOptions,
-        missing: Mapping[str, Sequence[str]],
-        summary: str,
-    ) -> None:
+    def __init__(self, sample: list[RawBatch], options: PackOptions, names: ColumnNames) -> None:
         self._sample = sample
         self._options = options
-        self._missing = missing
+        self.missing: dict[str, list[str]] = {}  # the user's markers
+        for name, markers in names.settings("missing", options.missing):
+            self.missing.setdefault(name, []).extend(markers)
+        self.are_optional = any(batch.optional for batch in sample)  # whether columns may be absent
         self._markers = NUMBER_MARKERS if options.default_missing else frozenset()
         self.names = dict.fromkeys(name for batch in sample for name in batch.names)
         self._plain = self._plain_numbers()
-        self.spelling = self._spelling("separated by commas" in summary)
+        self.spelling = self._spelling("separated by commas" in names.source.summary)
         if self.spelling.decimal != ".":
             self._plain = set()
 
@@ -37,18 +38,26 @@ class Findings:
         return [batch.column(name) for batch in self._sample]
 
     def of(self, name: str) -> Finding:
-        if name in self._plain and name not in self._missing:
+        if name in self._plain and name not in self.missing:
             return Finding("number")
-        markers = self._markers | {*self._missing.get(name, ())}
+        markers = self._markers | {*self.missing.get(name, ())}
         return find_kind(self.pieces(name), self.spelling, markers, self._options.day_first)
 
-    def markers_in(self, targets: Sequence[Target]) -> tuple[str, ...]:
+    def as_time(self, name: str) -> Finding:
+        """Of a column that is known to hold times."""
+        day_first = self._options.day_first
+        cells = [piece for piece in self.pieces(name) if isinstance(piece, Cells)]
+        quoted = [replace(piece, holds="quoted") for piece in cells]
+        found = find_kind(quoted, self.spelling, (), day_first)
+        return found if named(found.kind).is_time else Finding("time", day_first=day_first)
+
+    def markers_in(self, targets: Sequence[Planned]) -> tuple[str, ...]:
         seen: set[str] = set()
         for target in targets[:_VOTERS]:
-            if target.finding.kind != "text":
+            if target.type.is_number or target.type.is_time or target.type.has_words:
                 cells = [p for p in self.pieces(target.name)[:20] if isinstance(p, Cells)]
                 short = [p[p.lengths <= 4] for p in cells if p.holds == "spelled"]
-                seen |= strings_of(short).keys() & target.markers & self._markers
+                seen |= strings_of(short).keys() & target.type.all_markers & self._markers
         return tuple(sorted(seen))
 
     def _plain_numbers(self) -> set[str]:
@@ -68,10 +77,7 @@ class Findings:
 
     def _spelling(self, commas_part: bool) -> Spelling:
         options = self._options
-        spelling = Spelling()
-        if options.booleans:
-            true, false = (word.lower() for word in options.booleans)
-            spelling = Spelling(booleans={**spelling.booleans, true: 1, false: 0})
+        spelling = Spelling.of(".", "", options.booleans)
         if options.decimal or options.thousands is not None:
             decimal = options.decimal or ("," if options.thousands == "." else ".")
             return replace(spelling, decimal=decimal, thousands=options.thousands or "")

@@ -7,31 +7,23 @@ from typing import Any, Self
 
 import numpy as np
 
+from leanfeed._columns.packing.conversion import Conversion
+from leanfeed._columns.packing.figures import changed_remark
+from leanfeed._columns.packing.finding import Finding
+from leanfeed._columns.packing.output import Statistics
+from leanfeed._columns.packing.plans import Surprise
+from leanfeed._columns.packing.remarks import Remark, listed
 from leanfeed._errors import InputError, printable, quote
 from leanfeed._files import Folder
-from leanfeed._packing.blueprint import Blueprint, Surprise, Target
-from leanfeed._packing.writing import categories, fields, images, numbers, tokens
-from leanfeed._packing.writing.output import Output, Statistics
-from leanfeed._packing.writing.statistics import listed
-from leanfeed._packing.writing.values import Conversion
+from leanfeed._packing.blueprint import Blueprint, Planned
 from leanfeed._schema import Schema
-from leanfeed._schema.inference import Finding
 from leanfeed._schema.raw import BadRow, RawBatch
 from leanfeed._store import Part, RowWriter
 from leanfeed._system import Room
 
 Rejected = Callable[[str, BadRow], None]  # hears of each skipped row, and of its file
 
-_BY_KIND: dict[str, type[Output]] = {
-    "text": fields.Strings,
-    "bytes": fields.Strings,
-    "json": fields.Strings,
-    "time": fields.Times,
-    "array": fields.Arrays,
-    "list": fields.RaggedArrays,
-    "sparse": fields.Sparse,
-    "image": images.Images,
-}
+_UNLABELED = 'Kept {:,} rows without a label. To leave them out, pass unlabeled="drop".'
 _SKIPPING = ' To skip such rows, pass bad_rows="skip".'
 
 
@@ -55,30 +47,6 @@ class Converted:
     changed: dict[str, float]
 
 
-def output_for(targets: list[Target], plan: Blueprint) -> type[Output]:
-    """What makes the field of these columns."""
-    target = targets[0]
-    kind = target.finding.kind
-    dtype = target.finding.dtype
-    if target.role == "x" or (target.role == "y" and len(targets) > 1):
-        return numbers.Matrix
-    if target.role == "categories":
-        return categories.Categories
-    if target.role == "y" and (plan.positive or plan.negative):
-        return categories.Tags
-    if kind == "category":
-        return categories.Classes
-    if kind == "tokens":
-        return tokens.output_for(target)
-    if kind in _BY_KIND:
-        return _BY_KIND[kind]
-    if target.role == "weight" or (dtype is not None and dtype.kind == "f"):
-        return numbers.Floats
-    may_widen = not plan.appending if plan.like and target.role == "y" else not target.told
-    may_widen = may_widen and dtype == np.int64 and not target.finding.has_gaps
-    return numbers.WholeOrNot if dtype is None or may_widen else numbers.Integers
-
-
 class Packer:
     """Converts batches on any threads, and commits them in order. Use it in a `with` block.
 
@@ -97,13 +65,13 @@ class Packer:
         self._folder = folder
         self._wants = wants
         self._rejected = rejected
-        by_field: dict[str, list[Target]] = {}
+        by_field: dict[str, list[Planned]] = {}
         order = {"x": 0, "categories": 1, "y": 2, "weight": 3, "field": 4}
         for target in sorted(plan.targets, key=lambda target: order[target.role]):
             by_field.setdefault(target.field, []).append(target)
         if plan.like:
             by_field = {name: by_field[name] for name in plan.like.fields if name in by_field}
-        self._outputs = [output_for(some, plan)(some, plan, room) for some in by_field.values()]
+        self._outputs = [some[0].type.writer(some, plan, room) for some in by_field.values()]
         for output in self._outputs:
             output.meet(self._outputs)
         self.first_fields = {output.name: output.field for output in self._outputs}
@@ -164,7 +132,8 @@ class Packer:
             tuple(columns[name] for name in names if name in columns),
         )
         statistics = {k: v for output in self._outputs for k, v in output.statistics().items()}
-        reports = (*self.general_reports(statistics), *self.column_reports())
+        remarks = (str(remark) for remark in self.remarks() if remark.count != 0)
+        reports = (*self.general_reports(statistics), *remarks)
         return Packed(schema, tuple(parts), statistics, reports)
 
     def tally(self) -> Converted:
@@ -177,14 +146,13 @@ class Packer:
         for report, count in sorted(self._notes.items()):
             yield report.replace("{}", f"{count:,}", 1)
         if changed := {name: self._changed[name] for name in names if name in self._changed}:
-            yield numbers.changed_report(changed, self.plan.dtype)
+            yield str(changed_remark(changed, self.plan.dtype))
         for label in self.plan.of_role("y")[:1]:
             if missing := statistics.get(label.name, {}).get("missing"):
-                yield numbers.UNLABELED.replace("{}", f"{missing:,}")
+                yield _UNLABELED.format(missing)
 
-    def column_reports(self) -> Iterator[str]:
-        for output in self._outputs:
-            yield from output.reports()
+    def remarks(self) -> list[Remark]:
+        return [remark for output in self._outputs for remark in output.remarks()]
 
     def _check_names(self, batch: RawBatch) -> Counter[str]:
         """Notice columns that the plan has and the batch lacks, or the other way round."""
@@ -201,9 +169,8 @@ class Packer:
                         Finding("number", is_blank=True),
                     )
                 if self.plan.like:
-                    notes[
-                        f"Left out column {quote(name)} of {{}} rows: the other store lacks it."
-                    ] = 1
+                    note = f"Left out column {quote(name)} of {{}} rows: the other store lacks it."
+                    notes[note] = 1
             if not batch.optional and (absent := sorted(self.wanted - {*names})):
                 notes[f"{{}} rows lack {listed(absent)}, and have missing values there."] = 1
             self._checked = names, notes

@@ -2,7 +2,8 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
+from functools import partial
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from leanfeed._schema.cells import Cells
 from leanfeed._schema.raw import RawBatch
 from leanfeed._sources import Job
 from leanfeed._system import MB, Room, resident, trim, wait_for_turns
+from leanfeed._system.threads import Threads
 
 _TINY = 1 << 14  # bytes; handing such a batch to a thread would take longer than packing it
 _HOLES = 4 * MB
@@ -41,9 +43,6 @@ def run(
     advance: Callable[[], object] = lambda: None,
 ) -> None:
     """Pack every job. Of several errors, the one that comes first in the source is raised."""
-    # Reading or decompressing can't be shared out, so these must not hold it up.
-    converters = ThreadPoolExecutor(threads, "leanfeed-convert", wait_for_turns)
-    writer = ThreadPoolExecutor(1, "leanfeed-write", wait_for_turns)
     pending: deque[Future[None]] = deque()
     heap = _Heap()
 
@@ -61,14 +60,19 @@ def run(
                 pending.clear()
                 raise
 
-    try:
+    # Reading or decompressing can't be shared out, so these must not hold it up.
+    with (
+        Threads("leanfeed-convert", threads, wait_for_turns) as converters,
+        Threads("leanfeed-write", 1, wait_for_turns) as writer,
+    ):
         try:
             for job, size in _bounded(jobs, room):
                 if (size < _TINY and not pending) or size > 2 * room.block:
                     wait(0)
                     packer.commit(convert(job))
                 else:
-                    pending.append(writer.submit(commit, [converters.submit(convert, job)]))
+                    converting = [converters.submit(partial(convert, job))]
+                    pending.append(writer.submit(partial(commit, converting)))
                     wait(in_flight(threads) - 1 if size >= _TINY else 0)
                 del job
                 heap.passed(size)
@@ -77,10 +81,6 @@ def run(
             wait(0)
             raise
         wait(0)
-    finally:
-        writer.shutdown(wait=False, cancel_futures=True)
-        converters.shutdown(cancel_futures=True)
-        writer.shutdown()
 
 
 def _bounded(jobs: Iterable[Job], room: Room) -> Iterator[tuple[Job, int]]:
@@ -107,4 +107,4 @@ def _pieces(batch: RawBatch, room: Room) -> Iterator[tuple[RawBatch, int]]:
         room.require(f"{batch.where(batch.place(start))}: this row", 3 * (size - 2 * room.block))
         yield batch.cut(start, stop), size
         start = stop
-        before = before + size
+        before += size

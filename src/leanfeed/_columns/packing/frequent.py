@@ -9,6 +9,7 @@ from leanfeed._kernels.codebook import Codebook, hash_cells
 from leanfeed._schema import Array
 from leanfeed._schema.cells import Cells, offsets_of
 from leanfeed._sources.opening.listing import scratch_file
+from leanfeed._statistics import commonest
 from leanfeed._system import Room
 
 _ROWS = 1 << 14
@@ -65,13 +66,13 @@ class Spool:
                     raise
                 waiting += [(share + n * shares, 4 * shares) for n in range(4)]
                 continue
-            found = commonest(Cells.between(book.text, book.offsets), book.counts, most, least)
+            found = kept_of(Cells.between(book.text, book.offsets), book.counts, most, least)
             del book
             size = 3 * (kept.text.nbytes + found[0].text.nbytes) + 64 * (len(kept) + len(found[0]))
             room.require(what, size, "Keep fewer of them")
             text = np.concatenate([kept.text, found[0].text])
             both = Cells.between(text, offsets_of(np.append(kept.lengths, found[0].lengths)))
-            kept, counts = commonest(both, np.append(counts, found[1]), most, least)
+            kept, counts = kept_of(both, np.append(counts, found[1]), most, least)
             room.taken[what] = kept.text.nbytes + 16 * len(kept)
         room.taken.pop(what)
         return kept, counts
@@ -83,17 +84,13 @@ class Spool:
         book = Codebook(lambda size: room.require(what, 2 * held + size))
         self.rewind()
         for cells in self.read(self._rows):
-            cells[(_hashes(cells) >> 40) % shares == share].codes(book)
+            hashes = hash_cells(cells.text, cells.starts, cells.ends)
+            cells[(hashes >> 40) % shares == share].codes(book)
             held = book.nbytes
         return book
 
 
-def _hashes(cells: Cells) -> Array:
-    return hash_cells(cells.text, cells.starts, cells.ends)
-
-
-def commonest(cells: Cells, counts: Array, most: int | None, least: int) -> tuple[Cells, Array]:
-    """Hashes break ties, so that the choice can't depend on the shares."""
-    order = np.lexsort((_hashes(cells), -counts))[:most]
-    order = order[counts[order] >= least]
+def kept_of(cells: Cells, counts: Array, most: int | None, least: int) -> tuple[Cells, Array]:
+    """A copy of the commonest cells, with their counts."""
+    order = commonest(cells, counts, most, least)
     return Cells.between(*cells[order].joined()), counts[order]

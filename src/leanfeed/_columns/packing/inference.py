@@ -3,40 +3,21 @@
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Literal
+from dataclasses import replace
 
 import numpy as np
 
+from leanfeed._columns.packing.finding import Finding
 from leanfeed._errors import InputError, quote
+from leanfeed._schema import Array
 from leanfeed._schema.cells import Cells
 from leanfeed._schema.raw import Lists, Values
 from leanfeed._schema.spelling import Spelling, has_leading_zero, nanoseconds
-
-Kind = Literal[
-    "number", "boolean", "category", "text", "time", "bytes", "json", "array", "list", "sparse",
-    "tokens", "image",
-]  # fmt: skip
 
 _UNITS = re.compile(r"\(?[-+]?[$€£¥]? ?[-+]?\d[\d.,]*(\)|-| ?[%$€£°]| ?°[CF]| [A-Za-z/]{1,5})?")
 _BOTH = (True, False)
 _COMMAS = Spelling(".", ","), Spelling(",", "."), Spelling(",", " "), Spelling(".", " ")
 _SPELLINGS = (Spelling(), Spelling(","), *_COMMAS, Spelling(".", "'"))
-
-
-@dataclass(frozen=True)
-class Finding:
-    """A column's kind, with the type and the shape of a row where it has them."""
-
-    kind: Kind
-    dtype: np.dtype[Any] | None = None
-    shape: tuple[int, ...] = ()
-    day_first: bool | None = None
-    ambiguous: str = ""  # a date that may be day first or month first
-    is_blank: bool = False  # whether the sample had no value, so that the kind is a mere default
-    has_gaps: bool = False  # whether whole numbers are masked
-    keeps: frozenset[str] = frozenset()  # usual markers for missing that are values here
-    remark: str = ""  # something to report, after the column's name
 
 
 def strings_of(pieces: Iterable[Values]) -> Counter[str]:
@@ -68,7 +49,8 @@ def find_spelling(
         marked = [t for t in counts if not t.lstrip("-").isdigit() and t not in markers][:50]
         fits = [sum(c.plain(text) is not None for text in marked) for c in candidates]
         for number, fit in enumerate(fits):
-            scores[number] += fit if 2 * max(fits) > len(marked) else 0
+            if 2 * max(fits) > len(marked):
+                scores[number] += fit
         if not example[0] and fits[1] > fits[0]:
             example = name, next(text for text in marked if "," in text)
     best = [number for number, score in enumerate(scores) if score == max(scores)]
@@ -95,17 +77,18 @@ def find_kind(
     typed = [piece for piece in pieces if piece is not None]
     typed = [piece for piece in typed if len(piece)] or typed
     holds = {piece.holds for piece in typed if isinstance(piece, Cells)}
-    others: list[Any] = [piece for piece in typed if not isinstance(piece, Cells)]
+    others = [piece for piece in typed if not isinstance(piece, Cells)]
     if not typed:
         return Finding("number", is_blank=True)
     if not holds:
         return _of_arrays(others)
-    if holds & {"json", "bytes"} or any(isinstance(p, Lists) or p.ndim > 1 for p in others):
+    singles = [piece for piece in others if not isinstance(piece, Lists) and piece.ndim == 1]
+    if holds & {"json", "bytes"} or len(singles) < len(others):
         return Finding("bytes" if holds == {"bytes"} else "json")
     if holds == {"category"}:
         return Finding("category")
     counts = strings_of(typed)
-    for piece in others:
+    for piece in singles:
         counts.update(
             str(value) for value in piece.tolist() if value is not None and value == value
         )
@@ -115,7 +98,7 @@ def find_kind(
     return times or _of_strings(counts, spelling)
 
 
-def _of_arrays(pieces: Sequence[Any]) -> Finding:
+def _of_arrays(pieces: Sequence[Array | Lists]) -> Finding:
     lists = [piece for piece in pieces if isinstance(piece, Lists)]
     arrays = [piece.values if isinstance(piece, Lists) else piece for piece in pieces]
     if lists and lists[0].width is not None:
@@ -126,7 +109,7 @@ def _of_arrays(pieces: Sequence[Any]) -> Finding:
     dtype = np.result_type(*{array.dtype for array in arrays})
     shapes = {piece.shape[1:] for piece in pieces if not isinstance(piece, Lists)}
     if not lists and shapes == {()}:
-        kinds: dict[str, Kind] = {"b": "boolean", "M": "time", "c": "array"}
+        kinds = {"b": "boolean", "M": "time", "c": "array"}
         has_gaps = any(hasattr(array, "mask") for array in arrays)
         kind = kinds.get(dtype.kind, "number")
         return Finding(kind, np.dtype(np.int64) if has_gaps else dtype, has_gaps=has_gaps)
@@ -136,7 +119,7 @@ def _of_arrays(pieces: Sequence[Any]) -> Finding:
     if () in shapes or len(inner) > 1:
         return Finding("json")
     empty = lists[0].values.shape[1:] if lists else ()
-    return Finding("list", dtype, inner.pop() if inner else empty)
+    return Finding("ragged", dtype, (None, *(inner.pop() if inner else empty)))
 
 
 def _of_spelled(
@@ -153,7 +136,7 @@ def _of_spelled(
         return Finding("number")
     finding = _of_times(values, day_first) or _of_strings(values, None)
     if "NA" in counts and 2 * sum(len(t) == 2 and t.isupper() for t in values) > len(values):
-        finding = replace(finding, keeps=frozenset(["NA"]))  # Namibia, or North America
+        finding = replace(finding, keeps=("NA",))  # Namibia, or North America
     if finding.kind != "time" and words and not any(map(has_leading_zero, values)):
         finding = replace(finding, remark=_why_no_number(words, values))
     return finding

@@ -4,13 +4,12 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from leanfeed._columns.packing.frequent import Spool, kept_of
 from leanfeed._errors import quote
 from leanfeed._kernels.codebook import Codebook
-from leanfeed._packing.tokenizers import COUNTED_MARKS
-from leanfeed._packing.writing.frequent import Spool, commonest
 from leanfeed._schema import Array, Ragged, Strings
 from leanfeed._schema.cells import Cells
-from leanfeed._schema.vocabulary import MARKS
+from leanfeed._schema.vocabulary import COUNTED_MARKS, MARKS
 from leanfeed._system import Room
 
 LATE = -1
@@ -66,7 +65,7 @@ class Tally:
         """The vocabulary, and the id of each code."""
         if self._chosen is None:
             seen = Cells.between(self._book.text, self._book.offsets)
-            kept, counts = commonest(seen, self._book.counts, self._most, 1)
+            kept, counts = kept_of(seen, self._book.counts, self._most, 1)
             if self._late is not None:
                 least = int(counts[-1]) if len(kept) == self._most else 1
                 late, more = self._late.frequent(self._most, least, self._room, self._name)
@@ -74,7 +73,7 @@ class Tally:
                 size = 3 * (kept.text.nbytes + late.text.nbytes) + 64 * (len(kept) + len(late))
                 self._room.require(what, size, "Keep fewer with vocabulary=")
                 both = _joined(kept, late)
-                kept, _ = commonest(
+                kept, _ = kept_of(
                     Cells.between(both.values, both.offsets), np.append(counts, more), self._most, 1
                 )
             words = Strings.of(_joined(Cells.of([*MARKS.values()]), kept))

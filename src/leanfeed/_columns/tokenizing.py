@@ -1,40 +1,81 @@
-"""Fields of token ids: counted, looked up, given by a tokenizer, or ids already."""
+"""The writers of token ids: counted, looked up, given by a tokenizer, or ids already."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
+from leanfeed._columns.packing.conversion import PIECE, Conversion, as_cells, pieces_of
+from leanfeed._columns.packing.frequent import Spool
+from leanfeed._columns.packing.output import AnyOutput, Output
+from leanfeed._columns.packing.plans import AnyTarget, Terms
+from leanfeed._columns.packing.remarks import Remark, RemarkKind
+from leanfeed._columns.packing.tally import LATE, Lexicon, Tally
+from leanfeed._columns.settings import TypeSettings
 from leanfeed._errors import InputError, quote
 from leanfeed._files import Folder
 from leanfeed._kernels.words import split
-from leanfeed._packing.blueprint import Blueprint, Target
-from leanfeed._packing.tokenizers import GivenWords, Tokenizer
-from leanfeed._packing.writing.frequent import Spool
-from leanfeed._packing.writing.output import Output, Statistics
-from leanfeed._packing.writing.tally import LATE, Lexicon, Tally
-from leanfeed._packing.writing.values import Conversion, as_cells
 from leanfeed._schema import Array, Column, Field, Ragged, Strings
-from leanfeed._schema.cells import Cells, offsets_of
+from leanfeed._schema.cells import Cells
 from leanfeed._schema.pretrained import Pretrained, download
 from leanfeed._schema.raw import Lists
 from leanfeed._schema.vocabulary import EMPTY, MARKS
-from leanfeed._sources.binary import groundhog
 from leanfeed._store import Part, rewrite
 from leanfeed._system import MB, Room
 
 _WIDE = np.dtype(np.int32)  # of codes and ids, until it is known how many there are
-_PIECE = 1 << 15  # bytes of text that are tokenized at once
-_NATIVE_BYTES, _PYTHON_BYTES = 24, 120  # that tokenizing takes, for each byte of text
+_NATIVE_BYTES = 24  # that tokenizing takes, for each byte of text
+_PYTHON_BYTES = 120
 _ENGINE_BYTES = 36  # of a Hugging Face tokenizer, for each byte of its definition
 _HUB_BYTES = 30 * MB
-_DROPPED = "Dropped {} rows that have an empty line."
+_UNKNOWN = RemarkKind(
+    "{count} of the {total} tokens of {column} ({share}) are not among its {about} ids, and "
+    "became unknown.",
+    adds_up=True,
+)
+_TRUNCATED = RemarkKind(
+    "The tokenizer of {column} is set to truncate, and its longest row has {count} tokens. "
+    "Longer texts were cut."
+)
 
 
-class Tokens(Output):
-    """What all fields of tokens share. `settings` holds a `tokenizer`, and perhaps a `vocabulary`.
+class Splitter(Protocol):
+    """What `tokenize=` was given."""
+
+    @property
+    def kind(self) -> str: ...
+    @property
+    def name(self) -> str: ...
+    @property
+    def function(self) -> Callable[[str], Any] | None: ...
+    @property
+    def definition(self) -> str | None: ...
+
+
+@dataclass(frozen=True)
+class Tokenizing:
+    """How a column becomes tokens. Its vocabulary is of the given `words`, or up to `size`."""
+
+    tokenizer: Splitter
+    size: int | None = None
+    words: Strings | None = None
+    marks: Mapping[str, int | None] | None = None
+    is_shared: bool = False  # with the other fields of words
+    gives_ids: bool = False  # whether the tokenizer's function returns ids, and not strings
+
+    def writer(self, targets: Sequence[AnyTarget], terms: Terms, room: Room) -> AnyOutput:
+        if self.tokenizer.kind == "pretrained":
+            return _Subwords(targets, terms, room, self)
+        has_ids = self.tokenizer.kind == "ids" or self.gives_ids
+        return (_Ids if has_ids else _Words)(targets, terms, room, self)
+
+
+class _Tokenized(Output[TypeSettings, Cells | Lists]):
+    """What all fields of tokens share.
 
     Text is tokenized as it is committed: in small pieces, which bounds the memory, and on one
     thread, so that a user's function needn't be safe on several.
@@ -42,34 +83,39 @@ class Tokens(Output):
 
     bytes_per_byte = _PYTHON_BYTES
 
-    def __init__(self, targets: list[Target], plan: Blueprint, room: Room) -> None:
-        super().__init__(targets, plan, room)
-        self.tokenizer: Tokenizer = self.target.settings["tokenizer"]
-        self.vocabulary: int | GivenWords | None = self.target.settings.get("vocabulary")
-        self.known = plan.like.fields[self.name] if plan.like else None
-        self.field = self.known or Field(_WIDE, (None,), "tokens")
-        self._rows = self._empty = self._tokens = self._unknown = self._longest = 0
+    def __init__(self, targets: Sequence[AnyTarget], terms: Terms, room: Room, how: Tokenizing):
+        self.how = how
+        self.tokenizer = how.tokenizer
+        super().__init__(targets, terms, room)
 
-    def convert(self, rows: Conversion) -> Any:
+    def start(self) -> None:
+        self.known = self.type.field
+        self.field = self.known or Field(_WIDE, (None,), "tokens")
+        self._tokens = 0
+        self._unknown = 0
+        self._longest = 0
+        if self.how.words is not None and self.how.marks is not None:
+            self.settle(len(self.how.words), self.how.marks, self.how.words)
+
+    def convert(self, rows: Conversion) -> Cells | Lists:
         cells = as_cells(rows, self.target)
-        drop_empty(rows, cells)
+        rows.drop_empty(cells)
         row = int(cells.lengths.argmax())
-        size = self.bytes_per_byte * (int(cells.lengths[row]) - _PIECE)
+        size = self.bytes_per_byte * (int(cells.lengths[row]) - PIECE)
         self.room.require(f"{rows.batch.where(rows.batch.place(row))}: this long text", size)
         return cells
 
     def commit(self, values: Any) -> Ragged:
-        pieces = [self.encode(piece) for piece in _pieces(values)]
+        pieces = [self.encode(piece) for piece in pieces_of(values)]
         ids, lengths = (np.concatenate(arrays) for arrays in zip(*pieces, strict=True))
-        self._rows = self._rows + len(lengths)
-        self._tokens = self._tokens + len(ids)
-        self._empty += len(lengths) - int(np.count_nonzero(lengths))
+        self.count(lengths)
+        self._tokens += len(ids)
         self._longest = max(self._longest, int(lengths.max()))
         return Ragged.from_lengths(self.counted(ids) if self.field.options else ids, lengths)
 
+    @abstractmethod
     def encode(self, piece: Any) -> tuple[Array, Array]:
         """Some rows' ids, end to end, and their lengths."""
-        raise NotImplementedError
 
     def counted(self, ids: Array) -> Array:
         """Note how many of these final ids are unknown."""
@@ -80,44 +126,35 @@ class Tokens(Output):
     def settle(self, size: int, marks: Mapping[str, int | None], words: Strings | None) -> None:
         """Fix the field's vocabulary, and with it the type of its ids."""
         options = {"tokenizer": self.tokenizer.kind, "size": size, **marks}
-        options |= {"function": self.tokenizer.name} if self.tokenizer.function else {}
+        if self.tokenizer.function:
+            options["function"] = self.tokenizer.name
         self.field = Field(np.min_scalar_type(max(size - 1, 0)), (None,), "tokens", options, words)
 
     def columns(self) -> list[Column]:
-        return [self.describe(self.target, "list" if self.field.words is None else "text")]
+        column = self.column(self.type)
+        return [column if self.field.words is None else replace(column, kind="text")]
 
-    def statistics(self) -> Statistics:
-        return {self.target.name: {"count": self._rows - self._empty, "missing": self._empty}}
-
-    def reports(self) -> Iterator[str]:
-        if self._unknown:
-            yield (
-                f"{self._unknown:,} of the {self._tokens:,} tokens of {quote(self.name)} "
-                f"({self._unknown / self._tokens:.1%}) are not among its "
-                f"{self.field.options['size']:,} ids, and became unknown."
-            )
+    def remarks(self) -> Iterator[Remark]:
+        size = f"{self.field.options['size']:,}"
+        yield Remark(_UNKNOWN, self.name, self._unknown, self._tokens, size)
 
 
-class Words(Tokens):
+class _Words(_Tokenized):
     """Words, characters or a function's strings, in a vocabulary that is given or is counted."""
 
-    def __init__(self, targets: list[Target], plan: Blueprint, room: Room) -> None:
-        super().__init__(targets, plan, room)
+    def start(self) -> None:
+        super().start()
         self.bytes_per_byte = _PYTHON_BYTES if self.tokenizer.function else _NATIVE_BYTES
         self._lexicon: Lexicon | None = None
-        given = self.vocabulary
-        self._tally = Tally(self.name, given if isinstance(given, int) else None, room)
+        self._tally = Tally(self.name, self.how.size, self.room)
         self._late = Spool()  # this field's words that the tally had no room for, in order
-        if self.known and self.known.words is not None:
-            marks = {mark: self.known.options[mark] for mark in MARKS}
-            self._lexicon = Lexicon(self.known.words, marks, room, self.name)
-        elif isinstance(given, GivenWords):
-            self._lexicon = Lexicon(given.words, given.marks, room, self.name)
-            self.settle(len(given.words), given.marks, given.words)
+        if self.field.words is not None:
+            marks = {mark: self.field.options[mark] for mark in MARKS}
+            self._lexicon = Lexicon(self.field.words, marks, self.room, self.name)
 
-    def meet(self, outputs: Sequence[Output]) -> None:
-        if self.target.settings.get("shared"):
-            self._tally = next(it._tally for it in outputs if isinstance(it, Words))
+    def meet(self, outputs: Sequence[AnyOutput]) -> None:
+        if self.how.is_shared:
+            self._tally = next(it._tally for it in outputs if isinstance(it, _Words))
 
     def encode(self, piece: Cells) -> tuple[Array, Array]:
         words, lengths = self._split(piece)
@@ -160,27 +197,23 @@ class Words(Tokens):
         return Cells.of([token or EMPTY for row in rows for token in row]), _lengths(rows)
 
 
-class Ids(Tokens):
+class _Ids(_Tokenized):
     """Ids that the source holds or a function gives. Those past the vocabulary are unknown."""
 
-    def __init__(self, targets: list[Target], plan: Blueprint, room: Room) -> None:
-        super().__init__(targets, plan, room)
-        is_groundhog = self.target.settings.get("groundhog")
-        self._marks = groundhog.MARKS if is_groundhog else dict.fromkeys(MARKS)
-        self._size = 2 if is_groundhog else 0
-        if not self.known and isinstance(given := self.vocabulary, GivenWords):
-            self.settle(len(given.words), given.marks, given.words)
-        elif not self.known and isinstance(given := self.vocabulary, int):
-            self.settle(given, self._marks, None)
+    def start(self) -> None:
+        super().start()
+        self._marks = self.how.marks or dict.fromkeys(MARKS)
+        self._size = max((it + 1 for it in self._marks.values() if it is not None), default=0)
+        if self.how.size is not None:
+            self.settle(self.how.size, self._marks, None)
 
-    def convert(self, rows: Conversion) -> Any:
+    def convert(self, rows: Conversion) -> Cells | Lists:
         if self.tokenizer.function:
             return super().convert(rows)
         values = rows.column(self.target, has_shape=True)
         if not isinstance(values, Lists) or values.values.dtype.kind not in "iu":
             raise rows.mismatch(self.target, values)
-        if rows.plan.drop_empty:
-            rows.dropped.append((values.lengths == 0, _DROPPED))
+        rows.drop_empty(values)
         return values
 
     def encode(self, piece: Cells | Lists) -> tuple[Array, Array]:
@@ -211,20 +244,19 @@ class Ids(Tokens):
         narrowed = partial(np.asarray, dtype=self.field.dtype)
         return rewrite(folder, parts, self.name, wide, self.field, narrowed)
 
-    def reports(self) -> Iterator[str]:
+    def remarks(self) -> Iterator[Remark]:
         # The source's own unknown ids are no news.
-        return super().reports() if self.vocabulary or self.known else iter(())
+        if self.how.size or self.how.words or self.known:
+            yield from super().remarks()
 
 
-class Subwords(Tokens):
+class _Subwords(_Tokenized):
     """The ids of a Hugging Face tokenizer, which is kept in the store."""
 
-    def __init__(self, targets: list[Target], plan: Blueprint, room: Room) -> None:
-        super().__init__(targets, plan, room)
-        self._engine: Pretrained
+    _engine: Pretrained
 
-    def meet(self, outputs: Sequence[Output]) -> None:
-        twins = (it for it in outputs if isinstance(it, Subwords) and it._key == self._key)
+    def meet(self, outputs: Sequence[AnyOutput]) -> None:
+        twins = (it for it in outputs if isinstance(it, _Subwords) and it._key == self._key)
         if (first := next(twins)) is not self:
             self._engine = first._engine
             self.field = first.field
@@ -243,13 +275,10 @@ class Subwords(Tokens):
             raise InputError(f"The tokenizer gave the id {largest:,}, which its vocabulary lacks.")
         return ids, _lengths(rows)
 
-    def reports(self) -> Iterator[str]:
-        yield from super().reports()
+    def remarks(self) -> Iterator[Remark]:
+        yield from super().remarks()
         if self._engine.cuts:
-            yield (
-                f"The tokenizer of {quote(self.name)} is set to truncate, and its longest row has "
-                f"{self._longest:,} tokens. Longer texts were cut."
-            )
+            yield Remark(_TRUNCATED, self.name, self._longest)
 
     @property
     def _key(self) -> object:
@@ -263,14 +292,7 @@ class Subwords(Tokens):
         return self.tokenizer.definition or download(self.tokenizer.name)
 
 
-def output_for(target: Target) -> type[Tokens]:
-    kind = target.settings["tokenizer"].kind
-    if kind == "pretrained":
-        return Subwords
-    return Ids if kind == "ids" or target.settings.get("gives_ids") else Words
-
-
-def tokens_of(tokenizer: Tokenizer, text: str) -> list[Any]:
+def tokens_of(tokenizer: Splitter, text: str) -> list[Any]:
     """What a user's function makes of a text."""
     assert tokenizer.function
     try:
@@ -284,22 +306,6 @@ def tokens_of(tokenizer: Tokenizer, text: str) -> list[Any]:
             f"{quote(text)} it returned a {type(tokens).__name__}."
         )
     return list(tokens.tolist() if hasattr(tokens, "tolist") else tokens)
-
-
-def drop_empty(rows: Conversion, cells: Cells) -> None:
-    """Drop the rows in which this text is blank, if that was asked for."""
-    if rows.plan.drop_empty:
-        words = [split(it.text, it.starts, it.ends)[2] for it in _pieces(cells)]
-        rows.dropped.append((np.concatenate(words) == 0, _DROPPED))
-
-
-def _pieces(values: Any) -> Iterator[Any]:
-    offsets = offsets_of(values.lengths + 1)
-    start = 0
-    while start < len(values):
-        stop = max(int(offsets.searchsorted(offsets[start] + _PIECE)) - 1, start + 1)
-        yield values[start:stop]
-        start = stop
 
 
 def _lengths(rows: list[list[Any]]) -> Array:
