@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -39,7 +40,7 @@ class TypeSettings:
     @classmethod
     def of(cls, options: Mapping[str, object]) -> Self:
         """The type with those of these options that are its settings."""
-        known = options.keys() & cls.__dataclass_fields__.keys()
+        known = options.keys() & _names_of(cls)
         settings: Options = {}
         for key in known:
             value = options[key]
@@ -83,3 +84,8 @@ _SAVED = (
     "thousands",
     "booleans",
 )
+
+
+@cache
+def _names_of(kind: type[TypeSettings]) -> set[str]:
+    return {field.name for field in dataclasses.fields(kind)}
