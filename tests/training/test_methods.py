@@ -9,6 +9,7 @@ from engines import frame_on
 from training import zoo
 
 import leanfeed as lf
+from leanfeed._training.distributed.centre import Centre
 
 torch = pytest.importorskip("torch")
 
@@ -133,6 +134,23 @@ def test_momentum_of_eamsgd_by_hand(here, train):
     assert counts(result.model).item() == 1.25 + 1.75 / 2
 
 
+def commit_in_turns(rank, world_size):
+    """Settle the workers' race to the centre, which is all that differs between two runs."""
+    store = torch.distributed.distributed_c10d._get_default_store()
+    exchange = Centre.exchange
+    turns = itertools.count(rank, world_size)
+
+    def in_turn(centre, offer):
+        turn = next(turns)
+        if turn:
+            store.wait([f"turn {turn - 1} is over"])
+        answer = exchange(centre, offer)
+        store.set(f"turn {turn} is over", "")
+        return answer
+
+    Centre.exchange = in_turn
+
+
 def test_every_method_is_within_a_point_of_one_worker_on_income(real_data, tmp_path):
     data = lf.pack(real_data / "shifu/income-estimation/DataSet1", tmp_path / "lf", label="Target")
     train, valid = data.split(0.8, 0.2)
@@ -145,11 +163,12 @@ def test_every_method_is_within_a_point_of_one_worker_on_income(real_data, tmp_p
         return nn.Sequential(nn.Linear(width, 32), nn.ReLU(), nn.Linear(32, 2))
 
     def accuracy(method):
+        rate = 0.001 if method == "eamsgd" else 0.01  # its momentum of 0.9 makes steps tenfold
         result = lf.fit(
             build,
             train,
             loss=zoo.torch_loss,
-            optimizer=lambda parameters: torch.optim.Adam(parameters, lr=0.01),
+            optimizer=lambda parameters: torch.optim.Adam(parameters, lr=rate),
             schedule=lambda epoch: 1 - epoch / 4,
             epochs=4,
             batch_size=128,
@@ -157,8 +176,12 @@ def test_every_method_is_within_a_point_of_one_worker_on_income(real_data, tmp_p
         )
         return (lf.predict(result, valid).argmax(axis=1) == truth).mean()
 
+    def accuracies(rank, world_size):
+        commit_in_turns(rank, world_size)
+        return {method: accuracy(method) for method in METHODS}
+
     alone = accuracy("sync")
-    shared = lf.launch(lambda rank, size: {name: accuracy(name) for name in METHODS}, workers=2)[0]
-    print(f"one worker: {alone:.1%};", *(f"{name} {found:.1%}" for name, found in shared.items()))
+    shared = lf.launch(accuracies, workers=2)[0]
+    print(f"one worker: {alone:.2%};", *(f"{name} {found:.2%}" for name, found in shared.items()))
     assert alone > 0.84
     assert {name: found for name, found in shared.items() if abs(found - alone) > 0.01} == {}
