@@ -12,12 +12,14 @@ from leanfeed._schema import Batch
 from leanfeed._system import MB, resident, too_small
 
 _MOST_FOR_A_FEED = 512 * MB
-_TRAINING_ONLY = ("shuffle", "drop_last")
+
+Batching = Mapping[str, Any]
+"""Arguments of `Dataset.batches`."""
 
 
 def training_feed(
     data: Dataset,
-    options: Mapping[str, Any],
+    options: Batching,
     rank: int,
     world_size: int,
     budget: int | None = None,
@@ -29,16 +31,15 @@ def training_feed(
     if budget and not settings.get("memory"):
         settings["memory"] = feed_budget(data, settings, budget, spoken_for)
     feed = data.batches(**settings)
-    feed._used = True  # a second fit in one process repeats the order on purpose
+    feed._passes.warns_of_repeat = False  # a second fit in one process repeats the order on purpose
     return feed
 
 
-def validation_options(options: Mapping[str, Any]) -> dict[str, Any]:
-    kept = {name: value for name, value in options.items() if name not in _TRAINING_ONLY}
-    return kept | {"shuffle": False}
+def validation_options(options: Batching) -> Batching:
+    return {**options, "shuffle": False, "drop_last": False}
 
 
-def feed_budget(data: Dataset, options: Mapping[str, Any], budget: int, spoken_for: int) -> int:
+def feed_budget(data: Dataset, options: Batching, budget: int, spoken_for: int) -> int:
     """The `memory` for a feed that leaves most of this process's `budget` to the model."""
     least = data.batches(**options).plan().least
     taken = resident() + spoken_for
@@ -48,14 +49,14 @@ def feed_budget(data: Dataset, options: Mapping[str, Any], budget: int, spoken_f
     return max(min((budget - taken) // 4, _MOST_FOR_A_FEED), least)
 
 
-class Pass:
-    """One pass over a feed. It gives each batch without its filler, and counts the rows.
+class RealRows:
+    """One pass over a feed, which gives each batch without its filler and counts its rows.
 
     Filler would bend batch norm, metrics, and losses that ignore weights. A batch of nothing else
     comes as `None`.
     """
 
-    def __init__(self, feed: Feed, options: Mapping[str, Any]) -> None:
+    def __init__(self, feed: Feed, options: Batching) -> None:
         self._feed = feed
         self._options = options
         self.wait_seconds = 0.0
@@ -69,7 +70,7 @@ class Pass:
 
     def sample(self) -> Batch:
         """A batch to learn shapes from."""
-        batch = self._feed._sample()
+        batch = self._feed._passes.sample()
         return self._without_filler(batch)[0] or batch
 
     def _without_filler(self, batch: Batch) -> tuple[Batch | None, int]:

@@ -3,8 +3,11 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+Tree = Any
+"""A leaf, or a dict, list or tuple of trees."""
 
-def map_leaves(function: Callable[[Any], Any], tree: Any, kind: type = object) -> Any:
+
+def map_leaves(function: Callable[..., object], tree: Tree, kind: type = object) -> Tree:
     """The same nest, with `function` applied to each leaf of the type `kind`."""
     if isinstance(tree, Mapping):
         return {key: map_leaves(function, value, kind) for key, value in tree.items()}

@@ -4,7 +4,7 @@ import threading
 
 import numpy as np
 
-from leanfeed._training.distributed.group import Group
+from leanfeed._training.distributed.group import WorkerGroup
 from leanfeed._training.distributed.rules import Rule
 
 _DONE = 0
@@ -14,7 +14,7 @@ _OFFER = 1
 class Centre:
     """One round of commits. Every worker makes one, uses `exchange` at its own pace, and closes."""
 
-    def __init__(self, rule: Rule, weights: np.ndarray, group: Group) -> None:
+    def __init__(self, rule: Rule, weights: np.ndarray, group: WorkerGroup) -> None:
         self._rule = rule
         self._weights = weights.copy()
         self._group = group

@@ -6,26 +6,28 @@ import socket
 import sys
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any, TypeVar
+from types import ModuleType
+from typing import TypeVar, cast
 
 import numpy as np
 
 from leanfeed._errors import InputError, require
 from leanfeed._system import few_collections
+from leanfeed._training.learners.base import Tensor
 from leanfeed._workers import Worker
 
 T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Group:
+class WorkerGroup:
     """Collectives, which every worker must call in the same order, and messages between two."""
 
     rank: int = 0
     world_size: int = 1
-    on_cpu: Any = None  # a gloo group, where the default one has NCCL alone
+    on_cpu: object = None  # a gloo group, where the default one has NCCL alone
 
-    def sum(self, values: Any) -> None:
+    def sum(self, values: Tensor) -> None:
         """Replace an array or a tensor by its sum over all workers."""
         if self.world_size > 1:
             tensor = _tensor(values)
@@ -66,11 +68,10 @@ class Group:
 
     def scatter(self, values: list[T]) -> T:
         """This worker's entry in rank 0's list."""
-        box: list[Any] = values[:1] or [None]
+        box = values[:1] or [cast(T, None)]
         if self.world_size > 1:
             _distributed().scatter_object_list(box, values or None, src=0, group=self.on_cpu)
-        mine: T = box[0]
-        return mine
+        return box[0]
 
     def send(self, array: np.ndarray, rank: int) -> None:
         _distributed().send(_tensor(array), rank, group=self.on_cpu)
@@ -81,7 +82,7 @@ class Group:
 
 
 @few_collections()
-def form_group(worker: Worker, timeout: float | None) -> Group:
+def form_group(worker: Worker, timeout: float | None) -> WorkerGroup:
     """Start the default process group among the workers of a run."""
     distributed = _distributed()
     place = worker.place
@@ -118,10 +119,10 @@ def form_group(worker: Worker, timeout: float | None) -> Group:
         timeout=patience,
     )
     atexit.register(_leave)
-    return Group(place.rank, place.world_size)
+    return WorkerGroup(place.rank, place.world_size)
 
 
-def existing_group(workers: int, cluster: object, timeout: float | None) -> Group | None:
+def existing_group(workers: int, cluster: object, timeout: float | None) -> WorkerGroup | None:
     """The group that this process belongs to already, as under `torchrun` or `launch`."""
     loaded = sys.modules.get("torch.distributed")
     formed = loaded is not None and loaded.is_available() and loaded.is_initialized()
@@ -144,7 +145,7 @@ def existing_group(workers: int, cluster: object, timeout: float | None) -> Grou
         distributed.init_process_group(_backend(enough), timeout=timedelta(seconds=timeout or 1800))
         atexit.register(_leave)
     on_cpu = None if "gloo" in distributed.get_backend() else distributed.new_group(backend="gloo")
-    return Group(distributed.get_rank(), world_size, on_cpu)
+    return WorkerGroup(distributed.get_rank(), world_size, on_cpu)
 
 
 def _backend(a_gpu_each: bool) -> str:
@@ -167,9 +168,9 @@ def _leave() -> None:
         _distributed().destroy_process_group()
 
 
-def _distributed() -> Any:
-    return require("torch.distributed", "torch")
+def _distributed() -> ModuleType:
+    return cast(ModuleType, require("torch.distributed", "torch"))
 
 
-def _tensor(values: Any) -> Any:
+def _tensor(values: Tensor) -> Tensor:
     return sys.modules["torch"].from_numpy(values) if isinstance(values, np.ndarray) else values

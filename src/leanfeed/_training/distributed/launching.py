@@ -6,7 +6,7 @@ import inspect
 import os
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import TypedDict, TypeVar
 
 from leanfeed._errors import InputError, whole_number
 from leanfeed._system import Size, parse_size
@@ -19,7 +19,7 @@ T = TypeVar("T")
 def launch(
     function: Callable[..., T],
     *,
-    args: Sequence[Any] = (),
+    args: Sequence[object] = (),
     workers: int = 1,
     cluster: object = None,
     worker_memory: Size | None = None,
@@ -66,7 +66,12 @@ def parse_worker_memory(size: Size | None) -> int | None:
     return None if size is None else parse_size(size, "worker_memory")
 
 
-def worker_settings(threads: int | None) -> dict[str, Any]:
+class _RunOptions(TypedDict):
+    threads: int | None
+    environment: dict[str, str]
+
+
+def worker_settings(threads: int | None) -> _RunOptions:
     """Options of `run` that give workers their threads, and this process's Keras backend."""
     keras = sys.modules.get("keras")
     backend = keras.backend.backend() if keras else os.environ.get("KERAS_BACKEND")
@@ -76,7 +81,7 @@ def worker_settings(threads: int | None) -> dict[str, Any]:
     }
 
 
-def _check_arguments(function: Callable[..., object], args: Sequence[Any]) -> None:
+def _check_arguments(function: Callable[..., object], args: Sequence[object]) -> None:
     try:
         inspect.signature(function).bind(0, 1, *args)
     except TypeError as error:
@@ -88,7 +93,7 @@ def _check_arguments(function: Callable[..., object], args: Sequence[Any]) -> No
 
 
 def _call(
-    function: Callable[..., T], args: tuple[Any, ...], timeout: float | None, worker: Worker
+    function: Callable[..., T], args: tuple[object, ...], timeout: float | None, worker: Worker
 ) -> T:
     if importlib.util.find_spec("torch"):
         form_group(worker, timeout)

@@ -1,6 +1,8 @@
 """How workers combine what they learn."""
 
 import dataclasses
+from collections.abc import Callable
+from functools import partial
 from numbers import Real
 from typing import Any
 
@@ -9,18 +11,18 @@ import numpy as np
 from leanfeed._errors import InputError, quote, suggest, whole_number
 from leanfeed._schema import Batch
 from leanfeed._training.distributed.centre import Centre
-from leanfeed._training.distributed.group import Group
+from leanfeed._training.distributed.group import WorkerGroup
 from leanfeed._training.distributed.rules import RULES, Eamsgd, Rule
-from leanfeed._training.learners import Learner
+from leanfeed._training.learners.base import Learner
 
 
 class Method:
-    """Takes steps in rounds. A round ends in `settle`, at each checkpoint and each epoch's end."""
+    """Takes steps in rounds. A round ends in `settle`, at each checkpoint and each epoch's end.
 
-    one_model = True
-    one_optimizer = False
+    As it stands here, each worker trains a model of its own.
+    """
 
-    def __init__(self, learner: Learner, group: Group) -> None:
+    def __init__(self, learner: Learner, group: WorkerGroup) -> None:
         self._learner = learner
         self._group = group
 
@@ -33,16 +35,8 @@ class Method:
         """Wait for all workers, and leave the model as it stands in each one's learner."""
 
 
-class Ensemble(Method):
-    """Each worker trains a model of its own."""
-
-    one_model = False
-
-
 class Sync(Method):
     """Every step takes the gradient of the whole batch."""
-
-    one_optimizer = True
 
     def step(self, batch: Batch | None, rows: int) -> None:
         if self._group.world_size == 1:
@@ -56,7 +50,7 @@ class Sync(Method):
 class Average(Method):
     """Every `window` steps, weights become their mean, in which a worker counts by its rows."""
 
-    def __init__(self, learner: Learner, group: Group, window: int | None = None) -> None:
+    def __init__(self, learner: Learner, group: WorkerGroup, window: int | None = None) -> None:
         super().__init__(learner, group)
         self._window = window
         self._steps = self._rows = 0
@@ -77,7 +71,7 @@ class Average(Method):
 class Asynchronous(Method):
     """Workers go at their own pace, and meet the centre by a rule."""
 
-    def __init__(self, learner: Learner, group: Group, rule: Rule) -> None:
+    def __init__(self, learner: Learner, group: WorkerGroup, rule: Rule) -> None:
         super().__init__(learner, group)
         self._rule = rule
         self._centre: Centre | None = None
@@ -123,22 +117,10 @@ class Asynchronous(Method):
         self._steps = 0
 
 
-_METHODS: dict[str, type[Method]] = {"sync": Sync, "average": Average, "ensemble": Ensemble}
+_METHODS: dict[str, type[Method]] = {"sync": Sync, "average": Average, "ensemble": Method}
 
 
-@dataclasses.dataclass(frozen=True)
-class Choice:
-    """A method and its options, to be started in each worker."""
-
-    name: str
-    kind: type[Method]
-    options: dict[str, Any]
-
-    def start(self, learner: Learner, group: Group) -> Method:
-        return self.kind(learner, group, **self.options)
-
-
-def choose_method(name: str, **options: Any) -> Choice:
+def choose_method(name: str, **options: Any) -> Callable[[Learner, WorkerGroup], Method]:
     """Check a method's name and those of its options that were given."""
     names = [*_METHODS, *RULES]
     if name not in names:
@@ -153,8 +135,8 @@ def choose_method(name: str, **options: Any) -> Choice:
         elif not (isinstance(value, Real) and 0 <= float(value) <= 1):
             raise InputError(f"{option} must be a number from 0 to 1, not {value!r}.")
     if name in RULES:
-        return Choice(name, Asynchronous, {"rule": RULES[name](**given)})
-    return Choice(name, _METHODS[name], given)
+        return partial(Asynchronous, rule=RULES[name](**given))
+    return partial(_METHODS[name], **given)
 
 
 def _options_of(name: str) -> list[str]:

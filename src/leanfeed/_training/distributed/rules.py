@@ -8,6 +8,9 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
+from numpy.typing import NDArray
+
+Vector = NDArray[np.floating]
 
 
 @dataclass(frozen=True)
@@ -17,11 +20,10 @@ class Downpour:
     window: int = 5
     follows_centre: ClassVar[bool] = True
 
-    def offer(self, local: np.ndarray, pulled: np.ndarray) -> np.ndarray:
-        change: np.ndarray = local - pulled
-        return change
+    def offer(self, local: Vector, pulled: Vector) -> Vector:
+        return local - pulled
 
-    def commit(self, centre: np.ndarray, offer: np.ndarray, missed: int) -> np.ndarray:
+    def commit(self, centre: Vector, offer: Vector, missed: int) -> Vector:
         """Update `centre` in place. `missed` counts others' commits since this worker's pull."""
         centre += offer / self.divisor(missed)
         return centre.copy()
@@ -56,14 +58,13 @@ class Aeasgd:
     elasticity: float = 0.5
     follows_centre: ClassVar[bool] = False
 
-    def offer(self, local: np.ndarray, pulled: np.ndarray) -> np.ndarray:
+    def offer(self, local: Vector, pulled: Vector) -> Vector:
         return local
 
-    def commit(self, centre: np.ndarray, offer: np.ndarray, missed: int) -> np.ndarray:
-        pull: np.ndarray = self.elasticity * (offer - centre)
+    def commit(self, centre: Vector, offer: Vector, missed: int) -> Vector:
+        pull = self.elasticity * (offer - centre)
         centre += pull
-        moved: np.ndarray = offer - pull
-        return moved
+        return offer - pull
 
 
 @dataclass(frozen=True)

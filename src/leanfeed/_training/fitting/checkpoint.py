@@ -4,12 +4,12 @@ import json
 import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
 
 import numpy as np
 
 from leanfeed._errors import InputError, StoreError, printable, too_new
 from leanfeed._files import Folder, Location, folder_at
+from leanfeed._training.trees import Tree
 
 _NAME = "checkpoint.npz"
 _FORMAT = "leanfeed checkpoint"
@@ -26,7 +26,7 @@ class Checkpoint:
     def __str__(self) -> str:
         return printable(self._folder.location)
 
-    def load(self) -> dict[str, Any] | None:
+    def load(self) -> dict[str, Tree] | None:
         """The last state saved. Also clears a killed write away, and proves the place writable."""
         with self._editing() as folder:
             if _NAME not in folder.names():
@@ -46,14 +46,14 @@ class Checkpoint:
                     f"Restore {_NAME} from a copy, or delete it to start afresh."
                 ) from error
 
-    def save(self, state: Mapping[str, Any]) -> None:
-        arrays: dict[str, Any] = {}
+    def save(self, state: Mapping[str, Tree]) -> None:
+        arrays: dict[str, Tree] = {}
         document = {"format": _FORMAT, "version": _VERSION, "state": _encode(state, arrays)}
         arrays["document"] = np.frombuffer(json.dumps(document).encode(), np.uint8)
         with self._editing() as folder, folder.writing(_NAME) as file:
             np.savez(file, **arrays)
 
-    def _read(self, arrays: Mapping[str, np.ndarray]) -> dict[str, Any]:
+    def _read(self, arrays: Mapping[str, np.ndarray]) -> dict[str, Tree]:
         document = json.loads(arrays["document"].tobytes())
         if document["format"] != _FORMAT:
             raise ValueError("it is not leanfeed's")
@@ -69,11 +69,11 @@ class Checkpoint:
         except OSError as error:
             raise StoreError(
                 f"Can't write a checkpoint in {self}: {printable(error)}.\n"
-                "Any earlier one is intact. Free some space or name another folder, and run again."
+                "Tree earlier one is intact. Free some space or name another folder, and run again."
             ) from error
 
 
-def _encode(value: Any, arrays: dict[str, Any]) -> Any:
+def _encode(value: Tree, arrays: dict[str, Tree]) -> Tree:
     if isinstance(value, np.generic):
         value = value.item()
     if value is None or isinstance(value, bool | int | float | str):
@@ -93,7 +93,7 @@ def _encode(value: Any, arrays: dict[str, Any]) -> Any:
     )
 
 
-def _decode(value: Any, arrays: Mapping[str, np.ndarray]) -> Any:
+def _decode(value: Tree, arrays: Mapping[str, np.ndarray]) -> Tree:
     match value:
         case {"array": name}:
             return arrays[name]

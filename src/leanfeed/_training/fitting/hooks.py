@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 from numbers import Real
-from typing import Any
 
 from leanfeed._errors import InputError
-from leanfeed._training.distributed.group import Group
-from leanfeed._training.fitting.job import Record
-from leanfeed._training.learners import Learner
+from leanfeed._training.distributed.group import WorkerGroup
+from leanfeed._training.fitting.messages import Record
+from leanfeed._training.learners.base import Learner
 
 
 def is_keras_callback(callback: object) -> bool:
@@ -15,7 +14,7 @@ def is_keras_callback(callback: object) -> bool:
 
 
 class KerasHooks:
-    def __init__(self, callbacks: Sequence[Any], learner: Learner, group: Group) -> None:
+    def __init__(self, callbacks: Sequence[object], learner: Learner, group: WorkerGroup) -> None:
         if callbacks and not hasattr(learner.model, "compiled"):
             raise InputError("Keras callbacks need a Keras model. Pass functions of the record.")
         self._any = bool(callbacks)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from leanfeed._training.distributed.group import Group
+from leanfeed._training.distributed.group import WorkerGroup
 
 
 class Link(Protocol):
@@ -19,8 +19,8 @@ class Link(Protocol):
 class GroupLink:
     """Where there is no driver, as under `torchrun`, rank 0 is the supervisor as well."""
 
-    group: Group
-    on_message: Callable[[int, Any], object]
+    group: WorkerGroup
+    on_message: Callable[[int, object], object]
 
     def tell(self, message: object) -> None:
         if self.group.rank == 0:

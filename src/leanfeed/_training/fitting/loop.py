@@ -3,58 +3,63 @@
 import contextlib
 import dataclasses
 import time
-from typing import Any
+from collections.abc import Mapping
 
 from leanfeed._errors import require
 from leanfeed._progress import Activity
 from leanfeed._system import MB, few_collections, peak_resident, reuse_freed_pages, too_small
-from leanfeed._training.distributed.group import Group, form_group
-from leanfeed._training.feeds import Pass, training_feed, validation_options
+from leanfeed._training.distributed.group import WorkerGroup, form_group
+from leanfeed._training.distributed.launching import parse_worker_memory
+from leanfeed._training.feeds import RealRows, training_feed, validation_options
 from leanfeed._training.fitting.hooks import KerasHooks
-from leanfeed._training.fitting.job import (
-    Best,
-    Finding,
-    Job,
+from leanfeed._training.fitting.links import Link
+from leanfeed._training.fitting.messages import (
+    BestWeights,
+    Noticed,
     Position,
     Progress,
     Ready,
     Record,
     Snapshot,
 )
-from leanfeed._training.fitting.links import Link
-from leanfeed._training.learners import Tallies, learner_type, seed_everything
+from leanfeed._training.fitting.options import FitOptions
+from leanfeed._training.learners import learner_type
+from leanfeed._training.learners.base import Scores, Tallies, seed_everything
+from leanfeed._training.trees import Tree
 from leanfeed._workers import Worker
 
 _REPORT_SECONDS = 0.2
 _FIRST_STEP = 80 * MB  # what a framework loads and compiles on top of its import
 
 
-def train_as_worker(job: Job, timeout: float | None, worker: Worker) -> Any:
+def train_as_worker(job: FitOptions, worker: Worker) -> Tree:
     reuse_freed_pages()
-    group = form_group(worker, timeout) if worker.world_size > 1 else Group()
+    group = form_group(worker, job.timeout) if worker.world_size > 1 else WorkerGroup()
     return train(job, group, worker)
 
 
-def train(job: Job, group: Group, link: Link) -> Any:
+def train(job: FitOptions, group: WorkerGroup, link: Link) -> Tree:
     """Train to the end. Returns the last weights, or `None` where they are the same as rank 0's."""
     with _watching(job, group, link), Activity("fit", "starting", unit="steps") as activity:
-        return _Training(job, group, link, activity).run()
+        return _Epochs(job, group, link, activity).run()
 
 
-def _watching(job: Job, group: Group, link: Link) -> contextlib.AbstractContextManager[object]:
+def _watching(
+    job: FitOptions, group: WorkerGroup, link: Link
+) -> contextlib.AbstractContextManager[object]:
     if not job.watch:
         return contextlib.nullcontext()
     from leanfeed._watching import watch
 
-    def send(finding: dict[str, Any]) -> None:
-        link.tell(Finding(finding | {"rank": group.rank}))
+    def send(finding: Mapping[str, object]) -> None:
+        link.tell(Noticed({**finding, "rank": group.rank}))
 
     return watch(name=f"worker {group.rank}", on_finding=send)
 
 
-class _Training:
+class _Epochs:
     @few_collections()
-    def __init__(self, job: Job, group: Group, link: Link, activity: Activity) -> None:
+    def __init__(self, job: FitOptions, group: WorkerGroup, link: Link, activity: Activity) -> None:
         self._job = job
         self._group = group
         self._link = link
@@ -62,19 +67,22 @@ class _Training:
         self._position = Position()
         self._reported = 0.0
         self._factor: float | None = None
-        self._alone = not job.method.kind.one_model
-        if job.recipe.loss:
+        self._alone = job.is_ensemble
+        self._one_optimizer = job.method == "sync"
+        self._budget = parse_worker_memory(job.worker_memory)
+        if job.loss:
             require("torch", "torch")  # so that it is seeded before `build` runs
         seed_everything(job.seed, group.rank if self._alone else 0)
-        self._learner = learner_type(model := job.build())(model, job.recipe)
+        model = job.build()
+        self._learner = learner_type(model)(model, job)
         self._open_feeds()
-        shares_gradients = job.method.kind.one_optimizer and group.world_size > 1
-        self._learner.prepare(Pass(self._feed, job.feed_options).sample, shares_gradients)
-        self._hooks = KerasHooks(job.keras_callbacks, self._learner, group)
+        shares_gradients = self._one_optimizer and group.world_size > 1
+        self._learner.prepare(RealRows(self._feed, job.batching).sample, shares_gradients)
+        self._hooks = KerasHooks(job.callbacks, self._learner, group)
 
-    def run(self) -> Any:
+    def run(self) -> Tree:
         go_on = self._start()
-        self._method = self._job.method.start(self._learner, self._group)
+        self._method = self._job.chosen_method()(self._learner, self._group)
         self._hooks.begin(self._job.epochs, len(self._feed))
         while go_on and self._position.epoch < self._job.epochs:
             go_on = self._epoch()
@@ -86,14 +94,14 @@ class _Training:
         rank = self._group.rank
         world_size = self._group.world_size
         self._feed = training_feed(
-            job.train, job.feed_options, rank, world_size, job.worker_memory, _FIRST_STEP
+            job.train, job.batching, rank, world_size, self._budget, _FIRST_STEP
         )
         self._valid = None
         if job.valid is not None:
             share = (0, 1) if self._alone else (rank, world_size)
-            options = validation_options(job.feed_options)
+            options = validation_options(job.batching)
             taken = _FIRST_STEP + self._feed.plan().peak
-            self._valid = training_feed(job.valid, options, *share, job.worker_memory, taken)
+            self._valid = training_feed(job.valid, options, *share, self._budget, taken)
 
     def _start(self) -> bool:
         """Take up the checkpoint or rank 0's first weights. False if there is nothing to do."""
@@ -124,17 +132,17 @@ class _Training:
         self._position = Position(epoch + 1)
         self._feed.set_epoch(epoch + 1)
         if verdict.best:
-            self._link.ask(Best(self._own_weights()))
-        if self._job.checkpoint_every:
+            self._link.ask(BestWeights(self._own_weights()))
+        if self._job.checkpoint is not None:
             self._save()
         return not (verdict.stop or asked_to_stop)
 
     def _train(self) -> None:
         position = self._position
         steps = len(self._feed)
-        every = self._job.checkpoint_every
+        every = None if self._job.checkpoint is None else self._job.checkpoint_every
         self._enter("training", position.step, steps)
-        batches = Pass(self._feed, self._job.feed_options)
+        batches = RealRows(self._feed, self._job.batching)
         began = time.perf_counter()
         rows_seen = 0
         for batch, rows in batches:
@@ -151,7 +159,7 @@ class _Training:
                 rows_seen = 0
         self._end_round(rows_seen, began, batches)
 
-    def _end_round(self, rows: int, began: float, batches: Pass) -> None:
+    def _end_round(self, rows: int, began: float, batches: RealRows) -> None:
         """Bring the workers to one model, and their sums into the position."""
         learner = self._learner
         position = self._position
@@ -169,7 +177,7 @@ class _Training:
 
     def _record(self) -> Record:
         position = self._position
-        record: Record = {"epoch": position.epoch} | self._learner.scores(position.tallies)
+        record: Record = {"epoch": position.epoch, **self._learner.scores(position.tallies)}
         began = time.perf_counter()
         if self._valid is not None:
             record |= {f"val_{name}": score for name, score in self._validate().items()}
@@ -183,10 +191,10 @@ class _Training:
             "peak_memory": self._group.share(peak_resident()),
         }
 
-    def _validate(self) -> dict[str, Any]:
+    def _validate(self) -> Scores:
         assert self._valid is not None
         self._enter("validation", 0, len(self._valid))
-        for batch, _ in Pass(self._valid, self._job.feed_options):
+        for batch, _ in RealRows(self._valid, self._job.batching):
             if batch is not None:
                 self._learner.evaluate(batch)
             self._advance()
@@ -194,7 +202,7 @@ class _Training:
 
     def _save(self) -> None:
         learner = self._learner
-        has_own_optimizer = self._group.rank == 0 or not self._method.one_optimizer
+        has_own_optimizer = self._group.rank == 0 or not self._one_optimizer
         snapshot = Snapshot(
             dataclasses.replace(self._position),
             self._feed.state_dict(),
@@ -204,7 +212,7 @@ class _Training:
         )
         self._link.ask(snapshot)
 
-    def _own_weights(self) -> Any:
+    def _own_weights(self) -> Tree:
         return self._learner.weights() if self._alone or self._group.rank == 0 else None
 
     def _scale_rate(self, factor: float) -> None:
@@ -230,7 +238,7 @@ class _Training:
                 self._link.tell(Progress(phase, activity.done, activity.total or 0))
 
     def _check_memory(self) -> None:
-        budget = self._job.worker_memory
+        budget = self._budget
         if budget and (peak := peak_resident()) > budget:
             what = f"In {self._activity.phase}, the worker's process"
             instead = "Use a smaller batch_size or more workers"

@@ -3,13 +3,21 @@
 import math
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any
 
 from leanfeed._errors import InputError, quote, suggest, whole_number
-from leanfeed._training.fitting.job import Record
+from leanfeed._training.fitting.messages import Record
+from leanfeed._training.trees import Tree
 
 _LOWER = ("loss", "error", "entropy", "perplexity", "divergence", "hinge", "mse", "mae", "mape")
 _HIGHER = ("acc", "auc", "precision", "recall", "f1", "fbeta", "r2", "iou", "similarity")
+
+
+@dataclass(frozen=True)
+class BestEpoch:
+    monitor: str
+    epoch: int
+    score: float
+    models: dict[int, Tree]  # weights, by rank
 
 
 @dataclass(frozen=True)
@@ -28,13 +36,13 @@ class Stopping:
             )
         return float(score)
 
-    def improves(self, score: float, best: dict[str, Any] | None) -> bool:
+    def improves(self, score: float, best: BestEpoch | None) -> bool:
         if best is None or math.isnan(score):
             return not math.isnan(score)
-        return bool(score > best["score"] if self.maximize else score < best["score"])
+        return score > best.score if self.maximize else score < best.score
 
-    def has_waited_enough(self, epochs_done: int, best: dict[str, Any] | None) -> bool:
-        waited = epochs_done - (best["epoch"] + 1 if best else 0)
+    def has_waited_enough(self, epochs_done: int, best: BestEpoch | None) -> bool:
+        waited = epochs_done - (best.epoch + 1 if best else 0)
         return self.patience is not None and waited >= max(self.patience, 1)
 
 
@@ -49,10 +57,11 @@ def choose_stopping(
     if monitor.startswith("val_") and not validating:
         raise InputError(f"monitor={quote(monitor)} needs valid=, a dataset to validate on.")
     if maximize is None:
-        lower, higher = (any(w in monitor.lower() for w in words) for words in (_LOWER, _HIGHER))
+        lower = any(word in monitor.lower() for word in _LOWER)
+        higher = any(word in monitor.lower() for word in _HIGHER)
         if not (lower or higher):
             raise InputError(f"Is a higher {quote(monitor)} better? Pass maximize=True or False.")
         maximize = not lower
-    return Stopping(
-        monitor, maximize, None if patience is None else whole_number("patience", patience)
-    )
+    if patience is not None:
+        whole_number("patience", patience)
+    return Stopping(monitor, maximize, patience)

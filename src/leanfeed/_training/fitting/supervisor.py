@@ -2,8 +2,7 @@
 
 import dataclasses
 import sys
-from collections.abc import Callable, Sequence
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import xxhash
@@ -12,10 +11,9 @@ from leanfeed._errors import InputError, printable, quote
 from leanfeed._progress import Activity
 from leanfeed._training.feeds import training_feed
 from leanfeed._training.fitting.checkpoint import Checkpoint
-from leanfeed._training.fitting.job import (
-    Best,
-    Finding,
-    Job,
+from leanfeed._training.fitting.messages import (
+    BestWeights,
+    Noticed,
     Position,
     Progress,
     Ready,
@@ -23,41 +21,49 @@ from leanfeed._training.fitting.job import (
     Snapshot,
     Verdict,
 )
-from leanfeed._training.fitting.stopping import Stopping
+from leanfeed._training.fitting.options import FitOptions
+from leanfeed._training.fitting.stopping import BestEpoch
+from leanfeed._training.trees import Tree
 
 _NOT_SCORES = ("epoch", "rows", "learning_rate", "peak_memory")
+
+
+class FinishedRun(NamedTuple):
+    weights: list[Tree]  # of the one model, or of each in an ensemble
+    history: list[Record]
+    best_epoch: int | None
+    findings: list[Record]
 
 
 class Supervisor:
     """Answers the messages of one attempt, which starts from the checkpoint if there is one."""
 
-    def __init__(
-        self,
-        job: Job,
-        world_size: int,
-        checkpoint: Checkpoint | None,
-        stopping: Stopping | None,
-        callbacks: Sequence[Callable[[Record], object]],
-        activity: Activity,
-    ) -> None:
+    def __init__(self, job: FitOptions, world_size: int, activity: Activity, prints: bool) -> None:
         self._job = job
         self._world_size = world_size
-        self._checkpoint = checkpoint
-        self._stopping = stopping
-        self._callbacks = callbacks
         self._activity = activity
+        self._prints = prints
+        self._checkpoint = None if job.checkpoint is None else Checkpoint(job.checkpoint)
+        self._stopping = job.stopping()
         self._model = ""
         self._snapshots: dict[int, Snapshot] = {}
-        self._saved = checkpoint.load() if checkpoint else None
-        self.findings: list[dict[str, Any]] = []
-        self.history: list[Record] = []
-        self.best: dict[str, Any] | None = None
+        self._findings: list[Record] = []
+        self._history: list[Record] = []
+        self._best: BestEpoch | None = None
+        self._saved = self._checkpoint.load() if self._checkpoint else None
         if self._saved:
             self._check_run(self._saved)
-            self.history = self._saved["history"]
+            self._history = self._saved["history"]
             best = self._saved["best"]
-            if best and stopping and best["monitor"] == stopping.monitor:
-                self.best = best
+            if best and self._stopping and best["monitor"] == self._stopping.monitor:
+                self._best = BestEpoch(**best)
+
+    def finish(self, last: list[Tree]) -> FinishedRun:
+        """`last` is what each worker returned."""
+        best = self._best
+        weights = [best.models[rank] for rank in sorted(best.models)] if best else last
+        weights = [each for each in weights if each is not None]
+        return FinishedRun(weights, self._history, best.epoch if best else None, self._findings)
 
     def on_message(self, rank: int, message: object) -> object:
         match message:
@@ -69,24 +75,23 @@ class Supervisor:
                 return self._welcome(rank, xxhash.xxh3_128_hexdigest(model.encode()))
             case dict():
                 return self._judge(message)
-            case Best(weights) if weights is not None and self.best:
-                self.best["models"][rank] = weights
+            case BestWeights(weights) if weights is not None and self._best:
+                self._best.models[rank] = weights
             case Snapshot():
                 self._snapshots[rank] = message
                 if len(self._snapshots) == self._world_size:
                     self._save([self._snapshots.pop(other) for other in range(self._world_size)])
-            case Finding(details):
-                self.findings.append(details)
+            case Noticed(finding):
+                self._findings.append(finding)
         return None
 
-    def _check_run(self, saved: dict[str, Any]) -> None:
-        method = self._job.method
-        if saved["method"] != method.name:
+    def _check_run(self, saved: dict[str, Tree]) -> None:
+        if saved["method"] != self._job.method:
             raise self._refusal(f"another method, {quote(saved['method'])}")
-        if not method.kind.one_model and len(saved["models"]) != self._world_size:
+        if self._job.is_ensemble and len(saved["models"]) != self._world_size:
             raise self._refusal(f"an ensemble of {len(saved['models'])}, one for each worker")
         try:
-            feed = training_feed(self._job.train, self._job.feed_options, 0, self._world_size)
+            feed = training_feed(self._job.train, self._job.batching, 0, self._world_size)
             feed.load_state_dict(saved["feed"])
         except InputError as error:
             raise self._refusal(f"other data or options. {error}".rstrip(".")) from error
@@ -117,43 +122,43 @@ class Supervisor:
         return snapshot, self._out_of_patience()
 
     def _judge(self, record: Record) -> Verdict:
-        self.history.append(record)
-        self._activity.note = summary(record)
+        self._history.append(record)
+        self._activity.note = _summary(record)
         improved = False
         if stopping := self._stopping:
             score = stopping.score(record)
-            if improved := stopping.improves(score, self.best):
-                epoch = record["epoch"]
-                monitor = stopping.monitor
-                self.best = {"monitor": monitor, "epoch": epoch, "score": score, "models": {}}
-        answers = [callback(record) for callback in self._callbacks]
+            if improved := stopping.improves(score, self._best):
+                self._best = BestEpoch(stopping.monitor, record["epoch"], score, {})
+        if self._prints:
+            _print(record)
+        answers = [callback(record) for callback in self._job.record_callbacks]
         # Only a plain yes stops the run, so that a callback may end in `file.write(...)`.
         asked = any(answer is True or answer is np.True_ for answer in answers)
         return Verdict(asked or self._out_of_patience(), improved)
 
     def _out_of_patience(self) -> bool:
         stopping = self._stopping
-        return stopping is not None and stopping.has_waited_enough(len(self.history), self.best)
+        return stopping is not None and stopping.has_waited_enough(len(self._history), self._best)
 
     def _save(self, snapshots: list[Snapshot]) -> None:
         assert self._checkpoint is not None
         self._saved = None
         self._checkpoint.save(
             {
-                "method": self._job.method.name,
+                "method": self._job.method,
                 "model": self._model,
                 "position": dataclasses.asdict(snapshots[0].position),
                 "feed": snapshots[0].feed,
-                "history": self.history,
+                "history": self._history,
                 "models": [each.weights for each in snapshots if each.weights is not None],
                 "optimizers": [each.optimizer for each in snapshots if each.optimizer is not None],
                 "random": [each.random for each in snapshots],
-                "best": self.best,
+                "best": self._best and vars(self._best),
             }
         )
 
 
-def summary(record: Record) -> str:
+def _summary(record: Record) -> str:
     """An epoch's scores in one line."""
     scores = (
         f"{name} {value:.4g}"
@@ -163,6 +168,6 @@ def summary(record: Record) -> str:
     return printable("  ".join(scores))
 
 
-def print_record(record: Record) -> None:
+def _print(record: Record) -> None:
     seconds = sum(value for name, value in record.items() if name.endswith("_seconds"))
-    print(f"epoch {record['epoch'] + 1}: {summary(record)}  ({seconds:.1f} s)", file=sys.stderr)
+    print(f"epoch {record['epoch'] + 1}: {_summary(record)}  ({seconds:.1f} s)", file=sys.stderr)

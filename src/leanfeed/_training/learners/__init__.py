@@ -2,15 +2,13 @@
 
 import sys
 from collections.abc import Callable
-from typing import Any
 
 from leanfeed._errors import InputError
-from leanfeed._training.learners.base import Learner, Recipe, Tallies, no_label, seed_everything
+from leanfeed._training.learners.base import Learner, Model
+from leanfeed._training.trees import Tree
 
-__all__ = ["Learner", "Recipe", "Tallies", "learner_type", "no_label", "rebuild", "seed_everything"]
 
-
-def learner_type(model: Any) -> type[Learner]:
+def learner_type(model: Model) -> type[Learner]:
     # Keras comes first, since on its torch backend a model is a torch module too.
     if "keras" in sys.modules and isinstance(model, sys.modules["keras"].Model):
         from leanfeed._training.learners.keras import KerasLearner
@@ -23,7 +21,7 @@ def learner_type(model: Any) -> type[Learner]:
     raise InputError(f"Expected a Keras model or a PyTorch module, not a {type(model).__name__}.")
 
 
-def rebuild(build: Callable[[], Any], weights: Any) -> Any:
+def rebuild(build: Callable[[], Model], weights: Tree) -> Model:
     """A fresh model with these weights."""
     model = build()
     learner_type(model).load_weights(model, weights)

@@ -4,27 +4,36 @@ import random
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from leanfeed._errors import InputError, quote
 from leanfeed._schema import Batch
+from leanfeed._training.trees import Tree
 
+Model = Any
+"""A Keras model or a PyTorch module."""
+Tensor = Any
+"""A tensor or a variable of the model's framework."""
+Measure = Callable[[Model, dict[str, Tensor]], Tree]
+"""The user's function of a model and a batch, such as a loss."""
+Fields = str | Sequence[str] | None
 Tallies = dict[str, np.ndarray]
 """Sums that add up over batches and workers, and from which scores follow."""
+Scores = dict[str, float | list[float]]
 
 
-@dataclass(frozen=True)
-class Recipe:
-    """The user's options for running a model: PyTorch's three, then Keras's."""
+@dataclass(frozen=True, kw_only=True)
+class ModelOptions:
+    """The options of `fit` that say how to run a model: PyTorch's three, then Keras's."""
 
-    loss: Callable[[Any, Batch], Any] | None = None
-    optimizer: Callable[[Any], Any] | None = None
-    metrics: Mapping[str, Callable[[Any, Batch], Any]] = field(default_factory=dict)
-    inputs: str | Sequence[str] | None = None
-    label: str | Sequence[str] | None = "y"
+    loss: Measure | None = None
+    optimizer: Callable[[Iterable[Tensor]], Any] | None = None
+    metrics: Mapping[str, Measure] | None = None
+    inputs: Fields = None
+    label: Fields = "y"
     weight: str | None = "weight"
 
 
@@ -47,14 +56,14 @@ def seed_everything(*numbers: int) -> None:
 class Learner(ABC):
     """A model with its loss and optimizer. Batches reach it without filler rows."""
 
-    model: Any
-    parameters: list[Any]
+    model: Model
+    parameters: list[Tensor]
     """The tensors that the optimizer moves."""
-    statistics: list[Any]
+    statistics: list[Tensor]
     """The other float tensors, such as batch norm's running means."""
 
     @abstractmethod
-    def __init__(self, model: Any, recipe: Recipe) -> None: ...
+    def __init__(self, model: Model, options: ModelOptions) -> None: ...
 
     @abstractmethod
     def prepare(self, sample: Callable[[], Batch], shares_gradients: bool) -> None:
@@ -65,11 +74,11 @@ class Learner(ABC):
         """Take one optimizer step on this batch alone."""
 
     @abstractmethod
-    def gradient(self, batch: Batch | None) -> Any:
+    def gradient(self, batch: Batch | None) -> Tensor:
         """A flat array or tensor. Its sum over the parts of a batch is what `apply` takes."""
 
     @abstractmethod
-    def apply(self, gradient: Any) -> None: ...
+    def apply(self, gradient: Tensor) -> None: ...
 
     @abstractmethod
     def evaluate(self, batch: Batch) -> None: ...
@@ -79,7 +88,7 @@ class Learner(ABC):
         """What steps and evaluations have summed since this was last called."""
 
     @abstractmethod
-    def scores(self, tallies: Tallies) -> dict[str, Any]:
+    def scores(self, tallies: Tallies) -> Scores:
         """The loss and the metrics, by name."""
 
     @abstractmethod
@@ -90,11 +99,11 @@ class Learner(ABC):
         """Set the rate to `factor` times the one that the optimizer was made with."""
 
     @abstractmethod
-    def optimizer_state(self) -> Any:
+    def optimizer_state(self) -> Tree:
         """Like all state here: dicts, lists and tuples of NumPy arrays and plain values."""
 
     @abstractmethod
-    def load_optimizer_state(self, state: Any) -> None: ...
+    def load_optimizer_state(self, state: Tree) -> None: ...
 
     @abstractmethod
     def describe(self) -> str:
@@ -102,18 +111,18 @@ class Learner(ABC):
 
     @staticmethod
     @abstractmethod
-    def weights_of(model: Any) -> Any:
+    def weights_of(model: Model) -> Tree:
         """A copy of all that a fresh model from the same `build` needs to equal this one."""
 
     @staticmethod
     @abstractmethod
-    def load_weights(model: Any, weights: Any) -> None: ...
+    def load_weights(model: Model, weights: Tree) -> None: ...
 
     @staticmethod
     @abstractmethod
     def predictor(
-        model: Any, forward: Callable[..., Any] | None, inputs: Any, on_gpu: bool
-    ) -> Callable[[Batch], Any]:
+        model: Model, forward: Measure | None, inputs: Fields, on_gpu: bool
+    ) -> Callable[[Batch], Tree]:
         """A function from a batch to the model's outputs, as NumPy arrays.
 
         With `on_gpu`, the model is a worker's own copy, which may be moved to its GPU.
@@ -121,13 +130,13 @@ class Learner(ABC):
 
     @staticmethod
     @abstractmethod
-    def read(tensor: Any) -> np.ndarray: ...
+    def read(tensor: Tensor) -> np.ndarray: ...
 
     @staticmethod
     @abstractmethod
-    def write(tensor: Any, values: np.ndarray) -> None: ...
+    def write(tensor: Tensor, values: np.ndarray) -> None: ...
 
-    def weights(self) -> Any:
+    def weights(self) -> Tree:
         return self.weights_of(self.model)
 
     def vector(self) -> np.ndarray:
@@ -138,7 +147,7 @@ class Learner(ABC):
         for tensor, values in zip(self.parameters, self.split(vector, np.reshape), strict=True):
             self.write(tensor, values)
 
-    def split(self, vector: Any, reshape: Callable[..., Any]) -> list[Any]:
+    def split(self, vector: Tensor, reshape: Callable[..., Tensor]) -> list[Tensor]:
         """Views of the start of a flat array or tensor, in the parameters' shapes."""
         views = []
         start = 0
@@ -152,9 +161,9 @@ class Learner(ABC):
         """Give this worker random numbers of its own, as for dropout."""
         seed_everything(*numbers)
 
-    def random_state(self) -> dict[str, Any]:
+    def random_state(self) -> dict[str, Tree]:
         version, words, gauss = random.getstate()
-        state: dict[str, Any] = {
+        state: dict[str, Tree] = {
             "python": (version, np.array(words), gauss),
             "numpy": np.random.get_state(),
         }
@@ -163,7 +172,7 @@ class Learner(ABC):
             state["torch"] = [torch.get_rng_state().numpy(), cuda]
         return state
 
-    def load_random_state(self, state: dict[str, Any]) -> None:
+    def load_random_state(self, state: dict[str, Tree]) -> None:
         version, words, gauss = state["python"]
         random.setstate((version, tuple(words.tolist()), gauss))
         np.random.set_state(state["numpy"])

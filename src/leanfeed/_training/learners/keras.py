@@ -3,7 +3,6 @@
 import functools
 import weakref
 from collections.abc import Callable
-from typing import Any
 
 import keras
 import numpy as np
@@ -13,19 +12,28 @@ from keras.src.backend.common.masking import get_keras_mask
 from leanfeed._adapters.roles import Roles
 from leanfeed._errors import InputError
 from leanfeed._schema import Batch
-from leanfeed._training.learners.base import Learner, Recipe, Tallies, no_label
+from leanfeed._training.learners.base import (
+    Fields,
+    Learner,
+    Measure,
+    ModelOptions,
+    Scores,
+    Tallies,
+    Tensor,
+    no_label,
+)
 from leanfeed._training.learners.keras_backends import backend_for
-from leanfeed._training.trees import map_leaves
+from leanfeed._training.trees import Tree, map_leaves
 
 # A model without an `Input` has no weights until it has seen a batch. These are batches of no rows.
-_inputs_seen: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
+_inputs_seen: weakref.WeakKeyDictionary[keras.Model, Tree] = weakref.WeakKeyDictionary()
 
 
 class KerasLearner(Learner):
-    def __init__(self, model: Any, recipe: Recipe) -> None:
-        _check(model, recipe)
+    def __init__(self, model: keras.Model, options: ModelOptions) -> None:
+        _check(model, options)
         self.model = model
-        self._recipe = recipe
+        self._options = options
         self._loss = np.zeros(2)
         loss = model.loss
         self._loss_options = loss.get_config() if isinstance(loss, keras.losses.Loss) else {}
@@ -36,10 +44,10 @@ class KerasLearner(Learner):
         if shares_gradients and self._loss_options.get("reduction") == "sum":
             raise InputError('Workers can\'t share a loss with reduction="sum". Use the default.')
         batch = sample()
-        recipe = self._recipe
-        if recipe.label == "y" and "y" not in batch:
+        options = self._options
+        if options.label == "y" and "y" not in batch:
             raise no_label("The data", batch)
-        self._roles = Roles.of(batch, recipe.inputs, recipe.label, recipe.weight)
+        self._roles = Roles.of(batch, options.inputs, options.label, options.weight)
         arguments = self._arguments(batch)
         self.model._symbolic_build(data_batch=arguments[:2])
         _inputs_seen[self.model] = map_leaves(lambda x: x[:0].copy(), arguments[0], np.ndarray)
@@ -52,10 +60,10 @@ class KerasLearner(Learner):
         self._first_rate = self.learning_rate()
         self._dtype = np.result_type("float32", *(self.read(v).dtype for v in self.parameters))
         self._backend = backend_for(self.model)
-        self._step, self._gradient, self._apply, self._evaluate = map(
-            self._backend.compile,
-            (self._whole_step, self._flat_gradient, self._apply_flat, self._evaluation),
-        )
+        self._step = self._backend.compile(self._whole_step)
+        self._gradient = self._backend.compile(self._flat_gradient)
+        self._apply = self._backend.compile(self._apply_flat)
+        self._evaluate = self._backend.compile(self._evaluation)
 
     def step(self, batch: Batch) -> None:
         self._tally(self._step(*self._arguments(batch)))
@@ -65,8 +73,7 @@ class KerasLearner(Learner):
             return np.zeros(sum(int(np.prod(v.shape)) for v in self.parameters) + 1, self._dtype)
         flat, loss = self._gradient(*self._arguments(batch))
         self._tally(loss)
-        summable: np.ndarray = np.require(ops.convert_to_numpy(flat), requirements="W")
-        return summable
+        return np.require(self.read(flat), requirements="W")
 
     def apply(self, gradient: np.ndarray) -> None:
         self._apply(gradient)
@@ -83,10 +90,10 @@ class KerasLearner(Learner):
         self.model.reset_metrics()
         return tallies
 
-    def scores(self, tallies: Tallies) -> dict[str, Any]:
+    def scores(self, tallies: Tallies) -> Scores:
         for index, variable in enumerate(self.model.metrics_variables):
             self.write(variable, tallies[str(index)])
-        scores: dict[str, Any] = {}
+        scores: dict[str, Tensor] = {}
         for metric in self.model.metrics:
             result = metric.result()
             scores |= result if isinstance(result, dict) else {metric.name: result}
@@ -106,10 +113,10 @@ class KerasLearner(Learner):
                 "The optimizer has a schedule of its own. Leave out schedule=."
             ) from None
 
-    def optimizer_state(self) -> Any:
+    def optimizer_state(self) -> Tree:
         return [self.read(variable).copy() for variable in self.model.optimizer.variables]
 
-    def load_optimizer_state(self, state: Any) -> None:
+    def load_optimizer_state(self, state: Tree) -> None:
         for variable, values in zip(self.model.optimizer.variables, state, strict=True):
             self.write(variable, values)
 
@@ -118,10 +125,10 @@ class KerasLearner(Learner):
         for variable in self._seeds:
             self.write(variable, np.array([np.random.randint(2**30), 0]))
 
-    def random_state(self) -> dict[str, Any]:
+    def random_state(self) -> dict[str, Tree]:
         return super().random_state() | {"keras": [self.read(v).copy() for v in self._seeds]}
 
-    def load_random_state(self, state: dict[str, Any]) -> None:
+    def load_random_state(self, state: dict[str, Tree]) -> None:
         super().load_random_state(state)
         for variable, values in zip(self._seeds, state["keras"], strict=True):
             self.write(variable, values)
@@ -135,12 +142,12 @@ class KerasLearner(Learner):
         return f"{layers} {shapes} {type(self.model.optimizer).__name__}"
 
     @staticmethod
-    def weights_of(model: Any) -> Any:
+    def weights_of(model: keras.Model) -> Tree:
         values = [KerasLearner.read(variable).copy() for variable in model.weights]
         return {"values": values, "inputs": _inputs_seen.get(model)}
 
     @staticmethod
-    def load_weights(model: Any, weights: Any) -> None:
+    def load_weights(model: keras.Model, weights: Tree) -> None:
         _inputs_seen[model] = weights["inputs"]
         if len(model.weights) != len(weights["values"]):
             model(map_leaves(_symbolic, weights["inputs"], np.ndarray))
@@ -148,16 +155,16 @@ class KerasLearner(Learner):
 
     @staticmethod
     def predictor(
-        model: Any, forward: Callable[..., Any] | None, inputs: Any, on_gpu: bool
-    ) -> Callable[[Batch], Any]:
+        model: keras.Model, forward: Measure | None, inputs: Fields, on_gpu: bool
+    ) -> Callable[[Batch], Tree]:
         call = model.predict_on_batch
         if keras.backend.backend() == "torch":  # that would wait for the rest of a process group
             call = backend_for(model).compile(functools.partial(model, training=False))
 
-        def as_array(values: Any) -> Any:
+        def as_array(values: Tensor) -> Tensor:
             return KerasLearner.read(values) if ops.is_tensor(values) else values
 
-        def predict(batch: Batch) -> Any:
+        def predict(batch: Batch) -> Tree:
             if forward:
                 return map_leaves(as_array, forward(model, batch))
             return map_leaves(as_array, call(Roles.of(batch, inputs, None, None)(batch)[0]))
@@ -165,28 +172,28 @@ class KerasLearner(Learner):
         return predict
 
     @staticmethod
-    def read(tensor: Any) -> np.ndarray:
+    def read(tensor: Tensor) -> np.ndarray:
         array: np.ndarray = ops.convert_to_numpy(tensor)
         return array.astype(np.float32) if array.dtype.name == "bfloat16" else array
 
     @staticmethod
-    def write(tensor: Any, values: np.ndarray) -> None:
+    def write(tensor: Tensor, values: np.ndarray) -> None:
         tensor.assign(ops.cast(values, tensor.dtype))
 
-    def _arguments(self, batch: Batch) -> tuple[Any, ...]:
+    def _arguments(self, batch: Batch) -> tuple[Tree, ...]:
         return (*self._roles(batch), None, None)[:3]
 
-    def _tally(self, loss: Any) -> None:
+    def _tally(self, loss: Tensor) -> None:
         self._loss += ops.convert_to_numpy(loss)
 
     # The rest is traced and compiled by the backend.
 
-    def _whole_step(self, x: Any, y: Any, weight: Any) -> Any:
+    def _whole_step(self, x: Tree, y: Tree, weight: Tree) -> Tensor:
         gradients, loss = self._gradients(x, y, weight)
         self.model.optimizer.apply(gradients, self.parameters)
         return loss
 
-    def _flat_gradient(self, x: Any, y: Any, weight: Any) -> tuple[Any, Any]:
+    def _flat_gradient(self, x: Tree, y: Tree, weight: Tree) -> tuple[Tensor, Tensor]:
         gradients, loss = self._gradients(x, y, weight)
         dtype = self._dtype.name
         count = ops.cast(loss[1:], dtype)
@@ -197,25 +204,24 @@ class KerasLearner(Learner):
         sums = [ops.reshape(ops.cast(part, dtype), [-1]) * count for part in parts]
         return ops.concatenate([*sums, count]), loss
 
-    def _apply_flat(self, flat: Any) -> None:
+    def _apply_flat(self, flat: Tensor) -> None:
         parts = self.split(ops.divide_no_nan(flat, flat[-1]), ops.reshape)
         gradients = [
             ops.cast(part, v.dtype) for part, v in zip(parts, self.parameters, strict=True)
         ]
         self.model.optimizer.apply(gradients, self.parameters)
 
-    def _evaluation(self, x: Any, y: Any, weight: Any) -> Any:
+    def _evaluation(self, x: Tree, y: Tree, weight: Tree) -> Tensor:
         return self._measure(x, y, weight, training=False)[1]
 
-    def _gradients(self, x: Any, y: Any, weight: Any) -> tuple[list[Any], Any]:
-        def objective() -> tuple[Any, Any]:
+    def _gradients(self, x: Tree, y: Tree, weight: Tree) -> tuple[list[Tensor], Tensor]:
+        def objective() -> tuple[Tensor, Tensor]:
             mean, loss = self._measure(x, y, weight, training=True)
             return self.model.optimizer.scale_loss(mean), loss
 
-        gradients, loss = self._backend.gradient(objective, self.parameters)
-        return gradients, loss
+        return self._backend.gradient(objective, self.parameters)
 
-    def _measure(self, x: Any, y: Any, weight: Any, training: bool) -> tuple[Any, Any]:
+    def _measure(self, x: Tree, y: Tree, weight: Tree, training: bool) -> tuple[Tensor, Tensor]:
         """The batch's mean loss, and the same as a pair of its sum and its count."""
         predicted = self.model(x, training=training)
         if weight is not None and len(weight.shape) == 1 and not keras.tree.is_nested(predicted):
@@ -227,7 +233,7 @@ class KerasLearner(Learner):
         count = self._count(x, y, predicted, weight)
         return mean, ops.stack([ops.cast(ops.stop_gradient(mean), "float32") * count, count])
 
-    def _count(self, x: Any, y: Any, predicted: Any, weight: Any) -> Any:
+    def _count(self, x: Tree, y: Tree, predicted: Tree, weight: Tree) -> Tensor:
         """What Keras divided the loss by, up to a factor that all workers have in common."""
         counted = None if keras.tree.is_nested(predicted) else get_keras_mask(predicted)
         ignored = self._loss_options.get("ignore_class")
@@ -242,7 +248,7 @@ class KerasLearner(Learner):
         return ops.sum(counts)
 
 
-def _without_gradient(tensor: Any) -> Any:
+def _without_gradient(tensor: Tensor) -> Tensor:
     # Only torch would keep the graph alive through a metric's state.
     if keras.backend.backend() != "torch" or tensor is None:
         return tensor
@@ -251,12 +257,12 @@ def _without_gradient(tensor: Any) -> Any:
     return frozen
 
 
-def _symbolic(array: np.ndarray) -> Any:
+def _symbolic(array: np.ndarray) -> Tensor:
     return keras.KerasTensor((None, *array.shape[1:]), array.dtype.name)
 
 
-def _check(model: Any, recipe: Recipe) -> None:
-    if recipe.loss or recipe.optimizer or recipe.metrics:
+def _check(model: keras.Model, options: ModelOptions) -> None:
+    if options.loss or options.optimizer or options.metrics:
         raise InputError(
             "loss=, optimizer= and metrics= are for PyTorch modules. "
             "A Keras model brings its own, from model.compile() in build."

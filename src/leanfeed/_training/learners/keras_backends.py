@@ -1,97 +1,104 @@
-"""The two things that Keras leaves to each backend: taking a gradient, and compiling a step.
+"""The two things that Keras leaves to each backend: taking a gradient, and compiling a step."""
 
-A step is written once, as code that updates Keras variables. `gradient(objective, variables)`
-takes a function that returns `(loss, extras)`, and returns `(gradients, extras)`.
-"""
-
+from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any
 
 import keras
 
 from leanfeed._errors import InputError
+from leanfeed._training.learners.base import Tensor
+from leanfeed._training.trees import Tree
 
-Objective = Callable[[], tuple[Any, Any]]
-
-
-class Torch:
-    def __init__(self, model: Any) -> None:
-        import torch
-
-        self._torch = torch
-
-    def gradient(self, objective: Objective, variables: list[Any]) -> tuple[list[Any], Any]:
-        with self._torch.enable_grad():
-            loss, extras = objective()
-        tensors = [variable.value for variable in variables]
-        return list(self._torch.autograd.grad(loss, tensors, allow_unused=True)), extras
-
-    def compile(self, step: Callable[..., Any]) -> Callable[..., Any]:
-        def run(*arrays: Any) -> Any:
-            with self._torch.no_grad():
-                return step(*keras.tree.map_structure(_to_tensor, arrays))
-
-        return run
+Objective = Callable[[], tuple[Tensor, Tree]]
+Step = Callable[..., Tree]
 
 
-class TensorFlow:
-    def __init__(self, model: Any) -> None:
-        import tensorflow
-
-        self._tf = tensorflow
+class KerasBackend(ABC):
+    def __init__(self, model: keras.Model) -> None:
         self._model = model
 
-    def gradient(self, objective: Objective, variables: list[Any]) -> tuple[list[Any], Any]:
-        with self._tf.GradientTape() as tape:
+    @abstractmethod
+    def gradient(self, objective: Objective, variables: list[Tensor]) -> tuple[list[Tensor], Tree]:
+        """From a function that returns `(loss, extras)`, the pair `(gradients, extras)`."""
+
+    @abstractmethod
+    def compile(self, step: Step) -> Step:
+        """A step is written once, as code that updates Keras variables."""
+
+
+class _OnTorch(KerasBackend):
+    def gradient(self, objective: Objective, variables: list[Tensor]) -> tuple[list[Tensor], Tree]:
+        import torch
+
+        with torch.enable_grad():
+            loss, extras = objective()
+        tensors = [variable.value for variable in variables]
+        return list(torch.autograd.grad(loss, tensors, allow_unused=True)), extras
+
+    def compile(self, step: Step) -> Step:
+        import torch
+
+        compiled: Step = torch.no_grad()(_on_tensors(step))
+        return compiled
+
+
+class _OnTensorFlow(KerasBackend):
+    def gradient(self, objective: Objective, variables: list[Tensor]) -> tuple[list[Tensor], Tree]:
+        import tensorflow as tf
+
+        with tf.GradientTape() as tape:
             loss, extras = objective()
         return tape.gradient(loss, variables), extras
 
-    def compile(self, step: Callable[..., Any]) -> Callable[..., Any]:
+    def compile(self, step: Step) -> Step:
+        import tensorflow as tf
+
         if self._model.run_eagerly:
-            return lambda *arrays: step(*keras.tree.map_structure(_to_tensor, arrays))
-        compiled: Callable[..., Any] = self._tf.function(
+            return _on_tensors(step)
+        compiled: Step = tf.function(
             step, reduce_retracing=True, jit_compile=self._model.jit_compile
         )
         return compiled
 
 
-class Jax:
+class _OnJax(KerasBackend):
     """JAX wants pure functions, so variables go in as arguments and come back as results."""
 
-    def __init__(self, model: Any) -> None:
-        import jax
-
-        self._jax = jax
-        self._model = model
+    def __init__(self, model: keras.Model) -> None:
+        super().__init__(model)
         every = [*model.variables, *model.metrics_variables, *model.optimizer.variables]
         self._state = list({id(variable): variable for variable in every}.values())
 
-    def gradient(self, objective: Objective, variables: list[Any]) -> tuple[list[Any], Any]:
+    def gradient(self, objective: Objective, variables: list[Tensor]) -> tuple[list[Tensor], Tree]:
+        import jax
+
         moved = set(map(id, variables))
         others = [variable for variable in self._state if id(variable) not in moved]
 
-        def pure(values: list[Any]) -> Any:
+        def pure(values: list[Tensor]) -> Tree:
             mapping = [*zip(variables, values, strict=True), *((v, v.value) for v in others)]
             with keras.StatelessScope(mapping, collect_losses=True) as scope:
                 loss, extras = objective()
             return loss, (extras, [scope.get_current_value(variable) for variable in others])
 
-        differentiate = self._jax.grad(pure, has_aux=True)
+        differentiate = jax.grad(pure, has_aux=True)
         gradients, (extras, updated) = differentiate([variable.value for variable in variables])
         _assign(others, updated)
         return gradients, extras
 
-    def compile(self, step: Callable[..., Any]) -> Callable[..., Any]:
-        def pure(values: list[Any], *arrays: Any) -> Any:
+    def compile(self, step: Step) -> Step:
+        import jax
+
+        def pure(values: list[Tensor], *arrays: Tree) -> Tree:
             mapping = list(zip(self._state, values, strict=True))
             with keras.StatelessScope(mapping, collect_losses=True) as scope:
-                result = step(*keras.tree.map_structure(_to_tensor, arrays))
+                result = _on_tensors(step)(*arrays)
             return result, [scope.get_current_value(variable) for variable in self._state]
 
         eager = self._model.run_eagerly or not self._model.jit_compile
-        compiled = pure if eager else self._jax.jit(pure)
+        compiled = pure if eager else jax.jit(pure)
 
-        def run(*arrays: Any) -> Any:
+        def run(*arrays: Tree) -> Tree:
             result, updated = compiled([variable.value for variable in self._state], *arrays)
             _assign(self._state, updated)
             return result
@@ -99,10 +106,14 @@ class Jax:
         return run
 
 
-_BACKENDS = {"torch": Torch, "tensorflow": TensorFlow, "jax": Jax}
+_BACKENDS: dict[str, type[KerasBackend]] = {
+    "torch": _OnTorch,
+    "tensorflow": _OnTensorFlow,
+    "jax": _OnJax,
+}
 
 
-def backend_for(model: Any) -> Any:
+def backend_for(model: keras.Model) -> KerasBackend:
     name = keras.backend.backend()
     if name not in _BACKENDS:
         raise InputError(
@@ -111,10 +122,13 @@ def backend_for(model: Any) -> Any:
     return _BACKENDS[name](model)
 
 
-def _to_tensor(values: Any) -> Any:
-    return None if values is None else keras.ops.convert_to_tensor(values)
+def _on_tensors(step: Step) -> Step:
+    def to_tensor(values: Tensor) -> Tensor:
+        return None if values is None else keras.ops.convert_to_tensor(values)
+
+    return lambda *arrays: step(*keras.tree.map_structure(to_tensor, arrays))
 
 
-def _assign(variables: list[Any], values: list[Any]) -> None:
+def _assign(variables: list[Tensor], values: list[Tensor]) -> None:
     for variable, value in zip(variables, values, strict=True):
         variable.assign(value)

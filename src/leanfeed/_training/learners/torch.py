@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import numpy as np
 import torch
@@ -10,18 +10,18 @@ import torch
 from leanfeed._adapters.torch import to_tensors
 from leanfeed._errors import InputError, quote, suggest
 from leanfeed._schema import Batch
-from leanfeed._training.learners.base import Learner, Recipe, Tallies
-from leanfeed._training.trees import map_leaves
+from leanfeed._training.learners.base import Fields, Learner, Measure, ModelOptions, Scores, Tallies
+from leanfeed._training.trees import Tree, map_leaves
 
 
 class MissingField(InputError, KeyError):
     __str__ = InputError.__str__  # KeyError would show the message in quotes
 
 
-class _Tensors(dict[str, Any]):
+class _DeviceBatch(dict[str, torch.Tensor]):
     """A batch as tensors on a device."""
 
-    def __init__(self, batch: Batch, device: Any) -> None:
+    def __init__(self, batch: Batch, device: torch.device) -> None:
         tensors = to_tensors(batch)
         if device.type != "cpu":
             tensors = map_leaves(lambda tensor: tensor.to(device), tensors, torch.Tensor)
@@ -33,8 +33,8 @@ class _Tensors(dict[str, Any]):
 
 
 class TorchLearner(Learner):
-    def __init__(self, model: Any, recipe: Recipe) -> None:
-        if recipe.loss is None:
+    def __init__(self, model: torch.nn.Module, options: ModelOptions) -> None:
+        if options.loss is None:
             raise InputError(
                 "A PyTorch module needs loss=, a function of the model and a batch, such as "
                 'lambda model, batch: F.cross_entropy(model(batch["x"]), batch["y"], '
@@ -42,19 +42,20 @@ class TorchLearner(Learner):
             )
         self._device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
         self.model = model.to(self._device)
-        self._recipe = recipe
-        self._loss = recipe.loss
-        self._tallies: dict[str, list[Any]] = {}
+        self._options = options
+        self._loss = options.loss
+        self._tallies: dict[str, list[float]] = {}
 
     def prepare(self, sample: Callable[[], Batch], shares_gradients: bool) -> None:
         if any(map(torch.nn.parameter.is_lazy, self.model.parameters())):
             with torch.no_grad():
-                self._loss(self.model.eval(), _Tensors(sample(), self._device))
+                self._loss(self.model.eval(), _DeviceBatch(sample(), self._device))
         self.parameters = [tensor for tensor in self.model.parameters() if tensor.requires_grad]
         if not self.parameters:
             raise InputError("The model has no parameters to train.")
         self.statistics = [tensor for tensor in self.model.buffers() if tensor.is_floating_point()]
-        self._optimizer = (self._recipe.optimizer or torch.optim.Adam)(self.model.parameters())
+        make_optimizer = self._options.optimizer or torch.optim.Adam
+        self._optimizer: torch.optim.Optimizer = make_optimizer(self.model.parameters())
         self._first_rates = [float(group["lr"]) for group in self._optimizer.param_groups]
         self._sparse = {
             module.weight
@@ -73,29 +74,30 @@ class TorchLearner(Learner):
     def step(self, batch: Batch) -> None:
         total, count = self._measure(batch, training=True)
         (total / (count or 1)).backward()
-        self._optimizer.step()
-        self._clear_gradients()
+        self._update()
 
-    def gradient(self, batch: Batch | None) -> Any:
+    def gradient(self, batch: Batch | None) -> torch.Tensor:
         count = 0.0
         if batch is not None:
             total, count = self._measure(batch, training=True)
             total.backward()
         for tensor, view in zip(self.parameters, self._views, strict=True):
-            view.zero_() if tensor.grad is None else view.copy_(tensor.grad.to_dense())
+            if tensor.grad is None:
+                view.zero_()
+            else:
+                view.copy_(tensor.grad.to_dense())
         self._used.copy_(torch.tensor([tensor.grad is not None for tensor in self.parameters]))
         self._flat[-1] = count
         return self._flat
 
-    def apply(self, gradient: Any) -> None:
+    def apply(self, gradient: torch.Tensor) -> None:
         gradient /= float(gradient[-1]) or 1
         used = self._used.tolist()
         for tensor, view, is_used in zip(self.parameters, self._views, used, strict=True):
             if is_used:  # as in one process, where the optimizer skips a parameter with none
                 values = view.to(tensor.dtype)
                 tensor.grad = values.to_sparse(1) if tensor in self._sparse else values
-        self._optimizer.step()
-        self._clear_gradients()
+        self._update()
 
     def evaluate(self, batch: Batch) -> None:
         with torch.no_grad():
@@ -106,7 +108,7 @@ class TorchLearner(Learner):
         self._tallies = {}
         return {name: np.array(pair, np.float64) for name, pair in taken.items()}
 
-    def scores(self, tallies: Tallies) -> dict[str, Any]:
+    def scores(self, tallies: Tallies) -> Scores:
         return {name: float(total / (count or np.nan)) for name, (total, count) in tallies.items()}
 
     def learning_rate(self) -> float:
@@ -116,10 +118,10 @@ class TorchLearner(Learner):
         for group, first in zip(self._optimizer.param_groups, self._first_rates, strict=True):
             group["lr"] = first * factor
 
-    def optimizer_state(self) -> Any:
+    def optimizer_state(self) -> Tree:
         return _arrays(self._optimizer.state_dict())
 
-    def load_optimizer_state(self, state: Any) -> None:
+    def load_optimizer_state(self, state: Tree) -> None:
         self._optimizer.load_state_dict(map_leaves(torch.from_numpy, state, np.ndarray))
 
     def describe(self) -> str:
@@ -128,27 +130,27 @@ class TorchLearner(Learner):
         return re.sub(r"0x[0-9a-f]+", "", text)
 
     @staticmethod
-    def weights_of(model: Any) -> Any:
+    def weights_of(model: torch.nn.Module) -> Tree:
         return _arrays(dict(model.state_dict()))
 
     @staticmethod
-    def load_weights(model: Any, weights: Any) -> None:
+    def load_weights(model: torch.nn.Module, weights: Tree) -> None:
         model.eval().load_state_dict(map_leaves(torch.from_numpy, weights, np.ndarray))
 
     @staticmethod
     def predictor(
-        model: Any, forward: Callable[..., Any] | None, inputs: Any, on_gpu: bool
-    ) -> Callable[[Batch], Any]:
+        model: torch.nn.Module, forward: Measure | None, inputs: Fields, on_gpu: bool
+    ) -> Callable[[Batch], Tree]:
         if on_gpu and torch.cuda.is_available():
             model.cuda()
         device = next((tensor.device for tensor in model.parameters()), torch.device("cpu"))
         names = [inputs] if isinstance(inputs, str) else inputs or ["x"]
 
-        def on_inputs(model: Any, tensors: Batch) -> Any:
+        def on_inputs(model: torch.nn.Module, tensors: Batch) -> Tree:
             return model(*(tensors[name] for name in names))
 
-        def predict(batch: Batch) -> Any:
-            tensors = _Tensors(batch, device)
+        def predict(batch: Batch) -> Tree:
+            tensors = _DeviceBatch(batch, device)
             modes = [(module, module.training) for module in model.modules()]
             try:
                 with torch.no_grad():
@@ -162,31 +164,33 @@ class TorchLearner(Learner):
         return predict
 
     @staticmethod
-    def read(tensor: Any) -> np.ndarray:
+    def read(tensor: torch.Tensor) -> np.ndarray:
         values = tensor.detach().cpu()
         array: np.ndarray = (values.float() if values.dtype == torch.bfloat16 else values).numpy()
         return array
 
     @staticmethod
-    def write(tensor: Any, values: np.ndarray) -> None:
+    def write(tensor: torch.Tensor, values: np.ndarray) -> None:
         with torch.no_grad():
             tensor.copy_(torch.from_numpy(values))
 
-    def _measure(self, batch: Batch, training: bool) -> tuple[Any, float]:
+    def _measure(self, batch: Batch, training: bool) -> tuple[torch.Tensor, float]:
         """Tally the loss and the metrics, and return the loss's sum and count."""
         if self.model.training != training:
             self.model.train(training)
-        tensors = _Tensors(batch, self._device)
-        weight = tensors.get(self._recipe.weight or "", None)
+        tensors = _DeviceBatch(batch, self._device)
+        weight = tensors.get(self._options.weight or "", None)
         rows = len(batch["weight"])
         found = self._loss(self.model, tensors)
         values = dict(found) if isinstance(found, Mapping) else {"loss": found}
         if "loss" not in values:
             raise InputError('loss= returned a dict, which must have the key "loss".')
-        if self._recipe.metrics:
+        if self._options.metrics:
             self.model.eval()  # so that batch norm doesn't count the batch twice
             with torch.no_grad():
-                values |= {name: f(self.model, tensors) for name, f in self._recipe.metrics.items()}
+                values |= {
+                    name: f(self.model, tensors) for name, f in self._options.metrics.items()
+                }
             self.model.train(training)
         sums = {name: _sum_and_count(name, value, weight, rows) for name, value in values.items()}
         for name, (total, count) in sums.items():
@@ -195,12 +199,15 @@ class TorchLearner(Learner):
             pair[1] += count
         return sums["loss"]
 
-    def _clear_gradients(self) -> None:
+    def _update(self) -> None:
+        self._optimizer.step()
         for tensor in self.parameters:
             tensor.grad = None
 
 
-def _sum_and_count(name: str, value: Any, weight: Any, rows: int) -> tuple[Any, float]:
+def _sum_and_count(
+    name: str, value: Tree, weight: torch.Tensor | None, rows: int
+) -> tuple[torch.Tensor, float]:
     if isinstance(value, tuple | list) and len(value) == 2:
         return torch.as_tensor(value[0]).sum(), float(value[1])
     if not torch.is_tensor(value) or value.shape not in ((rows,), (rows, 1)):
@@ -214,5 +221,5 @@ def _sum_and_count(name: str, value: Any, weight: Any, rows: int) -> tuple[Any, 
     return (value.reshape(rows) * weight).sum(), weight.sum().item()
 
 
-def _arrays(tree: Any) -> Any:
+def _arrays(tree: Tree) -> Tree:
     return map_leaves(lambda tensor: TorchLearner.read(tensor).copy(), tree, torch.Tensor)

@@ -1,32 +1,13 @@
-"""What `fit` sends to its workers, and the messages that come back."""
+"""What the workers of `fit` and their supervisor say to each other."""
 
-from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from leanfeed._data import Dataset
-from leanfeed._training.distributed.methods import Choice
-from leanfeed._training.learners import Recipe, Tallies
+from leanfeed._training.learners.base import Tallies
+from leanfeed._training.trees import Tree
 
 Record = dict[str, Any]
-"""One epoch's entry in the history."""
-
-
-@dataclass(frozen=True)
-class Job:
-    build: Callable[[], Any]
-    recipe: Recipe
-    train: Dataset
-    valid: Dataset | None
-    epochs: int
-    seed: int
-    feed_options: Mapping[str, Any]
-    method: Choice
-    schedule: Callable[[float], float] | None
-    keras_callbacks: Sequence[Any]
-    checkpoint_every: int | None
-    worker_memory: int | None
-    watch: bool
+"""One epoch's entry in the history, or a watcher's finding, as the user gets it."""
 
 
 @dataclass
@@ -53,10 +34,10 @@ class Snapshot:
     """One worker's state. What all have in common is `None` on every rank but 0."""
 
     position: Position
-    feed: dict[str, Any]
-    weights: Any
-    optimizer: Any
-    random: dict[str, Any] | None
+    feed: dict[str, Tree]
+    weights: Tree
+    optimizer: Tree
+    random: dict[str, Tree] | None
 
 
 @dataclass(frozen=True)
@@ -68,10 +49,10 @@ class Verdict:
 
 
 @dataclass(frozen=True)
-class Best:
+class BestWeights:
     """A worker's weights after the best epoch so far."""
 
-    weights: Any
+    weights: Tree
 
 
 @dataclass(frozen=True)
@@ -82,7 +63,7 @@ class Progress:
 
 
 @dataclass(frozen=True)
-class Finding:
+class Noticed:
     """Something that a worker's watcher has noticed."""
 
-    details: dict[str, Any]
+    finding: Record
