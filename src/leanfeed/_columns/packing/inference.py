@@ -37,12 +37,16 @@ def find_spelling(
     given: Spelling,
     markers: Collection[str],
     commas_part: bool,
+    known: Spelling | None = None,
 ) -> Spelling:
     """The marks in numbers that make sense of the most columns.
 
     `commas_part` says that commas separate the cells, as they don't where they mark decimals.
+    The `known` spelling, of a store to be like, holds unless another fits better.
     """
     candidates = [replace(given, decimal=s.decimal, thousands=s.thousands) for s in _SPELLINGS]
+    if known is not None:
+        candidates.append(known)
     scores = [0] * len(candidates)
     example = ("", "")
     for name, counts in columns:
@@ -54,6 +58,8 @@ def find_spelling(
         if not example[0] and fits[1] > fits[0]:
             example = name, next(text for text in marked if "," in text)
     best = [number for number, score in enumerate(scores) if score == max(scores)]
+    if known is not None and scores[-1] == max(scores):
+        return known
     # "1,234" reads either way, and so does a file that also has "1.234" and nothing clearer.
     decimals = {candidates[number].decimal for number in best}
     if 0 in best or len(decimals) == 1 or not example[0]:

@@ -20,7 +20,14 @@ _VOTERS = 60  # columns of each sort that have a say in how numbers are spelled
 
 
 class Findings:
-    def __init__(self, sample: list[RawBatch], options: PackOptions, names: ColumnNames) -> None:
+    def __init__(
+        self,
+        sample: list[RawBatch],
+        options: PackOptions,
+        names: ColumnNames,
+        known: Spelling | None,
+    ) -> None:
+        """`known` is the spelling of a store to be like, where it isn't the usual one."""
         self._sample = sample
         self._options = options
         self.missing: dict[str, list[str]] = {}  # the user's markers
@@ -30,7 +37,7 @@ class Findings:
         self._markers = NUMBER_MARKERS if options.default_missing else frozenset()
         self.names = dict.fromkeys(name for batch in sample for name in batch.names)
         self._plain = self._plain_numbers()
-        self.spelling = self._spelling("separated by commas" in names.source.summary)
+        self.spelling = self._spelling("separated by commas" in names.source.summary, known)
         if self.spelling.decimal != ".":
             self._plain = set()
 
@@ -75,7 +82,7 @@ class Findings:
                 odd.update(() if bad is None else names[bad.any(axis=0)])
         return seen - odd
 
-    def _spelling(self, commas_part: bool) -> Spelling:
+    def _spelling(self, commas_part: bool, known: Spelling | None) -> Spelling:
         options = self._options
         spelling = Spelling.of(".", "", options.booleans)
         if options.decimal or options.thousands is not None:
@@ -84,8 +91,8 @@ class Findings:
         spelled = {name for b in self._sample if isinstance(b.grid, Cells) for name in b.positions}
         wanted = [name for name in self.names if name in spelled and options.is_chosen(name)]
         odd = [name for name in wanted if name not in self._plain]
-        if not odd:
+        if not odd and known is None:
             return spelling
         voters = odd[:_VOTERS] + [name for name in wanted if name in self._plain][:_VOTERS]
         columns = ((name, strings_of(self.pieces(name))) for name in voters)
-        return find_spelling(columns, spelling, self._markers, commas_part)
+        return find_spelling(columns, spelling, self._markers, commas_part, known)

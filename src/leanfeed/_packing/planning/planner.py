@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 
+from leanfeed._columns.numbers import Number
 from leanfeed._columns.packing.finding import Finding
 from leanfeed._columns.packing.inference import find_kind
 from leanfeed._columns.times import Time
@@ -37,7 +38,7 @@ class Planner:
         options = self.options
         self.names = self._names_in(sample)
         names = ColumnNames(self.names, self.source)
-        findings = Findings(sample, options, names)
+        findings = Findings(sample, options, names, self._known_spelling())
         reports: list[str] = []
         if self.like is None:
             targets = Fresh(options, findings, names, reports, self.revised).targets()
@@ -75,6 +76,13 @@ class Planner:
         if any(batch.optional for batch in sample) or not self.source.repeatable:
             late |= {key for key in self.options.types if isinstance(key, str) and _is_plain(key)}
         return names + sorted(late - {*names})
+
+    def _known_spelling(self) -> Spelling | None:
+        for column in self.like.columns if self.like else ():
+            if column.options.keys() & {"decimal", "thousands"}:
+                known = Number.of(column.options)
+                return Spelling.of(known.decimal, known.thousands, self.options.booleans)
+        return None
 
     def _with_spelling(self, target: Planned, spelling: Spelling) -> Planned:
         """A column of numbers keeps how they were written, so that others can be read alike."""
