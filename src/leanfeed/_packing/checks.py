@@ -124,6 +124,12 @@ def format_name(option: str, name: str) -> str:
     return name
 
 
+def table(option: str, name: object) -> str:
+    if not isinstance(name, str | int) or name == "":
+        raise InputError(f"{option} must be a name, or a sheet's position, not {name!r}.")
+    return str(name)
+
+
 def separator(option: str, text: str) -> str:
     if not re.fullmatch(r"[^\r\n]+", str(text)):
         raise InputError(f"{option} must be one or more characters, and no line end.")

@@ -8,8 +8,10 @@ import numpy as np
 from xxhash import xxh3_128_hexdigest
 
 from leanfeed._errors import InputError, printable
+from leanfeed._packing.moved import MovedFiles
 from leanfeed._schema import Array
 from leanfeed._sources import Source
+from leanfeed._sources.files.marks import MARK, marks_of
 
 _STAMP = np.dtype("<u8")
 
@@ -17,6 +19,7 @@ _STAMP = np.dtype("<u8")
 class PackedFrom(TypedDict, total=False):
     options: str  # a fingerprint
     files: str  # two stamps for each, in base 64
+    marks: str  # one for each, in base 64
     only_files: bool
 
 
@@ -29,16 +32,22 @@ def stamps_of(source: Source) -> str | None:
 
 
 def is_same(history: PackedFrom, source: Source, fingerprints: Sequence[str]) -> bool:
-    stamps = stamps_of(source)
-    is_all = stamps is not None and stamps == history.get("files") and history.get("only_files")
-    return bool(is_all) and history.get("options") in fingerprints
+    if source.listing is None or not history.get("only_files"):
+        return False
+    # An earlier release took the notes beside the data for data too.
+    stamps = map(_encoded, (source.listing.stamps, source.listing.first_stamps))
+    return history.get("files", "") in stamps and history.get("options") in fingerprints
 
 
-def skip_packed(history: PackedFrom, source: Source) -> None:
-    """Take the files that are in the store already out of the source."""
-    if (listing := source.listing) is None or not len(old := _decoded(history.get("files"))):
-        return
-    old = old[old[:, 0].argsort()]
+def skip_packed(history: PackedFrom, source: Source) -> PackedFrom:
+    """Take the files that are in the store already out of the source.
+
+    The history that comes back has the new paths of those that were moved.
+    """
+    stamps, marks = _files_of(history)
+    if (listing := source.listing) is None or not len(stamps):
+        return history
+    old = stamps[stamps[:, 0].argsort()]
     nearest = old[np.minimum(old[:, 0].searchsorted(listing.stamps[:, 0]), len(old) - 1)]
     is_known, is_unchanged = (nearest == listing.stamps).T
     if (changed := is_known & ~is_unchanged).any():
@@ -46,15 +55,29 @@ def skip_packed(history: PackedFrom, source: Source) -> None:
             f"{printable(listing.paths[changed.argmax()])} is in the store, but has changed since."
             "\nLeave it out, or pack everything anew with overwrite=True."
         )
+    is_listed = np.isin(stamps[:, 0], listing.stamps[:, 0])
+    moved = MovedFiles(listing, marks, stamps[:, 1], is_listed.copy())
+    for number in np.flatnonzero(~is_known).tolist():
+        if twins := moved.find(number):
+            is_known[number] = True
+            if len(twins) == 1 and not is_listed[twins[0]]:
+                stamps[twins[0]] = listing.stamps[number]
+    moved.check_table(source.name)
+    listing.reports += moved.reports()
     listing.keep(~is_known)
+    return {**history, "files": _encoded(stamps)}
 
 
 def extended(history: PackedFrom, source: Source, fingerprint: str) -> PackedFrom:
     """The history of a store once `source` is in it too."""
-    stamps = np.concatenate([_decoded(history.get("files")), _decoded(stamps_of(source))])
+    stamps, marks = _files_of(history)
+    if source.listing is not None:
+        stamps = np.concatenate([stamps, source.listing.stamps])
+        marks = np.concatenate([marks, marks_of(source.listing)])
     return {
         "options": history.get("options", fingerprint),
         "files": _encoded(stamps),
+        "marks": base64.b64encode(marks.tobytes()).decode(),
         "only_files": history.get("only_files", True) and source.listing is not None,
     }
 
@@ -63,5 +86,8 @@ def _encoded(stamps: Array) -> str:
     return base64.b64encode(stamps.astype(_STAMP).tobytes()).decode()
 
 
-def _decoded(text: str | None) -> Array:
-    return np.frombuffer(base64.b64decode(text or ""), _STAMP).reshape(-1, 2)
+def _files_of(history: PackedFrom) -> tuple[Array, Array]:
+    """Each file's stamps and mark. An earlier release keeps no marks, and drops those it finds."""
+    stamps = np.frombuffer(base64.b64decode(history.get("files", "")), _STAMP).reshape(-1, 2)
+    marks = np.frombuffer(base64.b64decode(history.get("marks", "")), MARK)
+    return stamps.copy(), marks if len(marks) == len(stamps) else np.zeros(len(stamps), MARK)

@@ -147,6 +147,11 @@ class PackOptions:
         "else about how a file is written, it is found from the content unless it is given.",
         checks.format_name,
     )
+    table: Option[str | None, str | None] = Option(
+        "A workbook's sheet, a database's table, or files of a folder or an archive, such as "
+        '"train". "*" joins all files.',
+        checks.table,
+    )
     separator: Option[str | None, str | None] = Option(
         'What parts cells, or "tab"; " " or "space" is any run of spaces and tabs.',
         checks.separator,

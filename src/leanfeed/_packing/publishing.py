@@ -57,12 +57,14 @@ def fulfil(request: Request, used: int = 0) -> Outcome:
                     f"{location} is a store already, packed from other data or with other options."
                     "\nPass overwrite=True to replace it, or append=True to add to it."
                 )
+            earlier = _packed_from(old)
             if old:
-                history.skip_packed(_packed_from(old), source)
+                earlier = history.skip_packed(earlier, source)
                 if source.listing is not None and not len(source.listing):
-                    return Outcome(location)
+                    return Outcome(location, reports=tuple(source.reports))
             remembered.update(notes_of(old or like, "reading"))
-            outcome = _write(request, source, draft, location, old, like, prints[0], used)
+            packed_from = partial(history.extended, earlier, source, prints[0])
+            outcome = _write(request, source, draft, location, old, like, packed_from, used)
     if request.path is None and source.listing is None:
         return replace(outcome, location=_named_by_content(location))
     return outcome
@@ -86,7 +88,7 @@ def _write(
     location: str,
     old: Store | None,
     like: Store | None,
-    fingerprint: str,
+    packed_from: Callable[[], history.PackedFrom],
     used: int,
 ) -> Outcome:
     planner = planner_for(source, request.options, old or like, appending=old is not None)
@@ -111,7 +113,7 @@ def _write(
         )
         notes = {
             "statistics": merged(notes_of(old, "statistics"), packed.statistics),
-            "source": history.extended(_packed_from(old), source, fingerprint),
+            "source": packed_from(),
             "reading": reading,
         }
         parts = (*old.manifest.parts, *packed.parts) if old else packed.parts
@@ -125,7 +127,7 @@ def _write(
     reports = [skipped, *packed.reports] if skipped else [*packed.reports]
     if not packed.parts:
         reports.append(f"{printable(source.name)} gave no rows.")
-    return Outcome(location, summary or "rows", tuple(reports))
+    return Outcome(location, summary or "rows", (*source.reports, *reports))
 
 
 def _attempts(request: Request, source: Source) -> Callable[..., Attempts]:

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from leanfeed._errors import InputError
+from leanfeed._sources.files.described import open_described
 from leanfeed._sources.files.pictures import Pictures, are_pictures
 from leanfeed._sources.files.sides import Sides
 from leanfeed._sources.files.source import Files
@@ -26,6 +27,8 @@ def open_source(source: object, reading: Reading) -> Source:
     """The `Source` for whatever was passed to `pack`. Nothing is read yet."""
     for opener in _OPENERS:
         if (opened := opener(source, reading)) is not None:
+            if reading.table and opened.listing is None and not isinstance(opened, Files):
+                raise InputError(f"table= chooses within files, and {opened.name} is none.")
             return opened
     raise InputError(
         f"pack can't read a {type(source).__name__}.\nGive it a path, a pattern or a list of "
@@ -45,12 +48,18 @@ def _files(source: Any, reading: Reading) -> Source | None:
         return _listed(Listing(paths), reading, name_of(paths))
     if isinstance(source, Mapping) and source and all(map(_is_path, source.values())):
         return Sides(source, reading)
+    if type(source).__module__ == "deltalake.table":
+        from leanfeed._sources.files.delta import DeltaFiles
+
+        return DeltaFiles(source, reading)
     return None
 
 
 def _listed(listing: Listing, reading: Reading, name: str) -> Source:
-    if reading.format is None and are_pictures(listing):
-        return Pictures(listing, name)
+    if described := open_described(listing, reading):
+        return described
+    if reading.format is None and are_pictures(listing.paths):
+        return Pictures(listing, name, reading.table)
     return Files(listing, reading, name)
 
 

@@ -20,6 +20,13 @@ IMPORT_BYTES = {
     "pyarrow.compute": 12 * MB,
     "pyarrow.parquet": 20 * MB,
     "h5py": 18 * MB,
+    "deltalake": 45 * MB,
+    "fastavro": 9 * MB,
+    "google.protobuf": 5 * MB,
+    "openpyxl": 18 * MB,
+    "pyarrow._orc": 10 * MB,
+    "pyreadstat": 8 * MB,
+    "sqlite3": 3 * MB,
 }
 
 # Readers hand on work that doesn't have to be done in order as a function, for other threads.
@@ -48,6 +55,11 @@ class Reading:
     tokenized: tuple[str | int, ...] = ()  # the keys of `tokenize`
     keep_lines: bool = False  # whether bad rows will be asked for their text
     remembered: Mapping[str, Any] = field(default_factory=dict)  # from a store to be like
+
+    @property
+    def labels(self) -> Collection[str]:
+        """The columns that the table to pack is known to have."""
+        return self.expected or self.remembered.get("labels", ())
 
     def names_for(self, width: int) -> Sequence[str] | None:
         """Names for columns that have none: the given ones, or those of the store to be like."""
@@ -91,6 +103,11 @@ class Source(SourceFacts, ABC):
     done = 0
     listing: Listing | None = None  # its files, which tell whether it was packed before
     remember: Mapping[str, Any] = {}  # for `Reading.remembered` in later packs like this one
+
+    @property
+    def reports(self) -> list[str]:
+        """What was left out or chosen, to be said once."""
+        return [] if self.listing is None else self.listing.reports
 
     def prepare(self) -> None:
         """Look far enough to know `libraries`, without importing them."""

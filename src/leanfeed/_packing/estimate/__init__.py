@@ -104,7 +104,7 @@ def _of_files(
     count = RowCount(trial.store.rows, True)
     if not trial.is_whole:
         by_bytes = RowCount(round(seen.rows * source.listing.size / max(source.done, 1)), False)
-        count = count_rows(source.listing, seen, options.format) or by_bytes
+        count = count_rows(source, seen, options.format) or by_bytes
         count = count._replace(rows=max(count.rows, seen.rows))
     store, longer_text = _scaled(trial, count)
     in_lists, in_frame = seen.per_row(trial.blueprint)

@@ -5,16 +5,18 @@ import time
 import zipfile
 from collections.abc import Callable
 from contextlib import closing
-from typing import IO, Any, BinaryIO, NamedTuple
+from typing import IO, BinaryIO, NamedTuple
 
 import numpy as np
 from numpy.lib import format as npy
 
 from leanfeed._packing.estimate.footprint import SourceSizes
+from leanfeed._sources import Reading, Source
 from leanfeed._sources.files.formats import FORMATS, format_of
-from leanfeed._sources.opening.inputs import Opened, contents, fill
-from leanfeed._sources.opening.listing import Listing, open_file
-from leanfeed._system import Room
+from leanfeed._sources.files.selection import Selection
+from leanfeed._sources.files.source import Files
+from leanfeed._sources.opening.inputs import ANY_ROOM, OpenedFile, fill
+from leanfeed._sources.opening.listing import open_file
 
 SECONDS = 2.0
 _LEAST_FILES = 8
@@ -38,11 +40,16 @@ class _FileCount(NamedTuple):
     text: float = 0.0
 
 
-def count_rows(listing: Listing, seen: SourceSizes, format: str | None) -> RowCount | None:
+def count_rows(source: Source, seen: SourceSizes, format: str | None) -> RowCount | None:
     """Count in as many files as `SECONDS` allow, in random order. None if they can't tell."""
-    first, *others = [(path, size) for path, size, _ in listing if size]
+    listing = source.listing
+    assert listing is not None
+    selection = source.selection if isinstance(source, Files) else Selection(Reading(), None)
+    sizes = {path: size for path, size, _ in listing if size and path not in selection.other_tables}
+    total = sum(sizes.values())
+    first, *others = sizes.items()
     files = [first, *random.Random(0).sample(others, len(others))]
-    counter = _LineCounter(seen, format)
+    counter = _LineCounter(selection, seen, format)
     tallies = []
     counted = 0
     deadline = time.monotonic() + SECONDS
@@ -55,10 +62,10 @@ def count_rows(listing: Listing, seen: SourceSizes, format: str | None) -> RowCo
             return None
         tallies.append(tally)
         counted += size
-    units = sum(tally.units for tally in tallies) * listing.size / counted
-    text = sum(tally.text for tally in tallies) * listing.size / counted
+    units = sum(tally.units for tally in tallies) * total / counted
+    text = sum(tally.text for tally in tallies) * total / counted
     if not text:
-        return RowCount(round(units), counted == listing.size)
+        return RowCount(round(units), counted == total)
     if seen.first_line is None or seen.last_line <= seen.first_line:
         return None
     lines_a_row = (seen.last_line - seen.first_line + 1) / seen.rows_in_lines
@@ -70,7 +77,8 @@ def count_rows(listing: Listing, seen: SourceSizes, format: str | None) -> RowCo
 class _LineCounter:
     """`early_line_bytes` is the mean length of the lines that the trial saw."""
 
-    def __init__(self, seen: SourceSizes, format: str | None) -> None:
+    def __init__(self, selection: Selection, seen: SourceSizes, format: str | None) -> None:
+        self._selection = selection
         self._format = format
         self._early_lines = seen.last_line
         self._is_first = True
@@ -81,26 +89,29 @@ class _LineCounter:
         deadline = time.monotonic() + seconds
         units = 0.0
         text = 0.0
-        with open_file(path) as raw:
-            members: Any = contents(path, raw, Room(_BLOCK, 1, 1 << 62))
-            with closing(members):
-                for member in (member for member in members if member.head):
-                    self._format = self._format or format_of(member)
-                    if self._format in _STATED_ROWS:
-                        units += _STATED_ROWS[self._format](member)
-                        continue
-                    if not FORMATS[self._format].is_text:
-                        return None
-                    lines, length, covered = self._lines(member, raw, deadline)
-                    units += lines
-                    text += length
-                    if covered and member.stream is raw:
-                        return self._with_spots(_FileCount(units, text), raw, size)
-                    if covered:  # the rest is taken to be compressed as the start was
-                        return _FileCount(units * size / covered, text * size / covered)
+        with (
+            open_file(path) as raw,
+            closing(self._selection.contents(path, raw, ANY_ROOM)) as members,
+        ):
+            for member in members:
+                self._format = self._format or format_of(member)
+                if self._format in _STATED_ROWS:
+                    units += _STATED_ROWS[self._format](member)
+                    continue
+                if not FORMATS[self._format].is_text:
+                    return None
+                lines, length, covered = self._lines(member, raw, deadline)
+                units += lines
+                text += length
+                if covered and member.stream is raw:
+                    return self._with_spots(_FileCount(units, text), raw, size)
+                if covered:  # the rest is taken to be compressed as the start was
+                    return _FileCount(units * size / covered, text * size / covered)
         return _FileCount(units, text)
 
-    def _lines(self, file: Opened, raw: BinaryIO, deadline: float) -> tuple[int, int, int | None]:
+    def _lines(
+        self, file: OpenedFile, raw: BinaryIO, deadline: float
+    ) -> tuple[int, int, int | None]:
         """Lines and their bytes; and if time ran out, the bytes on disk that they came from."""
         lines = text = fetched = 0
         is_first = self._is_first
@@ -132,14 +143,14 @@ class _LineCounter:
         return int(np.count_nonzero(self._buffer[:count] == ord("\n")))
 
 
-def _parquet_rows(file: Opened) -> int:
+def _parquet_rows(file: OpenedFile) -> int:
     import pyarrow.parquet as pq
 
     with file.seekable() as raw:
         return int(pq.read_metadata(raw).num_rows)
 
 
-def _hdf5_rows(file: Opened) -> int:
+def _hdf5_rows(file: OpenedFile) -> int:
     import h5py
 
     def length(path: str, item: object) -> int | None:
@@ -156,14 +167,14 @@ def _npy_rows(stream: IO[bytes]) -> int:
     return shape[0] if shape else 0
 
 
-def _npz_rows(file: Opened) -> int:
+def _npz_rows(file: OpenedFile) -> int:
     with file.seekable() as raw, zipfile.ZipFile(raw) as archive:
         if "indptr.npy" in archive.namelist():  # a sparse matrix
             return int(np.load(archive.open("shape.npy"))[0])
         return _npy_rows(archive.open(archive.namelist()[0]))
 
 
-_STATED_ROWS: dict[str, Callable[[Opened], int]] = {
+_STATED_ROWS: dict[str, Callable[[OpenedFile], int]] = {
     "parquet": _parquet_rows,
     "hdf5": _hdf5_rows,
     "npz": _npz_rows,

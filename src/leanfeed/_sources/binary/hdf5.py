@@ -1,7 +1,7 @@
 """HDF5: each dataset of a file is a field, under its path."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from types import ModuleType
 from typing import Any
 
@@ -22,8 +22,7 @@ class Hdf5(Npz):
         name = printable(file.name)
         try:
             with file.seekable() as raw, h5py.File(file.local_path or raw, "r") as root:
-                paths: list[str] = []
-                root.visit(paths.append)
+                paths = list(_paths(h5py, root, name))
                 if any("pandas_type" in root[path].attrs for path in paths):
                     raise InputError(
                         f"{name} is in pandas' own layout.\nPass pandas.read_hdf(...) to pack."
@@ -36,11 +35,31 @@ class Hdf5(Npz):
                     self.types = {"text": "tokens"}
                     yield from groundhog.read_sentences(arrays, file.name, room)
                 else:
-                    yield from self.several(arrays, file.name, room)
+                    yield from self.several(arrays, file, room)
         except OSError as error:
             if error.errno:
                 raise
             raise damaged(file.name, "HDF5", error) from None
+
+
+def _paths(
+    h5py: ModuleType, group: Any, name: str, prefix: str = "", seen: set[object] | None = None
+) -> Iterator[str]:
+    """Everything in a file, once. `visit` would pass over what is linked from another file."""
+    seen = {group} if seen is None else seen
+    for key in sorted(group):
+        if isinstance(group.get(key, getlink=True), h5py.SoftLink):
+            continue  # what it leads to comes under its own name
+        if (item := group.get(key)) is None:
+            raise InputError(
+                f"{name}: {quote(prefix + key)} is a link to something that isn't there.\n"
+                "Put the file that it leads to beside this one."
+            )
+        if item not in seen:
+            seen.add(item)
+            yield prefix + key
+            if isinstance(item, h5py.Group):
+                yield from _paths(h5py, item, name, f"{prefix}{key}/", seen)
 
 
 class _StringDataset:

@@ -6,7 +6,9 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from leanfeed._errors import InputError, printable, suggest
-from leanfeed._sources.opening.inputs import OpenedFile, is_npz
+from leanfeed._sources.files.pictures import is_picture
+from leanfeed._sources.opening.archives import is_npz, is_office_document
+from leanfeed._sources.opening.inputs import OpenedFile
 from leanfeed._sources.reader import FormatReader
 from leanfeed._sources.source import Reading
 from leanfeed._sources.text.encoding import find_encoding
@@ -18,6 +20,7 @@ class Format(NamedTuple):
     recognises: Callable[[OpenedFile], object]
     is_text: bool = False
     libraries: tuple[str, ...] = ()  # keys of IMPORT_BYTES
+    has_tables: bool = False  # for `table=` to choose from
 
 
 def _starts(*magic: bytes) -> Callable[[OpenedFile], bool]:
@@ -30,6 +33,27 @@ def _is_parquet(file: OpenedFile) -> bool:
 
 def _is_hdf5(file: OpenedFile) -> bool:
     return any(file.head.startswith(b"\x89HDF\r\n\x1a\n", at) for at in (0, 512, 1024, 2048))
+
+
+def _is_orc(file: OpenedFile) -> bool:
+    """Text may start with these letters too."""
+    return file.head.startswith(b"ORC") and b"\0" in file.head[:4096]
+
+
+def _is_excel(file: OpenedFile) -> bool:
+    return is_office_document(file) or file.head.startswith(b"\xd0\xcf\x11\xe0")
+
+
+def _matches(pattern: bytes) -> Callable[[OpenedFile], object]:
+    return lambda file: re.match(pattern, file.head, re.DOTALL)
+
+
+# These have no magic number. The first two start with a length; old Stata with its version.
+_SAFETENSORS = rb'.{4}\0{4}\{\s*"'
+_TFRECORD = rb"(?!\0{12}).{4}\0{4}.{4}[\n\x12]"
+_STATA = rb"<stata_dta>|[\x68\x69\x6c\x6e-\x73][\x01\x02]\x01\0"
+_SAS = rb"\0{12}\xc2\xea\x81\x60|HEADER RECORD\*{7}LIB"
+_SPSS = rb"\$FL[23]@|.{0,200}SPSS PORT FILE"
 
 
 def _text_start(file: OpenedFile) -> str:
@@ -56,41 +80,71 @@ FORMATS = {
     "npy": Format("binary.numpy_files.Npy", _starts(b"\x93NUMPY")),
     "npz": Format("binary.numpy_files.Npz", is_npz),
     "hdf5": Format("binary.hdf5.Hdf5", _is_hdf5, False, ("h5py",)),
+    "safetensors": Format("binary.safetensors.Safetensors", _matches(_SAFETENSORS)),
+    "orc": Format("binary.orc.Orc", _is_orc, False, ("pyarrow", "pyarrow._orc")),
+    "avro": Format("binary.avro.Avro", _starts(b"Obj\x01"), False, ("fastavro",)),
+    "excel": Format("binary.excel.Excel", _is_excel, False, ("openpyxl",), True),
+    "sqlite": Format(
+        "binary.sqlite.Sqlite", _starts(b"SQLite format 3\0"), False, ("sqlite3",), True
+    ),
+    "stata": Format("binary.readstat.Stata", _matches(_STATA), False, ("pyreadstat",)),
+    "sas": Format("binary.readstat.Sas", _matches(_SAS), False, ("pyreadstat",)),
+    "spss": Format("binary.readstat.Spss", _matches(_SPSS), False, ("pyreadstat",)),
+    "tfrecord": Format(
+        "binary.tfrecord.TfRecord", _matches(_TFRECORD), False, ("google.protobuf",)
+    ),
+    "image": Format("files.pictures.ArchivedPicture", lambda file: is_picture(file.name)),
     "jsonl": Format("text.json_lines.JsonLines", _is_json, True, ("pyarrow",)),
     "libsvm": Format("text.libsvm.Libsvm", _is_libsvm, True),
     "text": Format("text.lines.Lines", lambda file: False, True),  # see `lines.is_prose`
     "csv": Format("text.delimited.Delimited", lambda file: True, True),
 }
 
+_FIRST_TEXT = next(name for name, form in FORMATS.items() if form.is_text)
+_BINARY_ENDINGS = (
+    *(".parquet", ".npy", ".npz", ".h5", ".orc", ".avro", ".xlsx", ".sqlite", ".dta", ".sav"),
+    *(".sas7bdat", ".safetensors", ".tfrecord", ".tfrecords"),
+)
+_YOURSELF = "Load it yourself, and pass the data"
 _UNREAD = {
-    (0, b"\xd0\xcf\x11\xe0"): "an Excel workbook. Save its table as CSV",
-    (0, b"SQLite format 3\0"): "a SQLite database. Pass a query's result, as DuckDB gives it",
-    (0, b"\x80\x04\x95"): "a pickle, which could run code. Load it yourself, and pass the data",
-    (0, b"\x80\x05\x95"): "a pickle, which could run code. Load it yourself, and pass the data",
-    (0, b"version https://git-lfs"): "a Git LFS pointer. Run git lfs pull",
-    (0, b"<!DOCTYPE html"): "a web page, as a failed download leaves. Download the data again",
-    (0, b"<?xml "): "XML. Convert it to CSV, JSON Lines or Parquet",
-    (257, b"ustar\0"): "a tar archive. Unpack it first",
-    (257, b"ustar  \0"): "a tar archive. Unpack it first",
+    rb"\x80[\x02-\x05][\x95\]}(c]": f"a pickle, which could run code. {_YOURSELF}",
+    rb"RD[XAB][23]\n|X\n\0\0\0[\x02\x03]": f"an R data file. {_YOURSELF}",
+    rb"MATLAB 5\.0": f"a MATLAB file. {_YOURSELF}",
+    rb"CDF[\x01\x02\x05]": f"a netCDF file. {_YOURSELF}",
+    rb"(?s:.{8})DUCK[\0-\x7f]\0": "a DuckDB database. Pass a query's result, as DuckDB gives it",
+    rb"SEQ[\x04-\x06]": "a Hadoop sequence file. Pass a Spark DataFrame of it",
+    rb"PK\x03\x04|(?s:.{257})ustar[ \0]": "an archive within an archive. Unpack the outer one",
+    rb"7z\xbc\xaf|Rar!\x1a": "a 7z or RAR archive. Unpack it first",
+    rb"\x78[\x9c\xda]|\xff\x06\0\0sNaPpY|\x1f\x9d": "not text: it is compressed. Unpack it first",
+    rb"%PDF-": "a PDF document. Save its table as CSV",
+    rb"version https://git-lfs": "a Git LFS pointer. Run git lfs pull",
+    rb"<(?i:!doctype html)": "a web page, as a failed download leaves. Download the data again",
+    rb"<\?xml ": "XML. Convert it to CSV, JSON Lines or Parquet",
 }
+_ANY_UNREAD = re.compile(b"|".join(_UNREAD))
 
 
 def format_of(file: OpenedFile, text_only_if: str | None = None) -> str:
     """A file's format. Once one text file has settled it, other text files keep to it."""
-    for (at, magic), what in _UNREAD.items():
-        if file.head.startswith(magic, at):
-            raise InputError(f"{printable(file.name)} is {what}.")
     for name, form in FORMATS.items():
+        if name == _FIRST_TEXT:
+            _refuse_unread(file)
         if form.is_text and text_only_if and FORMATS[text_only_if].is_text:
             return text_only_if
         if form.recognises(file):
-            if name == "csv" and file.name.lower().endswith((".parquet", ".npy", ".npz", ".h5")):
+            if name == "csv" and file.name.lower().endswith(_BINARY_ENDINGS):
                 break
             return name
     raise InputError(
         f"{printable(file.name)} doesn't start as its name promises.\n"
         'Copy or write it again, or pass format="csv" if it is text.'
     )
+
+
+def _refuse_unread(file: OpenedFile) -> None:
+    if _ANY_UNREAD.match(file.head):
+        what = next(what for magic, what in _UNREAD.items() if re.match(magic, file.head))
+        raise InputError(f"{printable(file.name)} is {what}.")
 
 
 def check_format(name: str) -> None:

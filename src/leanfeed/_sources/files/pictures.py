@@ -1,17 +1,24 @@
 """Folders of images, with a subfolder for each class. The images stay encoded."""
 
-import os
 import posixpath
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import takewhile
 
-from leanfeed._errors import printable
-from leanfeed._files import is_url, local_path
+from leanfeed._errors import InputError, printable, quote
 from leanfeed._schema.cells import Cells
 from leanfeed._schema.raw import RawBatch
-from leanfeed._sources.opening.listing import Listing, open_file
+from leanfeed._sources.opening.choosing import (
+    EVERYTHING,
+    Choice,
+    names_role,
+    role_of,
+    several_tables,
+    shared_root,
+)
+from leanfeed._sources.opening.inputs import OpenedFile
+from leanfeed._sources.opening.listing import Listing, expanded, open_file
+from leanfeed._sources.reader import FormatReader
 from leanfeed._sources.source import Jobs, Source
 from leanfeed._system import Room
 
@@ -25,11 +32,73 @@ _OTHER_FILES = "Left out {} files that are not named as images."
 _MOST_FILES = 256  # in a batch, so that threads share the opening of small ones
 
 
-def are_pictures(listing: Listing) -> bool:
+def are_pictures(paths: Sequence[str]) -> bool:
     """Whether files are images, with at most a note or two beside each."""
-    pictures = sum(map(_is_picture, listing.paths))
-    notes = sum(path.lower().endswith(_NOTES) for path in listing.paths) if pictures else 0
-    return 2 * pictures > len(listing) - min(notes, 2 * pictures)
+    pictures = sum(map(is_picture, paths))
+    notes = sum(path.lower().endswith(_NOTES) for path in paths) if pictures else 0
+    return 2 * pictures > len(paths) - min(notes, 2 * pictures)
+
+
+def choose_split(
+    origin: str, paths: Sequence[str], root: int, table: str | None
+) -> tuple[Choice, int | None]:
+    """The images of one split, and where the splits' folders start, if there are any."""
+    pictures = [path for path in paths if is_picture(path)]
+    folders = sorted({posixpath.dirname(path) + "/" for path in pictures})
+    level = shared_root(folders)
+    if level > root and role_of(posixpath.basename(folders[0][: level - 1])) and folders[1:]:
+        level = folders[0].rfind("/", 0, level - 1) + 1  # the only split
+    firsts = sorted({folder[level:].partition("/")[0] for folder in folders} - {""})
+    splits = [name for name in firsts if role_of(name)]
+    is_deep = any(folder[level:].count("/") > 1 for folder in folders)
+    # Among many classes, there may well be trains and test tubes.
+    if is_deep and len(splits) > 1:
+        has_splits = 2 * len(splits) >= len(firsts)
+    else:
+        has_splits = splits == firsts and (is_deep or len(splits) > 1)
+    if not has_splits:
+        if table not in (None, EVERYTHING):
+            raise InputError(f"table={quote(table)}: {printable(origin)} has no folders of splits.")
+        return Choice(paths), None
+    if table == EVERYTHING or (table is None and len(firsts) == 1):
+        return Choice(paths, has_table=True), level
+    named = [it for it in firsts if it == table] or [
+        it for it in firsts if names_role(table or "", it)
+    ]
+    if not named:
+        example = next((it for it in splits if role_of(it) == "train"), splits[0])
+        refusal = several_tables(origin, "a folder for each split", firsts, example)
+        return Choice(paths, refusal=refusal), level
+    kept = [path for path in paths if path[level:].partition("/")[0] in named]
+    return Choice(kept, has_table=True), level
+
+
+def class_of(path: str, root: int, splits: int | None) -> str:
+    """The first folder from `root` on, or the first within the split's folder."""
+    inner = path[root:] if splits is None else path[splits:].partition("/")[2]
+    return inner.rpartition("/")[0].partition("/")[0]
+
+
+class ArchivedPicture(FormatReader):
+    """One image of an archive, whose class comes with its folder."""
+
+    named = True
+    summary = "images"
+
+    def read(self, file: OpenedFile, room: Room, wanted: Collection[str] | None) -> Jobs:
+        self.types = {"image": "image"}
+        content = bytearray()
+        while piece := file.stream.read(room.block):
+            content += piece
+            room.require(
+                f"{printable(file.name)}: this image", _COPIES * (len(content) - room.block)
+            )
+        batch = _OfFiles(1, file.name, paths=[file.name])
+        batch.values["image"] = Cells.of([bytes(content)], "bytes")
+        if "label" in file.folder_columns:
+            self.label = "label"
+            batch.values["label"] = Cells.of([file.folder_columns["label"]], "category")
+        yield batch
 
 
 class Pictures(Source):
@@ -39,22 +108,23 @@ class Pictures(Source):
     unit = "bytes"
     summary = "images"
 
-    def __init__(self, listing: Listing, name: str) -> None:
+    def __init__(self, listing: Listing, name: str, table: str | None) -> None:
         self.name = name
         self.listing = listing
         self.held = listing.held
         self._files = listing
         self.types = {"image": "image"}
-        folders = {posixpath.dirname(path) + "/" for path in listing.paths if _is_picture(path)}
-        given = name if is_url(name) else os.path.expanduser(local_path(name))
-        is_folder = all(folder.startswith(given.rstrip("/") + "/") for folder in folders)
-        levels = zip(*(folder.split("/")[:-1] for folder in folders), strict=False)
-        shared = sum(len(it[0]) + 1 for it in takewhile(lambda it: len({*it}) == 1, levels))
-        self._root = len(given.rstrip("/")) + 1 if is_folder else shared
-        if any(len(folder) > self._root for folder in folders):
+        folders = sorted({posixpath.dirname(it) + "/" for it in listing.paths if is_picture(it)})
+        given = expanded(name).rstrip("/") + "/"
+        is_folder = all(folder.startswith(given) for folder in folders)
+        self._root = len(given) if is_folder else shared_root(folders)
+        self._choice, self._splits = choose_split(name, listing.paths, self._root, table)
+        listing.keep_paths(self._choice.kept)
+        if any(class_of(it, self._root, self._splits) for it in listing.paths if is_picture(it)):
             self.label = "label"
 
     def prepare(self) -> None:
+        self._choice.check()
         self.total = self._files.size
 
     def read(self, room: Room, wanted: Collection[str] | None = None) -> Jobs:
@@ -71,7 +141,7 @@ class Pictures(Source):
         paths: list[str] = []
         total = others = 0
         for path, size, _ in self._files:
-            if not _is_picture(path):
+            if not is_picture(path):
                 others += 1
                 continue
             if paths and (total + size > room.block or len(paths) == _MOST_FILES):
@@ -87,7 +157,7 @@ class Pictures(Source):
         batch = _OfFiles(len(paths), self.name, first, paths=paths, first_path=first)
         batch.values["image"] = Cells.of([_content(path) for path in paths], "bytes")
         if self.label:
-            classes = [path[self._root :].rpartition("/")[0].partition("/")[0] for path in paths]
+            classes = [class_of(path, self._root, self._splits) for path in paths]
             batch.values[self.label] = Cells.of(classes, "category")
         batch.notes[_OTHER_FILES] = others
         batch.spelled_row = lambda place: paths[place - first - 1]
@@ -105,7 +175,7 @@ class _OfFiles(RawBatch):
         return printable(self.paths[place - self.first_path - 1])
 
 
-def _is_picture(path: str) -> bool:
+def is_picture(path: str) -> bool:
     return path.lower().endswith(_ENDINGS)
 
 

@@ -7,7 +7,6 @@ from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
-from xxhash import xxh3_64_intdigest
 
 from leanfeed._errors import InputError, printable, quote
 from leanfeed._files import Location
@@ -26,12 +25,14 @@ class Sides(Source):
 
     def __init__(self, paths: Mapping[object, Location], reading: Reading) -> None:
         listings = {str(name): Listing([path]) for name, path in paths.items()}
+        first_stamps = _Listings(listings).stamps
         self._sides = {
             name: Files(listing, reading, os.fspath(path), lines=True)
             for (name, listing), path in zip(listings.items(), paths.values(), strict=True)
         }
         self.name = " and ".join(side.name for side in self._sides.values())
         self.listing = _Listings(listings)
+        self.listing.first_stamps = first_stamps
         self.held = self.listing.held
 
     def prepare(self) -> None:
@@ -111,6 +112,8 @@ class _Listings(Listing):
         self._sides = sides
         self.is_remote = any(side.is_remote for side in sides.values())
         self.held = 2 * sum(side.held for side in sides.values())
+        self.reports = [report for side in sides.values() for report in side.reports]
+        self.root = 0
         self._gather()
 
     def keep(self, wanted: NDArray[np.bool_]) -> None:
@@ -128,7 +131,5 @@ class _Listings(Listing):
     def _gather(self) -> None:
         sides = self._sides.values()
         self.paths = [path for side in sides for path in side.paths]
-        self._roots = np.concatenate([side._roots for side in sides])
         self._facts = np.concatenate([side._facts for side in sides])
-        names = np.array([xxh3_64_intdigest(ascii(n).encode()) for n in self._sides], np.uint64)
-        self._facts[:, 0] ^= names.repeat([len(side) for side in sides])
+        self.distinguish(name for name, side in self._sides.items() for _ in side.paths)

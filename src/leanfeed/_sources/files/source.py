@@ -1,6 +1,6 @@
 """A source made of files: one, a list, a pattern, a folder, or a pipe."""
 
-from collections.abc import Callable, Collection, Generator
+from collections.abc import Callable, Collection, Generator, Mapping
 from contextlib import closing, nullcontext
 from copy import copy, deepcopy
 from dataclasses import replace
@@ -8,19 +8,21 @@ from functools import partial
 
 import numpy as np
 
-from leanfeed._errors import InputError, printable
+from leanfeed._errors import InputError, printable, quote
 from leanfeed._schema.cells import Cells
 from leanfeed._schema.raw import RawBatch
 from leanfeed._sources.files.formats import FORMATS, format_of, reader_for
-from leanfeed._sources.opening.inputs import OpenedFile, contents
-from leanfeed._sources.opening.listing import Listing, name_of, open_file
+from leanfeed._sources.files.selection import Selection
+from leanfeed._sources.opening.choosing import (
+    EVERYTHING,
+)
+from leanfeed._sources.opening.inputs import ANY_ROOM, OpenedFile, Stream
+from leanfeed._sources.opening.listing import Listing, name_of, open_file, partition_in
 from leanfeed._sources.opening.pipes import Once
 from leanfeed._sources.reader import FormatReader
 from leanfeed._sources.source import Job, Jobs, Reading, Source, SourceFacts
 from leanfeed._sources.text.lines import is_prose
 from leanfeed._system import Room
-
-_ANY_ROOM = Room(1 << 16, 1, 1 << 62)
 
 
 class Files(Source):
@@ -40,15 +42,26 @@ class Files(Source):
         self._format = reading.format
         self._reader: FormatReader | None = None
         self.repeatable = self._pipe is None
+        self.selection = Selection(reading, reading.table)
         if self.listing is not None:
             self.held = self.listing.held
+            self.selection.narrow(self.listing, name)
+
+    @property
+    def reports(self) -> list[str]:
+        return [
+            *super().reports,
+            *self.selection.reports,
+            *(self._reader.reports if self._reader else ()),
+        ]
 
     def prepare(self) -> None:
+        self.selection.check()
         if self.listing is not None:
             self.total = self.listing.size
             self.loose = {name for _, _, partition in self.listing for name in partition}
-        with closing(self._contents(_ANY_ROOM, sample=True)) as files:
-            for file, _, _ in files:
+        with closing(self._each_file(ANY_ROOM, sample=True)) as files:
+            for file, _ in files:
                 self._format = self._format or self._format_of(file)
                 self.libraries = file.libraries + FORMATS[self._format].libraries
                 return
@@ -58,17 +71,18 @@ class Files(Source):
 
     def read(self, room: Room, wanted: Collection[str] | None = None) -> Jobs:
         assert self._format
+        self.selection.compare_columns(self.listing, self.name, self._format, room)
         reader = self._reader = self._reader or reader_for(self._format, self._reading)
         self.remember = reader.remember
-        with closing(self._contents(room, sample=wanted is None)) as files:
-            for file, partition, position in files:
+        with closing(self._each_file(room, sample=wanted is None)) as files:
+            for file, position in files:
                 self._check_format(file)
-                with closing(reader.read(file, room, wanted)) as jobs:
+                with closing(self._jobs(reader, file, room, wanted)) as jobs:
                     for job in jobs:
                         for fact in SourceFacts.__annotations__:
                             setattr(self, fact, getattr(reader, fact))
                         self.done = position()
-                        yield partial(_with_partition, job, partition) if partition else job
+                        yield job
         self.done = self.total or self.done
 
     def narrowed(self, some: slice) -> "Files":
@@ -76,6 +90,7 @@ class Files(Source):
         assert self.listing is not None
         other = copy(self)
         other.listing = self.listing.narrowed(some)
+        other.selection = deepcopy(self.selection)
         other._reader = deepcopy(self._reader)
         other.name = name_of(other.listing.paths)
         other.held = other.listing.held
@@ -85,21 +100,40 @@ class Files(Source):
         self._reader = other._reader
 
     def close(self) -> None:
+        self.selection.unpacker.close()
         if self._pipe is not None:
             self._pipe.discard()
 
-    def _contents(
+    def _jobs(
+        self, reader: FormatReader, file: OpenedFile, room: Room, wanted: Collection[str] | None
+    ) -> Jobs:
+        with closing(reader.read(file, room, wanted)) as jobs:
+            for job in jobs:
+                yield (
+                    partial(_with_columns, job, file.folder_columns) if file.folder_columns else job
+                )
+
+    def _each_file(
         self, room: Room, sample: bool
-    ) -> Generator[tuple[OpenedFile, dict[str, str], Callable[[], int]], None, None]:
-        """Each file that isn't empty, with its partition and a way to ask how far it is read."""
+    ) -> Generator[tuple[OpenedFile, Callable[[], int]], None, None]:
+        """Each file, with a way to ask how far the source is read."""
         if self._pipe is not None:
             self._pipe.rewind(recording=sample)
+        known = self._reading.remembered.get("names")
         before = 0
         for path, size, partition in self.listing or [(self.name, 0, {})]:
-            with nullcontext(self._pipe) if self._pipe else open_file(path) as raw:
-                position = partial(lambda start, raw: start + raw.tell(), before, raw)
-                with closing(contents(path, raw, room)) as files:
-                    yield from ((file, partition, position) for file in files if file.head)
+            if path in self.selection.other_tables:
+                continue
+            with (
+                nullcontext(self._pipe) if self._pipe else open_file(path) as raw,
+                closing(self.selection.contents(path, raw, room)) as files,
+            ):
+                for file in files:
+                    # A store's columns may be in the part of the path that was spelled out.
+                    spelled = partition_in(file.name if known else file.name[len(path) :])
+                    more = {k: v for k, v in spelled.items() if not known or k in known}
+                    file.folder_columns = {**partition, **more, **file.folder_columns}
+                    yield file, partial(_position, file, raw, before, size)
             before += size
 
     def _format_of(self, file: OpenedFile) -> str:
@@ -110,11 +144,21 @@ class Files(Source):
         if not self._reading.format and (found := format_of(file, self._format)) != self._format:
             raise InputError(
                 f"{printable(file.name)} is {found}, but the files before it are {self._format}.\n"
-                'Choose the files with a pattern, such as "data/*.parquet".'
+                'Choose the files with table=, or with a pattern such as "data/*.parquet".'
+            )
+        assert self._format
+        if file.table not in (None, EVERYTHING) and not FORMATS[self._format].has_tables:
+            raise InputError(
+                f"table={quote(file.table)} names no file of {printable(self.name)}, and "
+                f"{printable(file.name)} is a single table.\nLeave table= out, or name a file."
             )
 
 
-def _with_partition(job: Job, partition: dict[str, str]) -> RawBatch:
+def _position(file: OpenedFile, raw: Stream, before: int, size: int) -> int:
+    return before + (int(size * file.progress()) if file.progress and size else int(raw.tell()))
+
+
+def _with_columns(job: Job, partition: Mapping[str, str]) -> RawBatch:
     """Add the columns that a path such as year=2024/month=1 spells."""
     batch = job() if callable(job) else job
     names = batch.names

@@ -1,20 +1,18 @@
-"""Opens a file as plain bytes, whatever it is compressed or zipped in."""
+"""Opens a file as plain bytes, whatever it is compressed in."""
 
 import io
 import posixpath
 import shutil
-import zipfile
-from collections.abc import Callable, Generator, Iterator
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, BinaryIO
 
 from leanfeed._errors import InputError, printable
-from leanfeed._files import is_url
+from leanfeed._files import is_url, scratch_folder
 from leanfeed._sources.opening.compression import Decompressed, codec_of
 from leanfeed._sources.opening.listing import (
-    is_hidden,
-    natural_order,
     read_if_there,
     scratch_file,
 )
@@ -25,9 +23,10 @@ from leanfeed._system import Room
 Stream = Any
 
 HEAD = 1 << 18
+MOST_SIDE_BYTES = 1 << 24
+ANY_ROOM = Room(1 << 16, 1, 1 << 62)
 
 _MOST_LAYERS = 3
-_MOST_SIDE_BYTES = 1 << 24
 
 
 @dataclass
@@ -42,6 +41,9 @@ class OpenedFile:
     is_slow: bool = False  # whether reading it takes enough work to deserve a thread
     repeatable: bool = True
     libraries: tuple[str, ...] = ()
+    table: str | None = None  # what is left of `table=`, once it has chosen among files
+    folder_columns: Mapping[str, str] = field(default_factory=dict)  # that its path spells
+    progress: Callable[[], float] | None = None  # the share that is read, if `stream` can't tell
 
     @contextmanager
     def seekable(self, on_disk: bool = False) -> Iterator[BinaryIO]:
@@ -52,8 +54,16 @@ class OpenedFile:
             with spooled(self.stream) as copy:
                 yield copy
 
-
-Opened = OpenedFile
+    @contextmanager
+    def on_disk(self) -> Iterator[str]:
+        """A path to the content, for a library that opens files itself."""
+        if self.local_path:
+            yield self.local_path
+            return
+        with tempfile.NamedTemporaryFile(dir=scratch_folder()) as copy:
+            shutil.copyfileobj(self.stream, copy, 1 << 20)
+            copy.flush()
+            yield copy.name
 
 
 def damaged(name: str, kind: str, cause: object) -> InputError:
@@ -80,65 +90,26 @@ def spooled(stream: Stream) -> Iterator[BinaryIO]:
         yield copy
 
 
-def contents(path: str, raw: Stream, room: Room) -> Generator[OpenedFile, None, None]:
-    """The file that is open as `raw`, or each member if it is a zip archive."""
+@contextmanager
+def opened(path: str, raw: Stream, room: Room) -> Iterator[OpenedFile]:
+    """The content of the file that is open as `raw`."""
     with ExitStack() as stack:
-        file = _unwrapped(_file(path, raw), room, stack)
-        if not file.head.startswith((b"PK\x03\x04", b"PK\x05\x06")) or is_npz(file):
-            yield file
-            return
-        archive = _archive(stack.enter_context(file.seekable()), file.name)
-        names = [n for n in archive.namelist() if not any(map(is_hidden, n.split("/")))]
-        for name in sorted((n for n in names if not n.endswith("/")), key=natural_order):
-            with ExitStack() as inner:
-                yield _unwrapped(_member(archive, name, file, inner), room, inner)
-
-
-def is_npz(file: OpenedFile) -> bool:
-    size = int.from_bytes(file.head[26:28], "little")
-    return file.head.startswith(b"PK\x03\x04") and file.head[30 : 30 + size].endswith(b".npy")
+        yield unwrapped(_file(path, raw), room, stack)
 
 
 def _file(path: str, raw: Stream) -> OpenedFile:
     if isinstance(raw, Once):
-        return OpenedFile(path, *_peek(raw), repeatable=False)
+        return OpenedFile(path, *peek(raw), repeatable=False)
     folder = posixpath.dirname(path)
     return OpenedFile(
         path,
-        *_peek(raw),
-        beside=lambda name: read_if_there(posixpath.join(folder, name), _MOST_SIDE_BYTES),
+        *peek(raw),
+        beside=lambda name: read_if_there(posixpath.join(folder, name), MOST_SIDE_BYTES),
         local_path=None if is_url(path) else path,
     )
 
 
-def _archive(raw: BinaryIO, name: str) -> zipfile.ZipFile:
-    try:
-        archive = zipfile.ZipFile(raw)
-    except zipfile.BadZipFile as error:
-        raise InputError(
-            f"{printable(name)}: the zip archive is cut off or damaged ({printable(error)}).\n"
-            "Copy or download the file again."
-        ) from None
-    if "[Content_Types].xml" in archive.NameToInfo or "mimetype" in archive.NameToInfo:
-        raise InputError(f"{printable(name)} is a workbook or a document.\nSave its table as CSV.")
-    return archive
-
-
-def _member(archive: zipfile.ZipFile, name: str, outer: OpenedFile, stack: ExitStack) -> OpenedFile:
-    shown = f"{outer.name}/{name}"
-
-    def beside(other: str) -> bytes | None:
-        path = posixpath.join(posixpath.dirname(name), other)
-        return archive.open(path).read(_MOST_SIDE_BYTES) if path in archive.NameToInfo else None
-
-    try:
-        stream = Decompressed(stack.enter_context(archive.open(name)), shown, "zip")
-    except (RuntimeError, zipfile.BadZipFile) as error:
-        raise InputError(f"{printable(shown)}: {printable(error)}.\nUnzip it first.") from None
-    return OpenedFile(shown, *_peek(stream), beside, is_slow=True, repeatable=outer.repeatable)
-
-
-def _unwrapped(file: OpenedFile, room: Room, stack: ExitStack) -> OpenedFile:
+def unwrapped(file: OpenedFile, room: Room, stack: ExitStack) -> OpenedFile:
     for layer in range(_MOST_LAYERS):
         if (codec := codec_of(file.head)) is None:
             return file
@@ -146,7 +117,7 @@ def _unwrapped(file: OpenedFile, room: Room, stack: ExitStack) -> OpenedFile:
         room.take(f"decoder {layer}", what, codec.memory(file.head))
         decoder = stack.enter_context(closing(codec.open(file.stream)))
         stream = Decompressed(decoder, file.name, codec.name)
-        file.head, file.stream = _peek(stream)
+        file.head, file.stream = peek(stream)
         # A thread that waits on a pipe couldn't be stopped.
         file.local_path = None
         file.is_slow = file.repeatable
@@ -154,7 +125,7 @@ def _unwrapped(file: OpenedFile, room: Room, stack: ExitStack) -> OpenedFile:
     raise InputError(f"{printable(file.name)} is compressed {_MOST_LAYERS} times over or more.")
 
 
-def _peek(stream: Stream) -> tuple[bytes, Stream]:
+def peek(stream: Stream) -> tuple[bytes, Stream]:
     """A stream's first bytes, and a stream that still starts with them."""
     head = b""
     while len(head) < HEAD and (piece := stream.read(min(HEAD - len(head), len(head) * 7 or 4096))):
@@ -162,13 +133,16 @@ def _peek(stream: Stream) -> tuple[bytes, Stream]:
     if stream.seekable():
         stream.seek(0)
         return head, stream
-    return head, _Prefixed(head, stream)
+    return head, Prefixed(head, stream)
 
 
-class _Prefixed(io.RawIOBase):
+class Prefixed(io.RawIOBase):
     def __init__(self, head: bytes, rest: Stream) -> None:
         self._head = io.BytesIO(head)
-        self._rest = rest
+        self._rest: Stream = rest
+        if isinstance(rest, Prefixed):  # so that they don't pile up
+            self._head = io.BytesIO(head + rest._head.read())
+            self._rest = rest._rest
 
     def readable(self) -> bool:
         return True

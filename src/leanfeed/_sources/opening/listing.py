@@ -3,15 +3,17 @@
 This is the only module of `_sources` that touches a file system by name.
 """
 
+import fnmatch
 import glob
 import os
 import re
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from copy import copy
 from io import BufferedRandom
 from itertools import compress
+from pathlib import Path
 from typing import BinaryIO
 from urllib.parse import unquote
 
@@ -25,6 +27,7 @@ from leanfeed._files import Location, is_url, list_url, local_path, open_url, sc
 SHIFU_HEADER = ".pig_header"
 
 _PARTITION = re.compile(r"(?:^|/)([^/=]+)=([^/]*)(?=/)")
+_Facts = tuple[int, int, int, int]
 _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
 
 
@@ -34,22 +37,30 @@ class Listing:
     `stamps` has two numbers for each file: one for its path, and one that changes when it does.
     """
 
+    table_id = ""  # of the table that these files are all of, if it can delete rows
+
     def __init__(self, locations: Sequence[Location]) -> None:
+        self.locations = [os.fspath(location) for location in locations]
         self.paths: list[str] = []
-        roots = []  # how much of each path was spelled out; partitions come after that
+        self.reports: list[str] = []
+        self.root = 0  # of a single location: how much of each path was spelled out
+        self._hidden: set[str] = set()  # folders at URLs
         facts = []
-        for location in (os.fspath(location) for location in locations):
+        for location in self.locations:
             if is_url(location):
-                root, found, some = _expand_url(location)
+                root, found, some = _expand_url(location, self._hidden)
             else:
-                root, found = _expand(os.path.expanduser(local_path(location)))
+                root, found = _expand(expanded(location))
                 some = _facts(found)
-            facts.append(np.fromiter(some, (np.uint64, 3), len(found)))
+            facts.append(np.fromiter(some, (np.uint64, 4), len(found)))
             self.paths += found
-            roots += [root if len(locations) == 1 else 0] * len(found)
-        self._roots = np.array(roots, np.int32)
-        self._facts = np.concatenate(facts)
+            if len(locations) == 1:
+                self.root = root
+        self._facts = np.concatenate(facts)  # two stamps, the size and a salt
+        self.first_stamps = self.stamps  # before any file was left out
         self.is_remote = any(map(is_url, locations))
+        self.is_found = len(locations) == 1 and self.root < len(self.paths[0])  # and not named
+        self.is_folder = self.is_found and self.root == len(expanded(self.locations[0]))
         self.held = sum(map(len, self.paths)) + 200 * len(self.paths)
 
     def __len__(self) -> int:
@@ -58,9 +69,7 @@ class Listing:
     def __iter__(self) -> Iterator[tuple[str, int, dict[str, str]]]:
         """Each file's path, size and Hive partition."""
         for number, path in enumerate(self.paths):
-            found = _PARTITION.findall(path[self._roots[number] :]) if "=" in path else []
-            partition = {unquote(k): "" if v == _NO_VALUE else unquote(v) for k, v in found}
-            yield path, int(self._facts[number, 2]), partition
+            yield path, int(self._facts[number, 2]), partition_in(path[self.root :])
 
     @property
     def size(self) -> int:
@@ -75,16 +84,62 @@ class Listing:
         other = copy(self)
         paths = self.paths[some]
         other.paths = [it if is_url(it) else os.path.join(os.getcwd(), it) for it in paths]
-        added = [len(new) - len(old) for new, old in zip(other.paths, paths, strict=True)]
-        other._roots = self._roots[some] + added
+        other.root += len(other.paths[0]) - len(paths[0]) if self.root else 0
         other._facts = self._facts[some]
+        other.first_stamps = other.stamps
+        other.locations = other.paths
         other.held = self.held * len(paths) // len(self)
         return other
 
     def keep(self, wanted: NDArray[np.bool_]) -> None:
         self.paths = list(compress(self.paths, wanted))
-        self._roots = self._roots[wanted]
         self._facts = self._facts[wanted]
+
+    def keep_paths(self, paths: Collection[str]) -> None:
+        if len(paths) < len(self):
+            wanted = set(paths)
+            self.keep(np.array([path in wanted for path in self.paths], np.bool_))
+
+    def distinguish(self, readings: Iterable[str]) -> None:
+        """Say how each file is read. The same file, read in another way, is another file."""
+        salts = np.array([_hash(it) if it else 0 for it in readings], np.uint64)
+        self._facts[:, [0, 3]] ^= salts[:, None]
+
+    def salt(self, number: int) -> int:
+        return int(self._facts[number, 3])
+
+    def folders_with(self, marker: str) -> list[str]:
+        """The folders above the files that were found, if they hold what matches a pattern."""
+        named = set(map(expanded, self.locations))
+        found = [path for path in self.paths if path not in named]
+        folders = set()
+        for folder in {os.path.dirname(path) for path in found if not is_url(path)}:
+            folders |= {*Path(folder).absolute().joinpath("_").parents}
+        holding = {str(it) for it in folders if any(glob.iglob(marker, root_dir=it))}
+        for path in fnmatch.filter([*filter(is_url, found), *self._hidden], f"*/{marker}"):
+            holding.add(path.rsplit("/", marker.count("/") + 1)[0])
+        return sorted(holding)
+
+    def is_all_of(self, folder: str) -> bool:
+        return len(self.locations) == 1 and _absolute(self.locations[0]) == folder
+
+    def takes_in(self, folder: str) -> bool:
+        """Whether a folder was listed whole, as one of several or below another."""
+        return any(f"{folder}/".startswith(_absolute(it) + "/") for it in self.locations)
+
+
+def expanded(location: str) -> str:
+    return location if is_url(location) else os.path.expanduser(local_path(location))
+
+
+def partition_in(path: str) -> dict[str, str]:
+    """The columns that folders such as year=2024/month=1 spell."""
+    found = _PARTITION.findall(path) if "=" in path else []
+    return {unquote(key): "" if value == _NO_VALUE else unquote(value) for key, value in found}
+
+
+def _absolute(location: str) -> str:
+    return location.rstrip("/") if is_url(location) else str(Path(expanded(location)).absolute())
 
 
 def name_of(paths: Sequence[Location]) -> str:
@@ -146,14 +201,19 @@ def _expand(location: str) -> tuple[int, list[str]]:
     return root, found
 
 
-def _expand_url(url: str) -> tuple[int, list[str], Iterator[tuple[int, int, int]]]:
+def _expand_url(url: str, hidden: set[str]) -> tuple[int, list[str], Iterator[_Facts]]:
     magic = re.search(r"[*?[]", url)
     root = url.rfind("/", 0, magic.start()) + 1 if magic else len(url)
-    files = [f for f in list_url(url) if not any(map(is_hidden, f.url[root:].split("/")))]
+    files = []
+    for file in list_url(url):
+        if any(map(is_hidden, file.url[root:].split("/"))):
+            hidden.add(file.url.rpartition("/")[0])
+        else:
+            files.append(file)
     if not files:
         raise InputError(f"There are no data files at {printable(url)}.\nCheck the address.")
     files.sort(key=lambda file: natural_order(file.url))
-    facts = ((_hash(file.url), _hash((file.size, file.version)), file.size) for file in files)
+    facts = ((_hash(file.url), _hash((file.size, file.version)), file.size, 0) for file in files)
     return root, [file.url for file in files], facts
 
 
@@ -181,7 +241,7 @@ def _hint(location: str) -> str:
     return f"Check the path; the current folder is {printable(os.getcwd())}."
 
 
-def _facts(paths: list[str]) -> Iterator[tuple[int, int, int]]:
+def _facts(paths: list[str]) -> Iterator[_Facts]:
     folder = None
     real = ""
     header = (0, 0)
@@ -193,7 +253,10 @@ def _facts(paths: list[str]) -> Iterator[tuple[int, int, int]]:
             beside = os.path.join(parent, SHIFU_HEADER)
             header = _version(beside) if os.path.exists(beside) else (0, 0)
         version = _version(path)
-        yield _hash(f"{real}/{name}"), _hash((version, header)), version[0]
+        log = f"{path}-wal"  # where SQLite keeps its latest rows
+        has_log = name.endswith((".db", ".sqlite", ".sqlite3")) and os.path.exists(log)
+        beside_it = _version(log) if has_log and os.path.getsize(log) else header
+        yield _hash(f"{real}/{name}"), _hash((version, beside_it)), version[0], 0
 
 
 def _version(path: str) -> tuple[int, int]:

@@ -1,0 +1,206 @@
+"""Which files of a folder or an archive are the data, to judge by their names."""
+
+import posixpath
+import re
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+
+from leanfeed._errors import InputError, printable, quote
+
+EVERYTHING = "*"
+
+_COMPRESSED = re.compile(r"(\.(gz|gzip|zst|zstd|bz2|xz|lz4|zip))+$", re.IGNORECASE)
+_NOTE = re.compile(
+    r"([\w -]*[_ -])?(read[_ -]?me|licen[cs]e|changelog)([_ -][\w -]*)?(\.txt|\.md|\.rst)?"
+    r"|(copying|notice|citation|authors|terms|index|version|md5sums?|sha\d+sums?)(\.txt)?"
+    r"|(dataset[_-](infos?|dict|metadata)|state|datapackage|metadata|croissant)\.json"
+    r"|thumbs\.db|desktop\.ini|~\$.*|.*\.(db|sqlite)3?-(wal|shm|journal)"
+)
+_DOCUMENTS = (
+    *(".md", ".rst", ".pdf", ".doc", ".docx", ".rtf", ".html", ".htm", ".bib", ".cff"),
+    *(".yaml", ".yml", ".toml", ".py", ".ipynb", ".r", ".sh", ".do", ".names", ".info"),
+    *(".md5", ".sha256", ".png", ".jpg", ".jpeg", ".svg", ".gif"),
+)
+_TABLES = (
+    *(".csv", ".tsv", ".parquet", ".arrow", ".feather", ".orc", ".avro", ".xlsx", ".xls"),
+    *(".sqlite", ".dta", ".sav", ".sas7bdat", ".arff", ".tfrecord", ".safetensors"),
+)
+_ROLES = {
+    **dict.fromkeys(["train", "training"], "train"),
+    **dict.fromkeys(["test", "testing"], "test"),
+    **dict.fromkeys(["validation", "valid", "val", "dev", "eval", "evaluation"], "validation"),
+    **dict.fromkeys(["submission", "submissions"], "submission"),
+}
+_MOST_DOCUMENTS = 10  # more of them than of other files are a corpus
+_MOST_OTHERS = 16  # among more names than this, "train" is just a word
+_MOST_FAMILIES = 40  # whose columns are compared
+_SHOWN = 8
+
+
+@dataclass
+class Choice:
+    """The files to read. A `refusal` waits until they are read, so a store is reused before it."""
+
+    kept: Sequence[str]
+    reports: list[str] = field(default_factory=list)
+    refusal: str = ""
+    roles: str = ""  # the files that are refused for their roles
+    has_table: bool = False  # whether `table` named files, and so needn't name a sheet
+
+    def check(self) -> None:
+        if self.refusal:
+            raise InputError(self.refusal)
+
+
+def choose(origin: str, paths: Sequence[str], root: int, table: str | None) -> Choice:
+    """Leave out notes, and take the files that `table` names. Paths count from `root`."""
+    notes = _notes_among(paths)
+    choice = Choice([path for path in paths if path not in notes])
+    if notes:
+        names = listed(path[root:] for path in paths if path in notes)
+        choice.reports.append(
+            f"Left out what is taken for notes in {printable(origin)}: {names}. "
+            "If any of it is data, pass the files as a list."
+        )
+    if table and (named := _named(choice.kept, root, table)):
+        return Choice(named, choice.reports, has_table=True)
+    if groups := _by_role(choice.kept):
+        shown = [_group_name(role, some, root) for role, some in groups.items()]
+        choice.roles = listed(shown)
+        example = "train" if "train" in groups else next(iter(groups.values()))[0][root:]
+        choice.refusal = several_tables(origin, "files with different roles", shown, example)
+    return choice
+
+
+def choose_by_columns(
+    origin: str,
+    paths: Sequence[str],
+    columns_of: Callable[[str], Collection[str]],
+    labels: Collection[str],
+) -> Choice:
+    """Of files whose names and columns show them to be different tables, the one with the label."""
+    families = _grouped(paths, _family)
+    if not 1 < len(families) <= _MOST_FAMILIES:
+        return Choice(paths)
+    columns = {family: {*columns_of(some[0])} for family, some in families.items()}
+    labelled = [family for family, names in columns.items() if labels and {*labels} <= names]
+    widest = max((columns[family] for family in labelled or columns), key=len)
+    strangers = [
+        family
+        for family, names in columns.items()
+        if _are_strangers(names, widest, lacks_label=bool(labelled) and family not in labelled)
+    ]
+    if not strangers:
+        return Choice(paths)
+    root = shared_root(paths)
+    if len(labelled) == 1:
+        kept = families[labelled[0]]
+        others = listed(some[0][root:] for some in families.values() if some is not kept)
+        report = f"Left out the tables in {printable(origin)} that lack the label: {others}."
+        return Choice(kept, [report])
+    shown = [some[0][root:] for some in families.values()]
+    example = families[(labelled or strangers)[0]][0][root:]
+    return Choice(paths, refusal=several_tables(origin, "different tables", shown, example))
+
+
+def several_tables(origin: str, what: str, names: Iterable[str], example: str) -> str:
+    return (
+        f"{printable(origin)} holds {what}: {listed(names)}.\n"
+        f'Choose with table={quote(example)}, or pass table="{EVERYTHING}" to join them all.'
+    )
+
+
+def listed(names: Iterable[str]) -> str:
+    every = list(names)
+    shown = ", ".join(map(printable, every[:_SHOWN]))
+    return f"{shown} and {len(every) - _SHOWN:,} more" if len(every) > _SHOWN else shown
+
+
+def role_of(path: str) -> str:
+    """Such as "test" for data/X_test.csv, or else "". A partition keeps its role in a column."""
+    plain = re.sub(r"[^/]*=[^/]*/", "", path)
+    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", plain)
+    return " and ".join(sorted({_ROLES[w.lower()] for w in words if w.lower() in _ROLES}))
+
+
+def names_role(table: str, path: str) -> bool:
+    return table.lower() in _ROLES and role_of(path) == _ROLES[table.lower()]
+
+
+def shared_root(paths: Sequence[str]) -> int:
+    """The length of the folders that all paths start with."""
+    return posixpath.commonprefix([min(paths), max(paths)]).rfind("/") + 1 if paths else 0
+
+
+def plain_name(path: str) -> str:
+    """A file's name as it was before it was compressed."""
+    return _COMPRESSED.sub("", posixpath.basename(path))
+
+
+def _family(path: str) -> str:
+    """What the parts of one table share: their name without its numbers and its endings."""
+    return re.sub(r"[0-9a-f-]{16,}|[0-9]+", "", posixpath.basename(path).partition(".")[0])
+
+
+def _notes_among(paths: Sequence[str]) -> set[str]:
+    def ending_in(*endings: str) -> set[str]:
+        return {path for path in paths if plain_name(path).lower().endswith(endings)}
+
+    notes = {path for path in paths if _NOTE.fullmatch(plain_name(path).lower())}
+    documents = ending_in(*_DOCUMENTS) - notes
+    others = len(paths) - len(notes) - len(documents)
+    if others and len(documents) <= max(others, _MOST_DOCUMENTS):
+        notes |= documents
+    if (loose := ending_in(".txt", ".json", ".xml")) and (tables := ending_in(*_TABLES)):
+        families = set(map(_family, tables))
+        notes |= {path for path in loose if _family(path) not in families}
+    return notes if len(notes) < len(paths) else set()
+
+
+def _named(paths: Sequence[str], root: int, table: str) -> list[str]:
+    """The files that have `table` for a name, a folder or a pattern; or else for a role."""
+
+    def is_named(path: str) -> bool:
+        *folders, name = path.split("/")
+        names = (path, name, plain_name(name), name.partition(".")[0], *folders)
+        return any(it == table or fnmatchcase(it, table) for it in names)
+
+    named = [path for path in paths if is_named(path[root:])]
+    if table.lower() not in _ROLES:
+        return named
+    # Parts such as train.csv and train-2.csv go together, and train_labels.csv doesn't.
+    parts = [path for path in paths if _family(path).strip("-_ ").lower() == table.lower()]
+    if found := {*named, *parts}:
+        return [path for path in paths if path in found]
+    return [path for path in paths if names_role(table, path[root:])]
+
+
+def _by_role(paths: Sequence[str]) -> dict[str, list[str]]:
+    """Files by their role, if they have several."""
+    root = shared_root(paths)
+    groups = _grouped(paths, lambda path: role_of(path[root:]))
+    others = len(set(map(_family, groups.get("", ()))))
+    roles = groups.keys() - {""}
+    is_held_out = others == 1 and bool(roles - {"train"})  # as in adult.data and adult.test
+    return groups if (len(roles) > 1 and others <= _MOST_OTHERS) or is_held_out else {}
+
+
+def _grouped(paths: Iterable[str], key: Callable[[str], str]) -> dict[str, list[str]]:
+    groups = defaultdict(list)
+    for path in paths:
+        groups[key(path)].append(path)
+    return dict(groups)
+
+
+def _group_name(role: str, paths: Sequence[str], root: int) -> str:
+    names = listed(path[root:] for path in paths[:3])
+    return f"{names} and {len(paths) - 3:,} more {role or 'other'} files" if paths[3:] else names
+
+
+def _are_strangers(one: set[str], other: set[str], lacks_label: bool) -> bool:
+    """Parts of a table may lack some columns, or have no header and so share no name."""
+    if one <= other or other <= one or (len(one) == len(other) and not one & other):
+        return False
+    return lacks_label or 2 * len(one & other) <= len(one | other)
