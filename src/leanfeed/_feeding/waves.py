@@ -74,17 +74,17 @@ class Wave:
 
     def by_group(self) -> Iterator[dict[int, Batch]]:
         """For each step, the rows of each group that has some there."""
-        if self.groups is None:
-            yield from ({0: batch} for batch in self.portions[0].batches())
-            return
+        groups = self.groups
+        if groups is None:
+            return ({0: batch} for batch in self.portions[0].batches())
         by_layout = zip(*(portion.batches() for portion in self.portions), strict=True)
-        for batches, (start, stop) in zip(by_layout, pairwise(self.bounds), strict=True):
-            yield self._split(batches, np.bincount(self.groups[start:stop]))
+        counts = (np.bincount(groups[start:stop]) for start, stop in pairwise(self.bounds))
+        return map(self._split, by_layout, counts)
 
     def _split(self, batches: tuple[Batch, ...], counts: Ints) -> dict[int, Batch]:
         taken = [0] * len(batches)
         split = {}
-        for group in np.flatnonzero(counts).tolist():
+        for group in counts.nonzero()[0].tolist():
             layout = self.layout_of[group]
             start = taken[layout]
             taken[layout] += int(counts[group]) * self.portions[layout].span
