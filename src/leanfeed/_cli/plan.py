@@ -14,7 +14,7 @@ from leanfeed._packing.options import PackOptions, Request
 from leanfeed._system import format_size
 
 if TYPE_CHECKING:
-    from leanfeed._packing.estimate import Budgets, Estimate, Verdict
+    from leanfeed._packing.estimate import Budgets, Estimate, JobFit
 
 
 @with_pack_options([*options_of(PackOptions), "like"])
@@ -68,7 +68,7 @@ def _budgets(budgets: "Budgets") -> str:
     return f"least {budgets.least // 10**6:,} MB, comfortable {budgets.comfortable // 10**6:,} MB"
 
 
-def _verdict(job: "Verdict") -> str:
+def _verdict(job: "JobFit") -> str:
     workers = "1 worker" if job.workers == 1 else f"{job.workers:,} workers"
     what = f"{format_size(job.memory)} with {workers}"
     if not job.fits:

@@ -35,7 +35,7 @@ class Budgets:
 
 
 @dataclass(frozen=True)
-class Verdict:
+class JobFit:
     """Whether the job fits `memory`. `spare` is what each worker has left for its model."""
 
     memory: int
@@ -62,7 +62,7 @@ class Estimate:
     pandas_bytes: int | None = None
     pack_seconds: float | None = None
     pack: Budgets | None = None
-    job: Verdict | None = None
+    job: JobFit | None = None
 
 
 def estimate(
@@ -145,11 +145,11 @@ def _scaled(trial: Trial, count: RowCount) -> tuple[Store, float]:
     return Store(small.folder, Manifest(small.schema, tuple(shares))), longer
 
 
-def _verdict(found: Estimate, memory: int, workers: int) -> Verdict:
+def _verdict(found: Estimate, memory: int, workers: int) -> JobFit:
     """Packing comes first and alone. Then every worker is a process with a feed."""
     training = workers * (_WORKER_BYTES + found.feed.least)
     needed = max(training, found.pack.least if found.pack else 0)
-    return Verdict(memory, workers, needed, needed <= memory, max(memory - training, 0) // workers)
+    return JobFit(memory, workers, needed, needed <= memory, max(memory - training, 0) // workers)
 
 
 def _round_up(size: int) -> int:
