@@ -61,6 +61,8 @@ class Threads:
             else:
                 self._tasks.append((future, task))
             self._calls.put(True)
+        if self.closed:  # meanwhile, so that no thread may be left to do this
+            future.cancel()
         return future
 
     def close(self, grace_seconds: float | None = 1.0) -> None:

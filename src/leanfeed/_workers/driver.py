@@ -4,6 +4,7 @@ import contextlib
 import os
 import time
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from leanfeed._errors import InputError, whole_number
@@ -17,6 +18,7 @@ from leanfeed._workers.sending import Parcel, is_users_own, wrap, wrap_code
 from leanfeed._workers.worker import PULSE_SECONDS, Placement, Worker
 
 T = TypeVar("T")
+OnMessage = Callable[[int, Any], object]
 
 _THREAD_SETTINGS = (
     "OMP_NUM_THREADS",
@@ -40,7 +42,7 @@ def run(
     workers: int | None = None,
     cluster: object = None,
     per_machine: bool = False,
-    on_message: Callable[[int, Any], object] = lambda rank, message: None,
+    on_message: OnMessage = lambda rank, message: None,
     timeout: float | None = None,
     worker_memory: int | None = None,
     threads: int | None = None,
@@ -63,7 +65,8 @@ def run(
     parcel = wrap_code(function, "The function")
     with take_seats(engine, count, max(timeout or 600, 60)) as seats:
         placed = assign_places(seats, per_machine)
-        team = _Team(placed, function, on_message, worker_memory)
+        health = [Health(place.rank, place.host) for _, place in placed]
+        team = _Team([seat for seat, _ in placed], health, function, on_message, worker_memory)
         for seat, place in placed:
             with contextlib.suppress(OSError):
                 seat.control.send(_environment(place, threads) | dict(environment or {}))
@@ -93,26 +96,20 @@ def _environment(place: Placement, threads: int | None) -> dict[str, str]:
     return settings | ({"CUDA_VISIBLE_DEVICES": place.gpu} if place.gpu else {})
 
 
+@dataclass
 class _Team:
-    """The workers of one run, as the driver sees them."""
+    """The workers of one run, by rank, as the driver sees them."""
 
-    def __init__(
-        self,
-        placed: list[tuple[Seat, Placement]],
-        function: object,
-        on_message: Callable[[int, Any], object],
-        budget: int | None,
-    ) -> None:
-        self._seats = [seat for seat, _ in placed]
-        self._health = [Health(place.rank, place.host) for _, place in placed]
-        self._function = function
-        self._on_message = on_message
-        self._budget = budget
-        self._by_value: list[set[str]] = [set() for _ in placed]
-        self._shared: dict[int, object] = {}
-        self._results: dict[int, Any] = {}
-        # Runs only while listening, so that a slow `on_message` never looks like a stalled worker.
-        self._clock = 0.0
+    _seats: list[Seat]
+    _health: list[Health]
+    _function: object
+    _on_message: OnMessage
+    _budget: int | None
+    _by_value: dict[int, set[str]] = field(default_factory=dict)
+    _shared: dict[int, object] = field(default_factory=dict)
+    _results: dict[int, Any] = field(default_factory=dict)
+    # Runs only while listening, so that a slow `on_message` never looks like a stalled worker.
+    _clock: float = 0.0
 
     def serve(self, timeout: float | None) -> list[Any]:
         while len(self._results) < len(self._seats):
@@ -177,7 +174,7 @@ class _Team:
 
     def _send_again(self, rank: int, package: str, *importers: str) -> None:
         """Send along the code of a module that a worker can't import, if it is the user's own."""
-        by_value = self._by_value[rank]
+        by_value = self._by_value.setdefault(rank, set())
         if package in by_value or not is_users_own(package):
             self.send(rank, wrap(False))
         else:

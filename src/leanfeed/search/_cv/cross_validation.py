@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import KW_ONLY, asdict, replace
+from functools import partial
 from numbers import Integral, Real
 
 import numpy as np
@@ -18,12 +19,12 @@ from leanfeed.search._candidates import Candidates, check_names, describe
 from leanfeed.search._checkpoint import SavedScores
 from leanfeed.search._cv.fits import Data, ScoredFit, Work
 from leanfeed.search._cv.folds import BYTES_BESIDE_A_ROW, STREAM_INSTEAD, CrossValidation, Finished
-from leanfeed.search._cv.plan import SearchPlan, TrialFit
+from leanfeed.search._cv.plan import SearchPlan, forecast
 from leanfeed.search._cv.refit import refit_within
 from leanfeed.search._cv.results import Results, warn_of_gaps
 from leanfeed.search._foreign import ArrayLike, Params, Scorer, Splitter
 from leanfeed.search._inputs.given import code_in, read_inputs, seed_from_global_state
-from leanfeed.search._inputs.layouts import RowLayout
+from leanfeed.search._inputs.layouts import MatrixLayout
 from leanfeed.search._inputs.splits import Splits
 from leanfeed.search._inputs.stored import StoredRows, roles_in
 from leanfeed.search._scheduling.losses import report_losses
@@ -77,14 +78,14 @@ class CrossValidating:
         train_scores = bool(search.return_train_score)
         work = Work(estimator, scoring, train_scores, Sealed(self._data), seed_from_global_state())
         row_bytes = {
-            t: inputs.rows.bytes_per_row(RowLayout(t)) for t in (None, "float32", "float64")
+            t: inputs.rows.bytes_per_row(MatrixLayout(t)) for t in (None, "float32", "float64")
         }
-        in_place = {t for t in row_bytes if inputs.rows.in_place(RowLayout(t))}
+        in_place = {t for t in row_bytes if inputs.rows.in_place(MatrixLayout(t))}
         self._job = CrossValidation(work, candidates, splits, row_bytes, in_place)
         self._resources = replace(resources, tasks=len(candidates) * splits.count)
 
     def plan(self) -> SearchPlan:
-        plan, *others = self._resources.run(TrialFit(self._job), print)
+        plan, *others = self._resources.run(partial(forecast, self._job), print)
         return replace(plan, seconds=plan.seconds / (1 + len(others)))
 
     def fit(self) -> None:
@@ -221,7 +222,7 @@ def _check_options(search: CvOptions) -> None:
 def _check_labels_fit(data: Dataset, features: str, limits: Limits) -> None:
     """Splitting reads all labels, which must not pass the budget before a fold is refused."""
     if len(data) * BYTES_BESIDE_A_ROW > limits.ceiling:
-        row = StoredRows(data, features).bytes_per_row(RowLayout()) + BYTES_BESIDE_A_ROW
+        row = StoredRows(data, features).bytes_per_row(MatrixLayout()) + BYTES_BESIDE_A_ROW
         needed = budget_for(int(len(data) * row) + LEAST_FOR_A_WORKER)
         raise too_small("One fold with a worker", needed, limits.memory, instead=STREAM_INSTEAD)
 

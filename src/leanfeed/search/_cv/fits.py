@@ -10,7 +10,7 @@ from sklearn import config_context
 from leanfeed.search._candidates import configured
 from leanfeed.search._cv import pipelines
 from leanfeed.search._foreign import ArrayLike, Estimator, Params
-from leanfeed.search._inputs.layouts import RowLayout
+from leanfeed.search._inputs.layouts import MatrixLayout
 from leanfeed.search._inputs.rows import Examples, Indices, Samples, take, take_params
 from leanfeed.search._scheduling.sealed import Sealed
 from leanfeed.search._scheduling.shared import Shared
@@ -70,7 +70,7 @@ class ScoredFit:
 class LayOut:
     train: Indices
     test: Indices
-    layout: RowLayout
+    layout: MatrixLayout
 
     def __call__(self, work: Work, _: None, output: Shared) -> None:
         data = work.data.open()
@@ -103,10 +103,8 @@ class FitSteps:
             X, steps = pipelines.fit_transform(
                 pipeline, fold.steps_done, self.stop, part.X, part.y, part.params
             )
-        except Exception:
-            if work.scoring.error_score == "raise":
-                raise
-            return _failure(fold, started)
+        except Exception as error:
+            return _failure(work, fold, started, error)
         fitted = time.perf_counter()
         X = output.adopt(X)
         scored, pending = _transformed(work, fold.scored, fold.pending + steps)
@@ -138,10 +136,8 @@ class FitAndScore:
         started = time.perf_counter()
         try:
             model.fit(*fold.fit.arguments, **params)
-        except Exception:
-            if work.scoring.error_score == "raise":
-                raise
-            return _failure(fold, started)
+        except Exception as error:
+            return _failure(work, fold, started, error)
         fitted = time.perf_counter()
         if fold.pending:
             model = pipelines.with_steps(model, fold.pending + model.steps)
@@ -154,7 +150,7 @@ class FitAndScore:
         return fit
 
 
-def refit(work: Work, params: Params, layout: RowLayout) -> tuple[Estimator, float]:
+def refit(work: Work, params: Params, layout: MatrixLayout) -> tuple[Estimator, float]:
     """A candidate fitted on all rows, and the seconds that it took."""
     model = configured(work.estimator, params)
     data = work.data.open()
@@ -164,10 +160,11 @@ def refit(work: Work, params: Params, layout: RowLayout) -> tuple[Estimator, flo
     return model, time.perf_counter() - started
 
 
-def _failure(fold: FoldRows, started: float) -> ScoredFit:
-    return ScoredFit(
-        fit_time=fold.fit_time + time.perf_counter() - started, error=traceback.format_exc()
-    )
+def _failure(work: Work, fold: FoldRows, started: float, error: Exception) -> ScoredFit:
+    if work.scoring.error_score == "raise":
+        raise error
+    seconds = fold.fit_time + time.perf_counter() - started
+    return ScoredFit(fit_time=seconds, error=traceback.format_exc())
 
 
 def _transformed(

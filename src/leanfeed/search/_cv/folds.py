@@ -11,11 +11,10 @@ from leanfeed.search._candidates import Candidates, configured, describe, groupe
 from leanfeed.search._cv import pipelines
 from leanfeed.search._cv.fits import FitAndScore, FitSteps, LayOut, ScoredFit, Work
 from leanfeed.search._foreign import Choices
-from leanfeed.search._inputs.layouts import RowLayout, layout_for, may_change_layout
+from leanfeed.search._inputs.layouts import MatrixLayout, layout_for, may_change_layout
 from leanfeed.search._inputs.splits import Splits
-from leanfeed.search._scheduling.losses import Lost, lost_error
+from leanfeed.search._scheduling.losses import Loss, lost_error
 from leanfeed.search._scheduling.machines import Machine
-from leanfeed.search._scheduling.scheduler import Loss
 from leanfeed.search._scheduling.tree import TaskNode
 from leanfeed.search._scheduling.worker import LEAST_FOR_A_WORKER, TaskResult
 
@@ -31,7 +30,7 @@ class Finished:
     fold: int
     fit: ScoredFit
     key: str | None = None
-    lost: Lost | None = None
+    lost: Loss | None = None
 
 
 @dataclass
@@ -58,14 +57,14 @@ class CrossValidation:
     saved: dict[str, ScoredFit] | None = None
     only: list[int] | None = None
     costs: list[Cost] | None = None
-    _layouts: dict[Hashable, RowLayout] = field(default_factory=dict)
+    _layouts: dict[Hashable, MatrixLayout] = field(default_factory=dict)
 
     def __call__(self, machine: Machine) -> None:
         self._check_a_fold_fits(machine)
         finished = partial(self._finished, machine)
         machine.run(TaskNode(children=self._folds(machine)), self.work, finished)
 
-    def layout(self, candidate: int) -> RowLayout:
+    def layout(self, candidate: int) -> MatrixLayout:
         names = self._layout_names
         key = self.candidates.key(candidate, names) if names else ()
         if key not in self._layouts:
@@ -73,7 +72,7 @@ class CrossValidation:
             self._layouts[key] = layout_for(model, convert=self.work.scoring.only_predicts)
         return self._layouts[key]
 
-    def fold_bytes(self, layout: RowLayout, train: int, test: int) -> int:
+    def fold_bytes(self, layout: MatrixLayout, train: int, test: int) -> int:
         row = self.row_bytes[layout.dtype] * (train / self.splits.rows if layout.pairwise else 1)
         return int((row + BYTES_BESIDE_A_ROW) * (train + test))
 
@@ -159,7 +158,7 @@ class CrossValidation:
             self.costs.append(Cost(result.seconds, result.peak, output))
         if isinstance(result, Loss):
             if isinstance(node.task, LayOut):
-                raise lost_error([machine.lost("Laying out one fold", result)], STREAM_INSTEAD)
+                raise lost_error([result.of("Laying out one fold")], STREAM_INSTEAD)
             failed = ScoredFit(peak_memory=result.peak)
         elif isinstance(node.task, FitAndScore):
             fit = replace(result.value, peak_memory=max(result.peak, _inherited_peak(node)))
@@ -174,7 +173,7 @@ class CrossValidation:
             failed = replace(result.value, peak_memory=result.peak)
         for leaf in node.leaves():
             task = leaf.task
-            lost = machine.lost(describe(task.params), result) if isinstance(result, Loss) else None
+            lost = result.of(describe(task.params)) if isinstance(result, Loss) else None
             machine.report(Finished(task.candidate, task.fold, failed, lost=lost))
             leaf.finish()
         return False

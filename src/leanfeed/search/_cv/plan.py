@@ -37,42 +37,37 @@ class SearchPlan:
         )
 
 
-@dataclass
-class TrialFit:
-    """A job that runs the first candidate on the first fold, and scales up what that took."""
+def forecast(search: CrossValidation, machine: Machine) -> SearchPlan:
+    """Run the first candidate on the first fold, and scale up what that took."""
+    limits = machine.limits
+    folds = search.splits.count
+    fits = folds * len(search.candidates)
+    costs = _costs(search, machine)
+    *shared, fit = costs
+    fold = sum(cost.output for cost in shared)
+    fit_memory = max(cost.peak - cost.output for cost in costs)
+    held = limits.held()
+    workers = min(max((limits.ceiling - held - fold) // fit_memory, 1), limits.workers)
+    overlap = min(folds, workers)
+    if len(shared) == 1:  # without shared steps, only one fold ends as the next begins
+        overlap = min(overlap, 2)
+    memory = min(budget_for(held + overlap * fold + workers * fit_memory), limits.memory)
+    runs = [1, *search.distinct_stages()]
+    seconds = fits * fit.seconds + folds * sum(
+        count * cost.seconds for count, cost in zip(runs, shared, strict=True)
+    )
+    seconds /= min(workers, machine.cores)
+    return SearchPlan(fits, workers, fold, fit_memory, memory, seconds)
 
-    search: CrossValidation
 
-    def __call__(self, machine: Machine) -> SearchPlan:
-        search = self.search
-        limits = machine.limits
-        folds = search.splits.count
-        fits = folds * len(search.candidates)
-        costs = self._costs(machine)
-        *shared, fit = costs
-        fold = sum(cost.output for cost in shared)
-        fit_memory = max(cost.peak - cost.output for cost in costs)
-        held = limits.held()
-        workers = min(max((limits.ceiling - held - fold) // fit_memory, 1), limits.workers)
-        overlap = min(folds, workers)
-        if len(shared) == 1:  # without shared steps, only one fold ends as the next begins
-            overlap = min(overlap, 2)
-        memory = min(budget_for(held + overlap * fold + workers * fit_memory), limits.memory)
-        runs = [1, *search.distinct_stages()]
-        seconds = fits * fit.seconds + folds * sum(
-            count * cost.seconds for count, cost in zip(runs, shared, strict=True)
-        )
-        seconds /= min(workers, machine.cores)
-        return SearchPlan(fits, workers, fold, fit_memory, memory, seconds)
+def _costs(search: CrossValidation, machine: Machine) -> list[Cost]:
+    def hear(news: object) -> None:
+        if isinstance(news, Finished) and news.lost:
+            raise lost_error([news.lost], "Leave out this candidate")
+        if isinstance(news, Finished) and news.fit.error:
+            raise InputError(f"The trial fit failed:\n{news.fit.error}")
 
-    def _costs(self, machine: Machine) -> list[Cost]:
-        def hear(news: object) -> None:
-            if isinstance(news, Finished) and news.lost:
-                raise lost_error([news.lost], "Leave out this candidate")
-            if isinstance(news, Finished) and news.fit.error:
-                raise InputError(f"The trial fit failed:\n{news.fit.error}")
-
-        costs: list[Cost] = []
-        trial = replace(self.search, splits=self.search.splits.first(), only=[0], costs=costs)
-        trial(replace(machine, report=hear))
-        return costs
+    costs: list[Cost] = []
+    trial = replace(search, splits=search.splits.first(), only=[0], costs=costs)
+    trial(replace(machine, report=hear))
+    return costs

@@ -11,7 +11,7 @@ from sklearn.exceptions import FitFailedWarning
 from leanfeed._errors import InputError
 from leanfeed.search._cv.folds import Finished
 from leanfeed.search._foreign import Params
-from leanfeed.search._scheduling.losses import Lost
+from leanfeed.search._scheduling.losses import Loss
 from leanfeed.search._tables import CvResults, param_columns, ranks
 
 Table = NDArray[np.float64]
@@ -31,7 +31,7 @@ class Results:
         self._unscored = np.zeros(self._shape, bool)
         self._errors: Counter[str] = Counter()
         self.peak_memory = np.zeros(candidates, np.int64)
-        self.losses: list[Lost] = []
+        self.losses: list[Loss] = []
         self.multimetric = False
         self.reached = 0  # how many candidates there are up to the last one heard of
 

@@ -12,10 +12,10 @@ from leanfeed._schema import Array
 from leanfeed.search._checkpoint import SavedScores
 from leanfeed.search._halving.brackets import Bracket
 from leanfeed.search._halving.job import Hyperband, Trained, turn_key
-from leanfeed.search._scheduling.losses import Lost
+from leanfeed.search._scheduling.losses import Loss
 from leanfeed.search._tables import CvResults, param_columns, ranks
 
-Entry = dict[str, Any]  # of `history_`: a `Record`, and which model it is of
+Entry = dict[str, Any]  # of `history_`: a `ScoreRecord`, and which model it is of
 
 
 class History:
@@ -30,7 +30,7 @@ class History:
         self.activity = Activity("search", "Searching", sum(b.calls for b in job.brackets), "calls")
         self.history: list[Entry] = []
         self.histories: dict[int, list[Entry]] = {}
-        self.losses: list[Lost] = []
+        self.losses: list[Loss] = []
         self._best = -math.inf
 
     def hear(self, news: Trained) -> None:

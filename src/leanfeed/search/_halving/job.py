@@ -21,9 +21,8 @@ from leanfeed.search._foreign import Estimator, Params
 from leanfeed.search._halving.brackets import Bracket
 from leanfeed.search._halving.held_out import score_held_out
 from leanfeed.search._halving.streams import ChunkStream, Position
-from leanfeed.search._scheduling.losses import Lost, lost_error
+from leanfeed.search._scheduling.losses import Loss, lost_error
 from leanfeed.search._scheduling.machines import Machine
-from leanfeed.search._scheduling.scheduler import Loss
 from leanfeed.search._scheduling.sealed import Sealed
 from leanfeed.search._scheduling.shared import write_at
 from leanfeed.search._scheduling.tree import TaskNode
@@ -34,7 +33,7 @@ _LARGEST_READ = 1 << 30
 Span = tuple[int, int]  # offset and length on the shelf
 
 
-class Record(TypedDict):
+class ScoreRecord(TypedDict):
     """One scoring of a model, under dask-ml's names."""
 
     partial_fit_calls: int
@@ -50,8 +49,8 @@ class Trained:
 
     model: int
     target: int
-    records: list[Record]
-    lost: Lost | None = None
+    records: list[ScoreRecord]
+    lost: Loss | None = None
 
 
 @dataclass
@@ -69,7 +68,7 @@ class Hyperband:
     patience: int
     tol: float
     seed: int
-    saved: dict[str, list[Record]] = field(default_factory=dict)
+    saved: dict[str, list[ScoreRecord]] = field(default_factory=dict)
 
     def __call__(self, machine: Machine) -> tuple[int, bytes] | None:
         needed = LEAST_FOR_A_WORKER + 3 * self.chunk_bytes
@@ -94,7 +93,7 @@ class _Contest:
         self._job = job
         self._machine = machine
         self._shelf = shelf
-        self._history: dict[int, list[Record]] = defaultdict(list)
+        self._history: dict[int, list[ScoreRecord]] = defaultdict(list)
         self._places: dict[int, Span] = {}
         self._lost: set[int] = set()
         self._waiting: set[int] = set()
@@ -141,7 +140,7 @@ class _Contest:
         turn: _Turn = node.task
         self._waiting.discard(turn.model)
         if isinstance(result, Loss):
-            lost = self._machine.lost(describe(self._job.candidates[turn.model]), result)
+            lost = result.of(describe(self._job.candidates[turn.model]))
             if turn.is_repeat:
                 raise lost_error([lost], "Search again without this candidate")
             self._lost.add(turn.model)
@@ -167,13 +166,15 @@ class _Turn:
     model: int
     target: int
     place: Span | None
-    history: list[Record]
+    history: list[ScoreRecord]
 
     @property
     def is_repeat(self) -> bool:
         return _calls_in(self.history) == self.target
 
-    def __call__(self, context: tuple[Hyperband, "_Shelf"], *_: None) -> tuple[Span, list[Record]]:
+    def __call__(
+        self, context: tuple[Hyperband, "_Shelf"], *_: None
+    ) -> tuple[Span, list[ScoreRecord]]:
         job, shelf = context
         if self.place is None:
             model = configured(job.estimator, job.candidates[self.model])
@@ -182,7 +183,7 @@ class _Turn:
         else:
             model, calls, position = pickle.loads(shelf.get(self.place))
         stream = job.stream.open()
-        records = list[Record]()
+        records = list[ScoreRecord]()
         while calls < self.target and not (records and _has_levelled(job, self.history + records)):
             step = job.patience or self.target
             stop = min(max(calls, _calls_in(self.history)) + step, self.target)
@@ -202,8 +203,10 @@ class _Turn:
         return shelf.put(_pickle_of(model, calls, position)), records
 
 
-def _record(calls: int, score: float, training: float, scoring: float, peak: int = 0) -> Record:
-    return Record(
+def _record(
+    calls: int, score: float, training: float, scoring: float, peak: int = 0
+) -> ScoreRecord:
+    return ScoreRecord(
         partial_fit_calls=calls,
         score=score,
         partial_fit_time=training,
@@ -212,11 +215,11 @@ def _record(calls: int, score: float, training: float, scoring: float, peak: int
     )
 
 
-def _calls_in(history: list[Record]) -> int:
+def _calls_in(history: list[ScoreRecord]) -> int:
     return history[-1]["partial_fit_calls"] if history else 0
 
 
-def _has_levelled(job: Hyperband, history: list[Record]) -> bool:
+def _has_levelled(job: Hyperband, history: list[ScoreRecord]) -> bool:
     """Whether the last `patience` calls have raised the score by no more than `tol`."""
     if not job.patience or not history:
         return False

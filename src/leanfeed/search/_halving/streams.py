@@ -16,7 +16,7 @@ from leanfeed._schema import Array
 from leanfeed._statistics import Classes
 from leanfeed._system import MB
 from leanfeed.search._inputs.given import read_inputs
-from leanfeed.search._inputs.layouts import RowLayout
+from leanfeed.search._inputs.layouts import MatrixLayout
 from leanfeed.search._inputs.rows import Examples, Indices, take, take_params
 from leanfeed.search._inputs.stored import StoredRows, column_pieces, roles_in, small_feed
 
@@ -72,7 +72,7 @@ class _MemoryStream:
         inputs = read_inputs(given.X, given.y, given.params)
         self._all = Examples(inputs.X, inputs.y, inputs.params)
         self._seed = seed
-        row_bytes = inputs.rows.bytes_per_row(RowLayout())
+        row_bytes = inputs.rows.bytes_per_row(MatrixLayout())
         self._chunk, held = sizes(inputs.count, row_bytes)
         self.chunk_bytes = int(self._chunk * row_bytes)
         self.weighted = given.params.get("sample_weight") is not None
@@ -108,7 +108,7 @@ class _StoredStream:
         data = given.X
         self._roles = roles = roles_in(data, given.y, given.params)
         self._params = {name: it for name, it in given.params.items() if name not in roles.per_row}
-        row_bytes = StoredRows(data, roles.features).bytes_per_row(RowLayout())
+        row_bytes = StoredRows(data, roles.features).bytes_per_row(MatrixLayout())
         self._chunk, held = sizes(len(data), row_bytes)
         self.chunk_bytes = int(self._chunk * row_bytes)
         self._data = data.select(*roles.names)

@@ -18,7 +18,7 @@ _FLOAT64 = {"SVC", "SVR", "NuSVC", "NuSVR"} | {
 
 
 @dataclass(frozen=True)
-class RowLayout:
+class MatrixLayout:
     """`dtype` is None to keep the data as it is. `pairwise` slices both axes of a kernel."""
 
     dtype: str | None = None
@@ -26,17 +26,17 @@ class RowLayout:
     pairwise: bool = False
 
 
-def layout_for(estimator: Estimator, *, convert: bool) -> RowLayout:
+def layout_for(estimator: Estimator, *, convert: bool) -> MatrixLayout:
     if hasattr(estimator, "__sklearn_tags__") and get_tags(estimator).input_tags.pairwise:
-        return RowLayout(pairwise=True)
+        return MatrixLayout(pairwise=True)
     while type(estimator) is Pipeline and len(estimator.steps) == 1:
         estimator = estimator.steps[0][1]
     kind = type(estimator)
     if not convert or not kind.__module__.startswith("sklearn.") or _looks_first(estimator):
-        return RowLayout()
+        return MatrixLayout()
     if kind.__name__ in _FLOAT32:
-        return RowLayout("float32", "F")
-    return RowLayout("float64" if kind.__name__ in _FLOAT64 else None)
+        return MatrixLayout("float32", "F")
+    return MatrixLayout("float64" if kind.__name__ in _FLOAT64 else None)
 
 
 def may_change_layout(value: object) -> bool:

@@ -3,20 +3,18 @@
 import mmap
 import sys
 from dataclasses import dataclass
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 from scipy import sparse
 from sklearn.utils import _safe_indexing as safe_indexing  # public, despite its name
 
-from leanfeed._schema import Array
 from leanfeed._system import MB
 from leanfeed.search._foreign import ArrayLike, Params
-from leanfeed.search._inputs.layouts import RowLayout
-from leanfeed.search._scheduling.shared import Order
+from leanfeed.search._inputs.layouts import MatrixLayout
+from leanfeed.search._scheduling.shared import Order, Space
 
-T = TypeVar("T")
 Indices = NDArray[np.intp]
 TrainAndTest = tuple[ArrayLike, ArrayLike]
 
@@ -36,37 +34,18 @@ class Examples:
         return (self.X,) if self.y is None else (self.X, self.y)
 
 
-class Space(Protocol):
-    """Where rows are put: a `Shared` file, or `PRIVATE` memory."""
-
-    def empty(self, shape: tuple[int, ...], dtype: DTypeLike, order: Order = "C") -> Array: ...
-
-    def adopt(self, value: T) -> T: ...
-
-
-class _Private:
-    def empty(self, shape: tuple[int, ...], dtype: DTypeLike, order: Order = "C") -> Array:
-        return np.empty(shape, dtype, order)
-
-    def adopt(self, value: T) -> T:
-        return value
-
-
-PRIVATE = _Private()
-
-
 class Samples(Protocol):
     """The features of a search, wherever they are."""
 
     def split(
-        self, train: Indices, test: Indices, layout: RowLayout, space: Space
+        self, train: Indices, test: Indices, layout: MatrixLayout, space: Space
     ) -> TrainAndTest: ...
 
-    def whole(self, layout: RowLayout) -> ArrayLike: ...
+    def whole(self, layout: MatrixLayout) -> ArrayLike: ...
 
-    def bytes_per_row(self, layout: RowLayout) -> float: ...
+    def bytes_per_row(self, layout: MatrixLayout) -> float: ...
 
-    def in_place(self, layout: RowLayout) -> bool:
+    def in_place(self, layout: MatrixLayout) -> bool:
         """Whether `split` writes straight into its space, without a private copy on the way."""
 
 
@@ -74,23 +53,25 @@ class MemoryRows:
     def __init__(self, X: ArrayLike) -> None:
         self._X = X
 
-    def split(self, train: Indices, test: Indices, layout: RowLayout, space: Space) -> TrainAndTest:
+    def split(
+        self, train: Indices, test: Indices, layout: MatrixLayout, space: Space
+    ) -> TrainAndTest:
         X = self._X
         if not layout.pairwise:
             return self._take(train, layout, space), self._take(
-                test, RowLayout(layout.dtype), space
+                test, MatrixLayout(layout.dtype), space
             )
         if not hasattr(X, "shape") or X.shape[0] != X.shape[1]:
             raise ValueError("X should be a square kernel matrix, as an array or a sparse matrix.")
         return space.adopt(X[np.ix_(train, train)]), space.adopt(X[np.ix_(test, train)])
 
-    def whole(self, layout: RowLayout) -> ArrayLike:
+    def whole(self, layout: MatrixLayout) -> ArrayLike:
         X = self._X
         if self._converts(layout) and getattr(X, "dtype", None) != layout.dtype:
-            return self._take(np.arange(len(X)), layout, PRIVATE)
+            return self._take(np.arange(len(X)), layout, Space())
         return X
 
-    def bytes_per_row(self, layout: RowLayout) -> float:
+    def bytes_per_row(self, layout: MatrixLayout) -> float:
         X = self._X
         count = max(length(X) or 0, 1)
         if self._converts(layout):
@@ -105,30 +86,30 @@ class MemoryRows:
             return size / max(len(sample), 1)
         return float(getattr(X, "nbytes", 0)) / count
 
-    def _converts(self, layout: RowLayout) -> bool:
+    def _converts(self, layout: MatrixLayout) -> bool:
         X = self._X
         if layout.dtype is None or not (_is_array(X) or _is_frame(X)) or X.ndim != 2:
             return False
         dtypes = [X.dtype] if _is_array(X) else X.dtypes
         return all(isinstance(dtype, np.dtype) and dtype.kind in "fiu" for dtype in dtypes)
 
-    def in_place(self, layout: RowLayout) -> bool:
+    def in_place(self, layout: MatrixLayout) -> bool:
         return self._target(layout) is not None
 
-    def _target(self, layout: RowLayout) -> tuple[DTypeLike, Order] | None:
+    def _target(self, layout: MatrixLayout) -> tuple[DTypeLike, Order] | None:
         """The type and order of the one matrix that rows can be gathered in, if there is one."""
         X = self._X
         if self._converts(layout):
             return np.dtype(layout.dtype), layout.order
         if _is_array(X) and X.ndim == 2:
             return X.dtype, "C"
-        if self._converts(RowLayout("float64")) and len(X) and X.dtypes.nunique() == 1:
+        if self._converts(MatrixLayout("float64")) and len(X) and X.dtypes.nunique() == 1:
             # Sums round by the order, so it must be the one that pandas' own indexing gives.
             sample = safe_indexing(X, np.zeros(2, np.intp)).to_numpy()
             return sample.dtype, "C" if sample.flags.c_contiguous else "F"
         return None
 
-    def _take(self, rows: Indices, layout: RowLayout, space: Space) -> ArrayLike:
+    def _take(self, rows: Indices, layout: MatrixLayout, space: Space) -> ArrayLike:
         X = self._X
         if (target := self._target(layout)) is None:
             return space.adopt(safe_indexing(X, rows))

@@ -11,8 +11,9 @@ from leanfeed._errors import BudgetError, InputError, quote
 from leanfeed._schema import Array
 from leanfeed._system import MB
 from leanfeed.search._foreign import Params
-from leanfeed.search._inputs.layouts import RowLayout
-from leanfeed.search._inputs.rows import PRIVATE, Indices, Space, TrainAndTest
+from leanfeed.search._inputs.layouts import MatrixLayout
+from leanfeed.search._inputs.rows import Indices, TrainAndTest
+from leanfeed.search._scheduling.shared import Space
 
 FEED_MEMORY = 16 * MB
 _BATCH_BYTES = 1 * MB
@@ -88,9 +89,11 @@ class StoredRows:
             )
         self._first: Array = first[field]
 
-    def split(self, train: Indices, test: Indices, layout: RowLayout, space: Space) -> TrainAndTest:
+    def split(
+        self, train: Indices, test: Indices, layout: MatrixLayout, space: Space
+    ) -> TrainAndTest:
         trained = _Gatherer(train, self._empty(len(train), layout, space))
-        tested = _Gatherer(test, self._empty(len(test), RowLayout(layout.dtype), space))
+        tested = _Gatherer(test, self._empty(len(test), MatrixLayout(layout.dtype), space))
         for start, batch in self._in_order():
             trained.add(start, batch)
             tested.add(start, batch)
@@ -98,16 +101,16 @@ class StoredRows:
             return trained.rows[:, train], tested.rows[:, train]
         return trained.rows, tested.rows
 
-    def whole(self, layout: RowLayout) -> Array:
-        rows = self._empty(len(self._data), layout, PRIVATE)
+    def whole(self, layout: MatrixLayout) -> Array:
+        rows = self._empty(len(self._data), layout, Space())
         for start, batch in self._in_order():
             rows[start : start + len(batch)] = batch
         return rows
 
-    def bytes_per_row(self, layout: RowLayout) -> float:
+    def bytes_per_row(self, layout: MatrixLayout) -> float:
         return float(self._first.size * np.dtype(layout.dtype or self._first.dtype).itemsize)
 
-    def in_place(self, layout: RowLayout) -> bool:
+    def in_place(self, layout: MatrixLayout) -> bool:
         return True
 
     def _in_order(self) -> Iterator[tuple[int, Array]]:
@@ -115,7 +118,7 @@ class StoredRows:
         for step, batch in enumerate(small_feed(self._data, size, shuffle=False)):
             yield step * size, batch[self._field]
 
-    def _empty(self, count: int, layout: RowLayout, space: Space) -> Array:
+    def _empty(self, count: int, layout: MatrixLayout, space: Space) -> Array:
         shape = (count, *self._first.shape[1:])
         return space.empty(shape, layout.dtype or self._first.dtype, layout.order)
 

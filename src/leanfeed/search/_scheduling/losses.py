@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 from leanfeed._errors import BudgetError, WorkerError, warn
 from leanfeed._system import MB, format_size
@@ -11,14 +12,17 @@ _NAMED_AT_MOST = 20
 
 
 @dataclass(frozen=True)
-class Lost:
-    """`cause` is how its process died, or None if it was stopped on passing the budget."""
+class Loss:
+    """A task that ended its worker even when run alone."""
 
-    what: str
-    cause: str | None
+    cause: str | None  # how its process died, or None if it was stopped on passing the budget
     peak: int
     needed: int
     budget: int
+    what: str = "A task"
+
+    def of(self, what: str) -> Self:
+        return replace(self, what=what)
 
     def __str__(self) -> str:
         peak = format_size(self.peak)
@@ -30,7 +34,7 @@ class Lost:
         )
 
 
-def lost_error(losses: list[Lost], instead: str, kept: str = "") -> BudgetError | WorkerError:
+def lost_error(losses: list[Loss], instead: str, kept: str = "") -> BudgetError | WorkerError:
     """A `BudgetError` if more memory could cure every loss, and else a `WorkerError`."""
     text = _listed(losses) + kept
     if any(lost.cause for lost in losses):
@@ -39,7 +43,7 @@ def lost_error(losses: list[Lost], instead: str, kept: str = "") -> BudgetError 
     return BudgetError(f"{text}\n{instead}, or raise memory beyond {needed} MB.", needed * MB)
 
 
-def report_losses(losses: list[Lost], on_crash: str) -> None:
+def report_losses(losses: list[Loss], on_crash: str) -> None:
     """Raise for candidates that were lost, or only warn if that is what the user asked for."""
     if losses and on_crash == "raise":
         raise lost_error(
@@ -51,7 +55,7 @@ def report_losses(losses: list[Lost], on_crash: str) -> None:
         warn(f"These candidates were scored as error_score:\n{_listed(losses)}")
 
 
-def _listed(losses: Iterable[Lost]) -> str:
+def _listed(losses: Iterable[Loss]) -> str:
     worst = {lost.what: lost for lost in sorted(losses, key=lambda lost: lost.peak)}
     lines = [str(lost) for lost in worst.values()]
     if (more := len(lines) - _NAMED_AT_MOST) > 0:

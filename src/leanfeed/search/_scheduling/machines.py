@@ -20,8 +20,8 @@ from leanfeed._system import MB, cores, free_memory, parse_size, resident, too_s
 from leanfeed._system.tuning import refuse_huge_pages
 from leanfeed.search._base import BaseSearch
 from leanfeed.search._scheduling.forking import can_fork_here
-from leanfeed.search._scheduling.losses import Lost
-from leanfeed.search._scheduling.scheduler import Limits, Loss, Scheduler, budget_for
+from leanfeed.search._scheduling.losses import Loss
+from leanfeed.search._scheduling.scheduler import Limits, Scheduler, budget_for
 from leanfeed.search._scheduling.tree import TaskNode
 from leanfeed.search._scheduling.worker import TaskResult
 
@@ -121,9 +121,6 @@ class Machine:
         return too_small(
             what, budget_for(needed), self.limits.memory, instead=instead, option=option
         )
-
-    def lost(self, what: str, loss: Loss) -> Lost:
-        return Lost(what, loss.cause, loss.peak, budget_for(loss.total), self.limits.memory)
 
 
 class _WorkerSettings:

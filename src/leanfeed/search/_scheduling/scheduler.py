@@ -9,6 +9,7 @@ from itertools import islice, takewhile
 
 from leanfeed._system import MB, cores, resident
 from leanfeed._workers.channel import readable
+from leanfeed.search._scheduling.losses import Loss
 from leanfeed.search._scheduling.shared import Shared
 from leanfeed.search._scheduling.tree import TaskNode
 from leanfeed.search._scheduling.worker import (
@@ -42,6 +43,9 @@ class Limits:
         """Where tasks are stopped, short of the budget by what they can add between readings."""
         return self.memory - _margin(self.memory // 10)
 
+    def loss(self, peak: int, used: int, cause: str | None = None) -> Loss:
+        return Loss(cause, peak, budget_for(used), self.memory)
+
 
 def budget_for(used: int) -> int:
     """The least budget whose ceiling is `used`."""
@@ -50,15 +54,6 @@ def budget_for(used: int) -> int:
 
 def _margin(share: int) -> int:
     return min(max(share, 4 * MB), 256 * MB)
-
-
-@dataclass
-class Loss:
-    """A task that ended its worker even when run alone. `total` is what the search then held."""
-
-    cause: str | None  # None where it outgrew the budget
-    peak: int
-    total: int
 
 
 @dataclass
@@ -263,6 +258,8 @@ class Scheduler:
             if outgrew and node.subject is not None:
                 self._peaks[node.subject] = shift.peak
             if node.alone:
-                self._finished(node, Loss(None if outgrew else cause, shift.peak, used))
+                self._finished(
+                    node, self._limits.loss(shift.peak, used, None if outgrew else cause)
+                )
                 node.finish()
             node.alone = True

@@ -22,7 +22,17 @@ _INDEX_START = struct.Struct("q")
 _open: "weakref.WeakSet[Shared]" = weakref.WeakSet()
 
 
-class Shared:
+class Space:
+    """Where rows are put: here, in a process's private memory."""
+
+    def empty(self, shape: tuple[int, ...], dtype: DTypeLike, order: Order = "C") -> Array:
+        return np.empty(shape, dtype, order)
+
+    def adopt(self, value: T) -> T:
+        return value
+
+
+class Shared(Space):
     """A nameless file of array buffers, then a pickle that refers to them, then an index."""
 
     def __init__(self, descriptor: int | None = None) -> None:
