@@ -7,6 +7,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import leanfeed as lf
 
@@ -79,6 +81,81 @@ def test_raw_rows_of_every_kind_give_the_stores_numbers(sales, encoder):
         np.testing.assert_equal(encoder.transform(table), expected)
     np.testing.assert_equal(encoder.transform(strings.iloc[3].to_dict())["x"], expected["x"][3:4])
     assert encoder.transform(frame[:0])["x"].shape == (0, len(encoder.names))
+
+
+def test_raw_numbers_are_read_in_the_spelling_of_their_file(tmp_path):
+    text = "price;sold\n1.250;1\n2.500,50;0\n"
+    data = packed(text, tmp_path, label="sold", decimal=",", thousands=".")
+    served = lf.Encoder("keep").fit(data).transform({"price": ["1.250", "0,5", 1.25]})
+    assert served["x"].ravel().tolist() == [1250, 0.5, 1.25]
+
+
+def spelled_rows(random, decimal, thousands, booleans, day_first):
+    def amount():
+        return f"{random.uniform(-9e4, 9e4):,.2f}".translate({44: thousands, 46: decimal})
+
+    def day():
+        day_and_month = random.integers(1, 29), random.integers(1, 13)
+        return "{}/{}/2024".format(*day_and_month if day_first else day_and_month[::-1])
+
+    cells = {
+        "amount": amount,
+        "rooms": lambda: str(random.integers(1, 5)),
+        "new": lambda: random.choice(booleans),
+        "day": day,
+        "id": lambda: str(2**60 + int(random.integers(5))),
+        "city": lambda: random.choice(["Oslo", "Tromsø", "None", "007"]),
+        "user": lambda: f"u{random.integers(20)}",
+        "shop": lambda: f"s{random.integers(9)}",
+    }
+    gaps = ["", "NA", "?", "-99"]
+    return [
+        {
+            name: str(random.choice(gaps) if random.random() < 0.2 else cell())
+            for name, cell in cells.items()
+        }
+        for _ in range(40)
+    ]
+
+
+@settings(max_examples=25, deadline=None, derandomize=True)
+@given(
+    seed=st.integers(0, 2**32),
+    marks=st.sampled_from([(".", ""), (",", "."), (",", " "), (".", ",")]),
+    booleans=st.sampled_from([("true", "False"), ("yes", "no"), ("ja", "nein")]),
+    day_first=st.booleans(),
+    numbers=st.sampled_from(["keep", "zscore", "bins", "codes", "hash"]),
+    categories=st.sampled_from(["onehot", "codes"]),
+)
+def test_a_files_own_cells_give_what_its_store_gives(
+    tmp_path_factory, seed, marks, booleans, day_first, numbers, categories
+):
+    folder = tmp_path_factory.mktemp("spelled")
+    rows = spelled_rows(np.random.default_rng(seed), *marks, booleans, day_first)
+    data = packed(
+        "".join(";".join(line) + "\n" for line in [rows[0], *map(dict.values, rows)]),
+        folder,
+        decimal=marks[0],
+        thousands=marks[1] or None,
+        booleans=booleans if "ja" in booleans else None,
+        day_first=day_first,
+        missing=["-99"],
+        types={"id": "int64", "new": "boolean", "day": "time", "city": "category"},
+        hash={"user": 7},
+        max_categories={"shop": 3},
+    )
+    fitted = lf.Encoder(numbers, categories, times="parts", columns={"id": numbers}).fit(data[:30])
+    fitted.save(folder / "encoder.json")
+    served = lf.Encoder.load(folder / "encoder.json").transform(rows)
+    np.testing.assert_equal(served, inputs(data.map(fitted).read()))
+
+
+@pytest.mark.parametrize("packing", [{}, {"hash": 100}, {"max_categories": 1}])
+def test_a_frames_word_that_looks_like_a_marker_stays_a_word(packing):
+    frame = pd.DataFrame({"country": ["NO", "NA", None, "NO"]})
+    data = lf.pack(frame, types={"country": "category"}, **packing)
+    encoder = lf.Encoder(categories="codes").fit(data)
+    np.testing.assert_equal(encoder.transform(frame), data.map(encoder).read())
 
 
 @pytest.mark.parametrize("dtype", ["bool", "uint8", "uint64"])

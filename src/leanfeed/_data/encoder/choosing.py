@@ -7,7 +7,6 @@ from numbers import Real
 from typing import NamedTuple
 
 from leanfeed._columns import ColumnType, type_of
-from leanfeed._columns.numbers import Integer
 from leanfeed._data.columns import all_columns
 from leanfeed._data.encoder.places import Spot
 from leanfeed._data.encoder.rules import (
@@ -133,9 +132,7 @@ class Chooser:
 
     def _default(self, type_: ColumnType) -> Method | None:
         # Beside a table's matrices, whole numbers have a field of their own as exact ids.
-        is_id = isinstance(type_, Integer) and not self._schema.fields.keys().isdisjoint(
-            {"x", "categories"}
-        )
+        is_id = type_.is_id and not self._schema.fields.keys().isdisjoint({"x", "categories"})
         held = holds(type_)
         if held is None or is_id or type_.is_text:
             return None

@@ -120,7 +120,7 @@ class _RuleFitter(ABC):
 
 
 @dataclass
-class _Scales(_RuleFitter):
+class _ScaleFitter(_RuleFitter):
     def __post_init__(self) -> None:
         self._moments = Moments(len(self.choices))
 
@@ -154,7 +154,7 @@ class _Scales(_RuleFitter):
 
 
 @dataclass
-class _Bins(_RuleFitter):
+class _BinFitter(_RuleFitter):
     """Bins that hold equally many rows; for evidence, equally many positive ones."""
 
     def __post_init__(self) -> None:
@@ -180,7 +180,7 @@ class _Bins(_RuleFitter):
 
 
 @dataclass
-class _Counts(_RuleFitter):
+class _WordFitter(_RuleFitter):
     """How often each value of one column comes: by its code where it has one, else by its word."""
 
     def __post_init__(self) -> None:
@@ -260,10 +260,10 @@ def _fitters(choices: Sequence[Unfitted], settings: Settings) -> list[_RuleFitte
     numbers: dict[tuple[type[_RuleFitter], Block, bool], list[Unfitted]] = defaultdict(list)
     for choice in choices:
         if not choice.takes_words:
-            fitter = _Scales if choice.rule.method in SCALED else _Bins
+            fitter = _ScaleFitter if choice.rule.method in SCALED else _BinFitter
             numbers[fitter, choice.place.block, choice.uses_label].append(choice)
         elif choice.rule.method not in HASHED:
-            words.append(_Counts(choice.place.block, [choice], settings))
+            words.append(_WordFitter(choice.place.block, [choice], settings))
     return [fitter(block, some, settings) for (fitter, block, _), some in numbers.items()] + words
 
 

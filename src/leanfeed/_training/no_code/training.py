@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from leanfeed import _data
+from leanfeed._columns.packing.remarks import listed
 from leanfeed._data import Dataset, stores_of
 from leanfeed._data.encoder import Encoder
 from leanfeed._errors import InputError, printable, quote, require, warn
 from leanfeed._files import folder_at
 from leanfeed._packing import pack
-from leanfeed._packing.writing.statistics import listed
 from leanfeed._store import is_store
 from leanfeed._training.fitting.api import fit
 from leanfeed._training.learners import learner_type
