@@ -137,7 +137,7 @@ def test_a_files_own_cells_give_what_its_store_gives(
         folder,
         decimal=marks[0],
         thousands=marks[1] or None,
-        booleans=booleans if "ja" in booleans else None,
+        booleans=None if "true" in booleans else booleans,
         day_first=day_first,
         missing=["-99"],
         types={"id": "int64", "new": "boolean", "day": "time", "city": "category"},
