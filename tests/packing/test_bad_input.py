@@ -27,7 +27,7 @@ GOOD = "name,price\n" + '"two\nlines",1.5\n' * 20_000
         ),
         (GOOD + '"x"y,1\n', {}, "line 40,002: text follows a closing quote"),
         (GOOD + '"x,1\ny,2\n', {}, "line 40,002: a quote opens and does not close"),
-        (GOOD.encode() + b"\xe9,1\n", {}, "line 40,002.*not utf-8.*encoding="),
+        (f"{GOOD}é,1\n".encode() + b"\xe9,1\n", {}, "line 40,003.*not utf-8.*encoding="),
         (GOOD, {"types": {"price": "int64"}}, 'line 2, column "price": expected a whole number'),
         ("a,b\n1,2\nx,3\n4,5\n", {}, 'line 3, column "a": expected a number'),
         ("a,b,c\n1,2\n", {}, "line 2: expected 3 cells"),

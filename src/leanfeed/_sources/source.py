@@ -27,6 +27,7 @@ IMPORT_BYTES = {
     "pyarrow._orc": 10 * MB,
     "pyreadstat": 8 * MB,
     "sqlite3": 3 * MB,
+    "chardet": 36 * MB,
 }
 
 # Readers hand on work that doesn't have to be done in order as a function, for other threads.

@@ -11,8 +11,7 @@ from leanfeed._sources.opening.archives import is_npz, is_office_document
 from leanfeed._sources.opening.inputs import OpenedFile
 from leanfeed._sources.reader import FormatReader
 from leanfeed._sources.source import Reading
-from leanfeed._sources.text.encoding import find_encoding
-from leanfeed._sources.text.libsvm import looks_like_libsvm
+from leanfeed._sources.text.recognising import is_arff, is_json, is_json_lines, is_libsvm
 
 
 class Format(NamedTuple):
@@ -56,19 +55,6 @@ _SAS = rb"\0{12}\xc2\xea\x81\x60|HEADER RECORD\*{7}LIB"
 _SPSS = rb"\$FL[23]@|.{0,200}SPSS PORT FILE"
 
 
-def _text_start(file: OpenedFile) -> str:
-    return file.head[:4096].decode(find_encoding(file.head[:4096]), "replace").lstrip("\ufeff")
-
-
-def _is_json(file: OpenedFile) -> object:
-    named = re.search(r"\.(json|jsonl|ndjson)(\.\w+)?$", file.name, re.IGNORECASE)
-    return named or re.match(r'\s*(\[\s*)?\{\s*("[^"\n]*"\s*:|\})', _text_start(file))
-
-
-def _is_libsvm(file: OpenedFile) -> bool:
-    return b":" in file.head[:4096] and looks_like_libsvm(_text_start(file).encode())
-
-
 FORMATS = {
     "parquet": Format("binary.parquet.Parquet", _is_parquet, False, ("pyarrow", "pyarrow.parquet")),
     "arrow": Format(
@@ -94,8 +80,10 @@ FORMATS = {
         "binary.tfrecord.TfRecord", _matches(_TFRECORD), False, ("google.protobuf",)
     ),
     "image": Format("files.pictures.ArchivedPicture", lambda file: is_picture(file.name)),
-    "jsonl": Format("text.json_lines.JsonLines", _is_json, True, ("pyarrow",)),
-    "libsvm": Format("text.libsvm.Libsvm", _is_libsvm, True),
+    "jsonl": Format("text.json_lines.JsonLines", is_json_lines, True, ("pyarrow",)),
+    "json": Format("text.json_documents.JsonDocuments", is_json, True, (), True),
+    "arff": Format("text.arff.Arff", is_arff, True),
+    "libsvm": Format("text.libsvm.Libsvm", is_libsvm, True),
     "text": Format("text.lines.Lines", lambda file: False, True),  # see `lines.is_prose`
     "csv": Format("text.delimited.Delimited", lambda file: True, True),
 }

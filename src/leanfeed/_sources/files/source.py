@@ -21,6 +21,7 @@ from leanfeed._sources.opening.listing import Listing, name_of, open_file, parti
 from leanfeed._sources.opening.pipes import Once
 from leanfeed._sources.reader import FormatReader
 from leanfeed._sources.source import Job, Jobs, Reading, Source, SourceFacts
+from leanfeed._sources.text.encoding import needs_guess
 from leanfeed._sources.text.lines import is_prose
 from leanfeed._system import Room
 
@@ -35,7 +36,8 @@ class Files(Source):
     ) -> None:
         """With `lines`, a text file is never taken for a table, and may be empty."""
         self.name = name
-        self._reading = reading
+        is_decoded = isinstance(files, Once) and files.is_text
+        self._reading = replace(reading, encoding="utf-8") if is_decoded else reading
         self._lines = lines
         self.listing = files if isinstance(files, Listing) else None
         self._pipe = files if isinstance(files, Once) else None
@@ -64,6 +66,9 @@ class Files(Source):
             for file, _ in files:
                 self._format = self._format or self._format_of(file)
                 self.libraries = file.libraries + FORMATS[self._format].libraries
+                is_table = FORMATS[self._format].is_text and self._format != "text"
+                if is_table and not self._reading.encoding and needs_guess(file.head):
+                    self.libraries += ("chardet",)
                 return
         if not self._lines:
             raise InputError(f"{printable(self.name)} is empty.\nCheck the step that wrote it.")

@@ -3,9 +3,11 @@
 import io
 import os
 import sys
-from typing import Any
+from collections.abc import Iterator
+from typing import IO, Any
 
-from leanfeed._errors import InputError
+from leanfeed._errors import InputError, printable
+from leanfeed._sources.opening.chunks import Chunks
 from leanfeed._sources.opening.listing import open_file, scratch_file
 
 
@@ -14,8 +16,9 @@ class Once(io.RawIOBase):
 
     def __init__(self, stream: Any, name: str, owned: bool = False) -> None:
         self.name = name
-        is_text = isinstance(stream, io.StringIO)
-        self._stream = io.BytesIO(stream.read().encode()) if is_text else stream
+        self.is_text = isinstance(stream.read(0), str)  # then it comes as UTF-8
+        is_plain = hasattr(stream, "readinto") and not self.is_text
+        self._stream = stream if is_plain else Chunks(_read_by_itself(stream, name))
         self._owned = owned
         self._record = scratch_file()
         self._recording = True
@@ -55,7 +58,18 @@ def pipe_of(source: object) -> Once | None:
         path = os.fspath(source)
         is_pipe = os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path))
         return Once(open_file(path), path, owned=True) if is_pipe else None
-    stream = getattr(source, "buffer", source)
-    if hasattr(stream, "readinto") or hasattr(source, "getvalue"):
-        return Once(stream, str(getattr(source, "name", "the stream")))
+    if hasattr(source, "read") and any(hasattr(source, it) for it in ("readinto", "readline")):
+        return Once(source, str(getattr(source, "name", "the stream")))
     return None
+
+
+def _read_by_itself(stream: IO[str] | IO[bytes], name: str) -> Iterator[bytes]:
+    """A text file's `buffer` knows neither its encoding nor what it has read ahead."""
+    try:
+        while piece := stream.read(1 << 16):
+            yield piece.encode("utf-8", "surrogatepass") if isinstance(piece, str) else piece
+    except UnicodeError as error:
+        raise InputError(
+            f"{printable(name)} is not in the encoding that it was opened with "
+            f'({printable(error)}).\nOpen it with another, or with mode="rb", or pass its path.'
+        ) from None

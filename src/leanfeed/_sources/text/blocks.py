@@ -1,6 +1,7 @@
 """Text files in blocks of UTF-8, within the limit on a row's length."""
 
 import codecs
+from collections import Counter
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from functools import cache, partial
@@ -10,9 +11,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from leanfeed._errors import InputError, printable
+from leanfeed._schema.raw import RawBatch
 from leanfeed._sources.opening.inputs import OpenedFile, fill
-from leanfeed._sources.source import MOST_ROW_BYTES
-from leanfeed._sources.text.encoding import Transcoder, find_encoding, first_invalid
+from leanfeed._sources.reader import FormatReader
+from leanfeed._sources.source import MOST_ROW_BYTES, Reading
+from leanfeed._sources.text.encoding import (
+    ENCODING_REMEDY,
+    Charset,
+    Utf8Stream,
+    first_invalid,
+    is_binary,
+)
 from leanfeed._system import Room, format_size
 from leanfeed._system.threads import Threads
 
@@ -21,30 +30,43 @@ _MARGIN = 1 << 16  # before each piece, where the unfinished line of the last on
 _COPIES = 5  # of a long row, between the file and the store
 
 
+class TextReader(FormatReader):
+    def __init__(self, reading: Reading) -> None:
+        super().__init__(reading)
+        self.charset = Charset(reading.encoding)
+
+
 class TextFile:
     """One text file. `head` is its start, which `whole` says is all of it."""
 
-    def __init__(self, file: OpenedFile, encoding: str | None, room: Room, lines: int = 1) -> None:
-        """`head` is made long enough to hold `lines` lines."""
+    def __init__(
+        self,
+        file: OpenedFile,
+        charset: Charset,
+        room: Room,
+        lines: int = 1,
+        separator: str | None = None,
+    ) -> None:
+        """`head` is made long enough to hold `lines` lines. A `separator` may be any byte."""
         self.name = printable(file.name)
+        if not charset.given and is_binary(file.head, separator):
+            raise InputError(
+                f"{self.name} is not text, nor in any format that leanfeed reads: it starts with "
+                f"{printable(ascii(file.head[:16]))}.\nConvert it to CSV, JSON Lines or Parquet. "
+                "If it is text after all, pass its encoding=."
+            )
+        self._origin = file.name
+        self._charset = charset
         self._room = room
-        self.encoding = encoding or find_encoding(file.head)
-        self._stream = file.stream
-        if codecs.lookup(self.encoding).name not in ("utf-8", "utf-8-sig", "ascii"):
-            self._stream = Transcoder(file.stream, self.encoding)
+        self._stream = Utf8Stream(file, charset, room)
         self._read_ahead = file.is_slow
         self.whole = False
         head = self._read(min(_HEAD, len(file.head) * 3 + 1))
         self.head = head.tobytes().removeprefix(codecs.BOM_UTF8)
-        if encoding is None and b"\0\0" in self.head[:64]:
-            raise InputError(
-                f"{self.name} is not text, nor in any format that leanfeed reads: it starts with "
-                f"{printable(ascii(self.head[:16]))}.\nConvert it to CSV, JSON Lines or Parquet."
-            )
         while not self.whole and (found := _line_count(self.head)) < lines:
             if len(self.head) > 2 * _HEAD and found > 1:
                 break
-            if self._is_too_long(2 * len(self.head)):
+            if self.is_too_long(2 * len(self.head)):
                 self._refuse(found + 1, len(self.head), b"\n")
             self.head += self._read(len(self.head)).tobytes()
         self._pieces = self._read_pieces()
@@ -55,6 +77,25 @@ class TextFile:
     def __exit__(self, *error: object) -> None:
         self._pieces.close()
 
+    @property
+    def encoding(self) -> str:
+        return self._stream.encoding
+
+    def reports(self) -> Iterator[RawBatch]:
+        """What there is to say once the file is read, as a batch without rows."""
+        if self._charset.report:
+            yield RawBatch(0, self._origin, notes=Counter([self._charset.report]))
+
+    def pieces(self, size: int) -> Iterator[bytes]:
+        """All of the text, cut anywhere."""
+        block = self.first_block()
+        while True:
+            for start in range(0, len(block), size):
+                yield block[start : start + size].tobytes()
+            if self.whole:
+                return
+            block, self.whole = next(self._pieces)
+
     def first_block(self, start: int = 0) -> NDArray[np.uint8]:
         return np.frombuffer(bytearray(self.head), np.uint8)[start:]
 
@@ -62,13 +103,13 @@ class TextFile:
         """The unfinished `rest` of a block, which starts `line`, and more text after it."""
         pieces = [rest]
         size = len(rest)
-        if self._is_too_long(size):
+        if self.is_too_long(size):
             if (rest == newline[0]).any():
                 raise self.open_quote(line, f"within {format_size(size)}")
             self._refuse(line, size, newline)
         # Doubling keeps the work on a long row in step with its length.
         while not self.whole and (
-            len(pieces) == 1 or (size < 2 * len(rest) and not self._is_too_long(size))
+            len(pieces) == 1 or (size < 2 * len(rest) and not self.is_too_long(size))
         ):
             piece, self.whole = next(self._pieces)
             pieces.append(piece)
@@ -109,8 +150,11 @@ class TextFile:
                 f"{MOST_ROW_BYTES >> 20} MiB.\nRemove them."
             )
 
+    def first_invalid(self, block: NDArray[np.uint8]) -> int | None:
+        return None if self._stream.is_ascii else first_invalid(block)
+
     def check_encoding(self, block: NDArray[np.uint8], line: int) -> None:
-        if (at := first_invalid(block)) is not None:
+        if (at := self.first_invalid(block)) is not None:
             raise InputError(
                 f"{self.name}, line {line + np.count_nonzero(block[:at] == 10):,}: "
                 f"{self.encoding_problem}.\n{ENCODING_REMEDY}"
@@ -148,7 +192,7 @@ class TextFile:
                 coming.append(pool.submit(partial(self._piece, size)))
                 yield piece
 
-    def _is_too_long(self, size: int) -> bool:
+    def is_too_long(self, size: int) -> bool:
         room = self._room
         return size > MOST_ROW_BYTES or _COPIES * (size - max(room.block, _HEAD)) > room.spare
 
@@ -168,7 +212,12 @@ class TextFile:
         raise self._room.refusal(f"{self.name}, line {line:,}: this long line", _COPIES * size)
 
 
-ENCODING_REMEDY = 'Name the file\'s encoding, as in encoding="cp1252".'
+def at_most(block: bytes, line: int, rows: int) -> Iterator[tuple[bytes, int]]:
+    """A block in pieces of at most `rows` lines, each with the number of its first."""
+    ends = np.flatnonzero(np.frombuffer(block, np.uint8) == 10)[rows - 1 :: rows] + 1
+    for number, (start, end) in enumerate(zip([0, *ends], [*ends, len(block)], strict=True)):
+        if end > start:
+            yield block[start:end], line + number * rows
 
 
 def speller(block: bytes, first: int) -> Callable[[int], str]:

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -19,8 +19,6 @@ _SEPARATORS = ("\t", "\x01", "::", "|", ";", ",", " ")  # the earlier one wins a
 _NAMES = {"\t": "tabs", "|": "pipes", ";": "semicolons", ",": "commas", " ": "spaces"}
 _NUMBER = re.compile(r"[-+\u2212]?([.,]?\d[\d.,\u00a0\u202f]*(e[-+]?\d+)?|inf)|true|false", re.I)
 _SAMPLE_RECORDS = 200
-_SAMPLE_CELLS = 12_000
-_MOST_TITLES = 100
 
 
 @dataclass(frozen=True)
@@ -37,6 +35,11 @@ class Dialect:
         quote, escape = (ord(mark) if mark else -1 for mark in (self.quote, self.escape))
         return self.separator.encode(), quote, escape, ord(self.newline)
 
+    @property
+    def may_be_unquoted(self) -> bool:
+        """Tools that separate by tabs or pipes often don't quote. With commas, they all do."""
+        return self.separator not in ",;"
+
     def __str__(self) -> str:
         parts = [f"separated by {_NAMES.get(self.separator) or printable(self.separator)}"]
         if self.quote != '"':
@@ -50,20 +53,7 @@ class Record(NamedTuple):
     line: int  # from 0
     start: int
     end: int
-    width: int  # 0 after a stray quote
-
-
-@dataclass(frozen=True)
-class TableStart:
-    """Where a file's table starts, and what its columns are called."""
-
-    names: tuple[str, ...]  # "" where a column has none
-    start: int = 0  # the bytes before the first row
-    line: int = 0  # the lines before it
-    header: bytes = b""
-    titles: int = 0  # rows above the table that aren't blank
-    spare: int = 0  # empty cells that may end a row
-    lacking: int = 0  # cells that a row's end may lack
+    width: int  # 0 after a stray quote, and -1 if a quote is left open
 
 
 def records(head: bytes, whole: bool, dialect: Dialect) -> list[Record]:
@@ -132,15 +122,13 @@ def _quotings(
         if opened > 1 and abs(opened - closed) <= 1:
             yield "'", escape or ""
     yield from (('"' if quote is None else quote, mark) for mark in escapes)
-    # Tools that separate by tabs or pipes often don't quote at all; with commas, an open quote
-    # is damage.
-    if quote is None and b'"' in head and separator not in ",;":
+    if quote is None and b'"' in head and Dialect(separator).may_be_unquoted:
         yield "", ""
 
 
 def _score(head: bytes, whole: bool, dialect: Dialect) -> tuple[int, float]:
     found = records(head, whole, dialect)
-    width = _usual_width(found)
+    width = usual_width(found)
     if width < 2:
         return 0, 0.0
     widths = Counter(record.width for record in found)
@@ -150,8 +138,8 @@ def _score(head: bytes, whole: bool, dialect: Dialect) -> tuple[int, float]:
     body = found[found.index(fitting[0]) :]
     rows = [cells_of(head, record, dialect) for record in fitting[-5:]]
     cells = [cell for row in rows for cell in row[:200]]
-    values = sum(map(_is_value, cells)) / max(len(cells), 1)
-    lines = sum(_lines_in(head, record, dialect) for record in fitting)
+    values = sum(map(is_value, cells)) / max(len(cells), 1)
+    lines = sum(lines_in(head, record, dialect) for record in fitting)
     if dialect.separator == " ":  # prose has spaces too
         plausible = len(fitting) >= 0.9 * len(body) and values >= 0.5
     elif dialect.separator == "," and fitting[0] != found[0] and _is_one_column(found, rows):
@@ -163,7 +151,7 @@ def _score(head: bytes, whole: bool, dialect: Dialect) -> tuple[int, float]:
     return (min(lines, _SAMPLE_RECORDS), values) if plausible else (0, 0.0)
 
 
-def _lines_in(head: bytes, record: Record, dialect: Dialect) -> int:
+def lines_in(head: bytes, record: Record, dialect: Dialect) -> int:
     """A quoted line break shouldn't cost a dialect a row, against one that ignores quotes."""
     return 1 + head.count(dialect.newline.encode(), record.start, record.end)
 
@@ -174,169 +162,17 @@ def _is_one_column(found: list[Record], rows: list[list[str]]) -> bool:
     return pairs and found[0].width == 1 and found[1].line == 1
 
 
-def _usual_width(found: Sequence[Record]) -> int:
+def usual_width(found: Sequence[Record]) -> int:
     widths = Counter(record.width for record in found if record.width > 1)
     return widths.most_common(1)[0][0] if widths else 1
 
 
-def _is_value(cell: str) -> bool:
+def could_be_value(cell: str) -> bool:
+    return not cell or cell in NUMBER_MARKERS or is_value(cell)
+
+
+def is_value(cell: str) -> bool:
     """Whether a cell looks like a number, a boolean or a date, rather than like a name."""
     return bool(_NUMBER.fullmatch(cell)) or any(
         nanoseconds(cell, day_first) is not None for day_first in (True, False)
     )
-
-
-def find_layout(
-    head: bytes,
-    whole: bool,
-    dialect: Dialect,
-    header: bool | None,
-    skip_rows: int | None,
-    known: Collection[str],
-    keep_empty: bool,
-) -> TableStart:
-    """Find the title rows and the header. `known` are names that the header is likely to hold."""
-    start = 0
-    for _ in range(skip_rows or 0):
-        start = head.find(dialect.newline.encode(), start) + 1 or len(head)
-    skipped = skip_rows or 0
-    head = head[start:]
-    found = records(head, whole, dialect)
-    if not found:
-        return TableStart((), start + len(head), skipped)
-    width = _usual_width(found)
-    found = found[: max(_MOST_TITLES // 4, _SAMPLE_CELLS // width)]
-    rows = [cells_of(head, record, dialect) for record in found]
-    if width > MOST_COLUMNS:
-        return TableStart(("",) * (MOST_COLUMNS + 1))
-    width, lacking = _full_width(rows, width)
-    first, named = _first_row(rows, width, header, skip_rows is not None, known)
-    top = found[first]
-    names = rows[first] if named else [""] * width
-    below = first + 1 if named else first
-    body = [row for row in rows[below:] if len(row) == width]
-    if named and _lacks_row_name(head[top.start :], names, body):
-        names = ["", *names]
-    if named and first == 0 and not _fits(names, width):
-        width = len(names)
-        body = []  # the rows are at fault, and will be reported
-    names, spare = _without_empty_end(names, body, width, named, keep_empty)
-    end = min(top.end + 1, len(head)) if named else top.start
-    line = top.line + _lines_in(head, top, dialect) if named else top.line
-    spelled = head[top.start : top.end].removesuffix(b"\r") if named else b""
-    titles = sum(not (row and row[0].startswith("sep=")) for row in rows[:first])
-    return TableStart(tuple(names), start + end, skipped + line, spelled, titles, spare, lacking)
-
-
-def _full_width(rows: list[list[str]], usual: int) -> tuple[int, int]:
-    """The table's width, and how many last cells its rows may lack.
-
-    Excel leaves out the last separators wherever sixteen rows have nothing in those columns.
-    """
-    widths = Counter(len(row) for row in rows[1:] if len(row) > 1)
-    often = [width for width, count in widths.items() if count >= 3] or [usual]
-    full = [row for row in rows[1:] if len(row) == max(often)]
-    short = min(often)
-    if short < max(often) and 2 * sum(not any(row[short:]) for row in full) > len(full):
-        return max(often), max(often) - short
-    return usual, 0
-
-
-def _first_row(
-    rows: list[list[str]], width: int, header: bool | None, told: bool, known: Collection[str]
-) -> tuple[int, bool]:
-    """Which row starts the table, and whether it is a header."""
-    fitting = [n for n, row in enumerate(rows[:_MOST_TITLES]) if _fits(row, width)] or [0]
-    # A spreadsheet pads its titles with separators, so the header may be the first full row.
-    used = max(_filled(rows[n]) for n in fitting)
-    full = next(n for n in fitting if _is_full(rows[n], used))
-    above = [rows[n] for n in fitting if n < full]
-    sparse = all(_filled(row) <= max(2, (used + 1) // 2) for row in above)
-    candidates = [0] if told else [full, fitting[0]] if sparse else [fitting[0]]
-    if header is not False:
-        for n in candidates:
-            body = [row for row in rows[n + 1 :] if len(row) == width]
-            if _is_header(rows[n], body, known):
-                return n, True
-    if told:
-        return 0, bool(header)
-    words = len(rows[0]) > 1 and not any(map(_is_value, rows[0])) and rows[0][0][:1] != "#"
-    if header is not False and words and fitting[0] > 0:
-        return 0, True
-    titles = [len(row) == 1 or "".join(row[:1]).startswith("#") for row in rows[: fitting[0]]]
-    is_title = all(titles) and not any(_is_value("".join(row)) for row in rows[: fitting[0]])
-    return fitting[0] if is_title else 0, bool(header)
-
-
-def _fits(row: list[str], width: int) -> bool:
-    """Whether a row may head a table of this width: a last or a first cell may be lacking."""
-    if len(row) > width:
-        return not any(row[width:])
-    return len(row) == width or (len(row) == width - 1 > 1 and not any(map(_is_value, row)))
-
-
-def _filled(row: list[str]) -> int:
-    return len(row) - row.count("")
-
-
-def _is_full(row: list[str], used: int) -> bool:
-    """A header's first cell may be empty, above the rows' names."""
-    return _filled(row) >= (used - 1 if row[:1] == [""] else used)
-
-
-def _is_header(row: list[str], body: list[list[str]], known: Collection[str]) -> bool:
-    hits = sum(cell in known for cell in row)
-    if hits and 2 * hits >= min(len(known), len(row)):
-        return True
-    body = body[:20]
-    shift = len(body[0]) - len(row) if body and any(below[-1] for below in body) else 0
-    columns = list(zip(*body, strict=True))[max(shift, 0) :] or [()] * len(row)
-    names = 0
-    values = []
-    for cell, column in list(zip(row, columns, strict=False))[:500]:
-        below = [text for text in column if text and text not in NUMBER_MARKERS]
-        if cell and cell not in NUMBER_MARKERS and 2 * sum(map(_is_value, below)) > len(below):
-            if _is_value(cell):
-                values.append((cell, below))
-            else:
-                names += 1
-    if names or values:
-        return names >= len(values) or _are_numbered(values, not all(map(_is_value, row)))
-    # Nothing but words: names are distinct, and don't come again in their own columns.
-    words = [cell for cell in row if cell]
-    repeated = any(cell in column for cell, column in zip(row, columns, strict=False) if cell)
-    return not repeated and not any(map(_is_value, words)) and 2 * len(set(words)) >= len(row)
-
-
-def _are_numbered(values: list[tuple[str, list[str]]], beside_names: bool) -> bool:
-    """Whether the cells count up, like pandas' 0, 1, 2 or like years, over unlike columns."""
-    least = 2 if beside_names else 3
-    if len(values) < least or not all(cell.isdecimal() for cell, _ in values):
-        return False
-    first = int(values[0][0])
-    counting = [int(cell) for cell, _ in values] == list(range(first, first + len(values)))
-    fractions = any(not text.lstrip("-").isdigit() for _, below in values for text in below)
-    years = 1800 < first < 2200 and not any(cell[:2] == below[0][:2] for cell, below in values)
-    return counting and (years or (first <= 1 and fractions))
-
-
-def _lacks_row_name(header: bytes, names: list[str], body: list[list[str]]) -> bool:
-    """R writes a name before each row, and nothing for it in its quoted header."""
-    short = bool(body) and len(names) == len(body[0]) - 1 and any(row[-1] for row in body)
-    return short and header.startswith(b'"') and len({row[0] for row in body}) == len(body)
-
-
-def _without_empty_end(
-    names: list[str], body: list[list[str]], width: int, named: bool, keep_empty: bool
-) -> tuple[list[str], int]:
-    """Drop the last columns while they have neither name nor values, and count them."""
-    widest = max(width, len(names))
-    if len(names) < width and any(row[-1] for row in body):
-        return names, 0  # the rows are too long, and will be reported
-    names = names + [""] * (widest - len(names))
-    least = 1 if named else max(width - 1, 1)
-    while len(names) > least and not names[-1]:
-        if len(names) <= width and (keep_empty or any(row[len(names) - 1] for row in body)):
-            break
-        names.pop()
-    return names, widest - len(names)

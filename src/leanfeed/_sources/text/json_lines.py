@@ -13,24 +13,20 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.json
 
-from leanfeed._errors import InputError, printable, quote
+from leanfeed._errors import printable, quote
 from leanfeed._schema import Array
 from leanfeed._schema.cells import Cells
 from leanfeed._schema.raw import BadRow, Lists, RawBatch, Values
 from leanfeed._sources.arrow import named_columns, pool
-from leanfeed._sources.objects import column_of, flattened
+from leanfeed._sources.objects import flattened
 from leanfeed._sources.opening.inputs import OpenedFile
-from leanfeed._sources.reader import FormatReader
 from leanfeed._sources.source import MOST_NESTING, Jobs, Reading
-from leanfeed._sources.text.blocks import TextFile, speller
+from leanfeed._sources.text.blocks import TextFile, TextReader, speller
+from leanfeed._sources.text.json_rows import MOST_KEYS, OBJECT_BYTES, JsonRows, dated
 from leanfeed._system import Room
 
-MOST_KEYS = 10_000
 
-_OBJECT_BYTES = 40  # for each byte of JSON, at worst
-
-
-class JsonLines(FormatReader):
+class JsonLines(TextReader):
     summary = "JSON Lines"
 
     def __init__(self, reading: Reading) -> None:
@@ -39,12 +35,13 @@ class JsonLines(FormatReader):
         self._schema: pa.Schema | None = None
 
     def read(self, file: OpenedFile, room: Room, wanted: Collection[str] | None) -> Jobs:
-        with TextFile(file, self.reading.encoding, replace(room, block=room.block // 2)) as text:
+        with TextFile(file, self.charset, replace(room, block=room.block // 2)) as text:
             for block, line in text.lines():
                 what = f"{text.name}, line {line:,}: this long line"
-                room.require(what, (len(block) - room.block) * _OBJECT_BYTES // 2)
+                room.require(what, (len(block) - room.block) * OBJECT_BYTES // 2)
                 if not block.isspace():
                     yield partial(self._parse, block, line, file.name, room, wanted is not None)
+            yield from text.reports()
 
     def _parse(self, block: bytes, line: int, origin: str, room: Room, hasty: bool) -> RawBatch:
         batch = (
@@ -53,7 +50,7 @@ class JsonLines(FormatReader):
         if batch is None:
             batch = _with_python(block, line, origin, room)
             self._learn(batch.values)
-        batch.values = {name: _dated(values) for name, values in batch.values.items()}
+        batch.values = dated(batch.values)
         batch.spelled_row = speller(block, line)
         batch.optional = True
         return batch
@@ -100,8 +97,7 @@ class _NoRow(Exception):
 
 
 def _with_python(block: bytes, first: int, origin: str, room: Room) -> RawBatch:
-    columns: dict[str, list[object]] = {}
-    lines: list[int] = []
+    rows = JsonRows(f"{printable(origin)}, line", room)
     bad_rows = []
     for line, text in enumerate(block.split(b"\n"), start=first):
         if not text.strip():
@@ -113,28 +109,14 @@ def _with_python(block: bytes, first: int, origin: str, room: Room) -> RawBatch:
             problem = f"{fault.problem}, in {quote(spelled)}"
             bad_rows.append(BadRow(line, problem, fault.remedy, text=spelled))
             continue
-        for name, value in row.items():
-            column = columns.get(name) or columns.setdefault(name, [])
-            if len(column) < len(lines):
-                column += [None] * (len(lines) - len(column))
-            column.append(value)
-        lines.append(line)
-        if len(columns) > MOST_KEYS or 24 * len(columns) * len(lines) > room.spare + 8 * room.block:
-            raise InputError(
-                f"{printable(origin)}, line {line:,}: the objects have {len(columns):,} different "
-                f"keys by now, and each would be a column. The limit is {MOST_KEYS:,}, memory "
-                "allowing.\nIf the keys are data, such as ids, store them as values."
-            )
-    values = {
-        name: column_of(name, column + [None] * (len(lines) - len(column)), stack=False)
-        for name, column in columns.items()
-    }
-    return RawBatch(len(lines), origin, values=values, lines=np.array(lines), bad_rows=bad_rows)
+        rows.add(row, line)
+    lines = np.array(rows.places)
+    return RawBatch(len(lines), origin, values=rows.columns(), lines=lines, bad_rows=bad_rows)
 
 
 def _row_of(text: bytes) -> dict[str, object]:
     too_deep = f"nested deeper than the limit of {MOST_NESTING}"
-    remedy = "JSON Lines has one object a line; jq -c '.[]' makes that of an array of them."
+    remedy = 'JSON Lines has one object a line. For an array or a document, pass format="json".'
     try:
         row = json.loads(text.decode())
     except RecursionError:
@@ -158,13 +140,6 @@ def _is_deeper(value: object, limit: int) -> bool:
         return False
     members = value.values() if isinstance(value, dict) else value
     return limit == 0 or any(_is_deeper(member, limit - 1) for member in members)
-
-
-def _dated(values: Values) -> Values:
-    """JSON has no times of its own, so its strings may spell them."""
-    if isinstance(values, Cells) and values.holds == "text":
-        return replace(values, holds="quoted")
-    return values
 
 
 def _arrow_type(values: Array | Cells | Lists) -> pa.DataType | None:

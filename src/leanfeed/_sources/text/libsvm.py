@@ -1,10 +1,11 @@
 """libsvm and SVMlight: a label, then index:value pairs with the zeros left out.
 
 Narrow data becomes the columns c0 (the label), c1, c2...; wide data stays sparse, as `x`.
+A `qid` names the row's group, so it is an exact field of its own.
 """
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -17,25 +18,13 @@ from leanfeed._schema.cells import Cells, offsets_of
 from leanfeed._schema.raw import UNKNOWN_INDICES, BadRow, Lists, RawBatch
 from leanfeed._schema.spelling import GAP, Spelling, read_floats, read_integers
 from leanfeed._sources.opening.inputs import OpenedFile
-from leanfeed._sources.reader import FormatReader
 from leanfeed._sources.source import Jobs, LookAgain, Reading
-from leanfeed._sources.text.blocks import TextFile, speller
+from leanfeed._sources.text.blocks import TextFile, TextReader, at_most, speller
 from leanfeed._system import Room
 
-_LINE = re.compile(rb"[-+.,\w]+(?:[ \t]+(?:qid|\d+):[-+.\w]*)+[ \t]*(?:#.*)?")
 _SAMPLE_BYTES = 1 << 16
 _ALWAYS_DENSE, _EVER_DENSE = 128, 4096  # columns
 _REMEDY = "A line has a label, then index:value pairs with rising indices."
-
-
-def looks_like_libsvm(head: bytes) -> bool:
-    lines = [line.strip() for line in head.split(b"\n")]
-    lines = [line for line in lines[:-1] or [lines[0].rpartition(b" ")[0] or lines[0]] if line]
-    rows = [line for line in lines[:50] if line[:1] != b"#" and len(line.split(None, 1)) > 1]
-    fitting = [row for row in rows if _LINE.fullmatch(row)]
-    # "2024-01-31 10:00" has the same form, but never two pairs.
-    plain = any(row.count(b":") > 1 or re.match(rb"[-+]?[\d.]+\s", row) for row in fitting)
-    return 2 * len(fitting) > len(rows) and plain
 
 
 class _ParsedLines(NamedTuple):
@@ -48,12 +37,13 @@ class _ParsedLines(NamedTuple):
     bad_rows: list[BadRow]
 
 
-class Libsvm(FormatReader):
+class Libsvm(TextReader):
     summary = "libsvm"
     label = "c0"
 
     def __init__(self, reading: Reading) -> None:
         super().__init__(reading)
+        self.types = {"qid": "int64"}
         self._base = 1  # the first index
         self._width: int | None = None  # of dense rows; 0 for sparse ones
         self._positions: dict[str, int] = {}
@@ -64,13 +54,14 @@ class Libsvm(FormatReader):
 
     def read(self, file: OpenedFile, room: Room, wanted: Collection[str] | None) -> Jobs:
         # Each pair passes through several arrays, and dense rows may be mostly zeros.
-        with TextFile(file, self.reading.encoding, replace(room, block=room.block // 4)) as text:
+        with TextFile(file, self.charset, replace(room, block=room.block // 4)) as text:
             if self._width is None and text.head.strip():
                 end = text.head.find(b"\n", _SAMPLE_BYTES) + 1 or len(text.head)
                 self._choose(_parse(text.head[:end], 1), file.repeatable)
             for block, line in text.lines():
-                for piece, first in _at_most(block, line, room.rows_of(4 * (self._width or 0))):
+                for piece, first in at_most(block, line, room.rows_of(4 * (self._width or 0))):
                     yield partial(self._batch, piece, first, file.name)
+            yield from text.reports()
 
     def _choose(self, rows: _ParsedLines, repeatable: bool) -> None:
         self._base = self._base if rows.indices.all() else 0
@@ -120,13 +111,6 @@ class Libsvm(FormatReader):
         return batch
 
 
-def _at_most(block: bytes, line: int, rows: int) -> Iterator[tuple[bytes, int]]:
-    ends = np.flatnonzero(np.frombuffer(block, np.uint8) == 10)[rows - 1 :: rows] + 1
-    for number, (start, end) in enumerate(zip([0, *ends], [*ends, len(block)], strict=True)):
-        if end > start:
-            yield block[start:end], line + number * rows
-
-
 def _parse(block: bytes, first: int) -> _ParsedLines:
     """Cut a block into words at spaces and colons. What stands around a word tells its role."""
     plain = re.sub(rb"#[^\n]*", b"", block) if b"#" in block else block
@@ -150,6 +134,8 @@ def _parse(block: bytes, first: int) -> _ParsedLines:
     wrong[pairs] |= ~is_query & ((indices < 0) | (indices >= 2**31 - 1) | unordered)
     if unreadable is not None:
         wrong[pairs] |= unreadable[:, 0]
+    ids, _, _ = read_integers(words[pairs[is_query] + 1], Spelling(), ())
+    wrong[pairs[is_query]] |= ids == GAP
     if wrong.any():
         return _without(block, first, lines[wrong], words[wrong])
     owners = (np.cumsum(is_label) - 1)[pairs]
@@ -157,7 +143,7 @@ def _parse(block: bytes, first: int) -> _ParsedLines:
     queries = None
     if is_query.any():
         queries = np.ma.MaskedArray(np.zeros(count, np.int64), True)
-        queries[owners[is_query]] = read_integers(words[pairs[is_query] + 1], Spelling(), ())[0]
+        queries[owners[is_query]] = ids
     offsets = offsets_of(np.bincount(owners[~is_query], minlength=count))
     features = indices[~is_query], values[~is_query, 0]
     return _ParsedLines(

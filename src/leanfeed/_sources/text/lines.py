@@ -1,6 +1,5 @@
 """Plain text: each line is a row of the column "text"."""
 
-import codecs
 import re
 from collections.abc import Collection
 from dataclasses import replace
@@ -14,7 +13,7 @@ from leanfeed._sources.opening.inputs import OpenedFile
 from leanfeed._sources.reader import FormatReader
 from leanfeed._sources.source import Jobs, Reading
 from leanfeed._sources.text.blocks import TextFile
-from leanfeed._sources.text.encoding import first_invalid
+from leanfeed._sources.text.encoding import Charset, first_invalid, marked_encoding
 from leanfeed._system import Room
 
 _TABLE_NAME = re.compile(r"\.(csv|tsv|psv|tab|svm|libsvm)(\.\w+)?$", re.IGNORECASE)
@@ -35,10 +34,8 @@ class Lines(FormatReader):
 
     def read(self, file: OpenedFile, room: Room, wanted: Collection[str] | None) -> Jobs:
         # A guess at the encoding would hide damage, so only a byte-order mark changes it.
-        is_marked = file.head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        with TextFile(
-            file, self.reading.encoding or (None if is_marked else "utf-8"), room
-        ) as text:
+        charset = Charset(self.reading.encoding or marked_encoding(file.head) or "utf-8")
+        with TextFile(file, charset, room) as text:
             block = text.first_block()
             line = 1
             skipped = self.reading.skip_rows or 0
