@@ -17,9 +17,10 @@ from PIL import Image
 from support import memory_added
 
 import leanfeed as lf
-from leanfeed._columns import from_settings, type_of
+from leanfeed._columns import field_type, from_settings, type_of
 from leanfeed._columns.registry import TYPES, named
-from leanfeed._store import open_store
+from leanfeed._files import folder_at
+from leanfeed._store import RowWriter, open_store
 
 pytestmark = pytest.mark.filterwarnings("ignore::leanfeed.DataWarning")
 
@@ -185,6 +186,23 @@ def test_a_feed_gives_its_form(stores):
     name, dtype, shape = stores.example.fed
     (batch,) = stores.whole.batches(100, shuffle=False)
     assert (batch[name].dtype, batch[name].shape) == (dtype, (len(stores.example.rows), *shape))
+
+
+@pytest.mark.parametrize("sparse", [False, True])
+def test_a_batch_turns_back_into_the_stored_rows(stores, sparse, tmp_path):
+    manifest = open_store(stores.folder / "whole").manifest
+    fields = manifest.schema.fields
+    (batch,) = stores.whole.batches(100, shuffle=False, sparse=sparse)
+    rows = {
+        n: field_type(it).to_stored(batch[n], batch.get(f"{n}_mask")) for n, it in fields.items()
+    }
+    if stores.name == "image":  # another file of the same pixels
+        again = [np.asarray(Image.open(io.BytesIO(it))) for it in rows["v"].to_bytes()]
+        np.testing.assert_array_equal(again, batch["v"])
+        return
+    with RowWriter(folder_at(str(tmp_path)), fields) as writer:
+        writer.write(rows)
+        assert tuple(writer.finish()) == manifest.parts  # whose files are named by their content
 
 
 def test_describe_counts_its_values(stores):

@@ -11,7 +11,7 @@ import numpy as np
 from leanfeed._columns.forms import Batching, Form, Padded, Sequences, representable
 from leanfeed._columns.settings import TypeSettings
 from leanfeed._errors import InputError, quote
-from leanfeed._schema import Array, DType, Field, Shape
+from leanfeed._schema import Array, DType, Field, Ragged, Shape
 from leanfeed._system import Room
 
 if TYPE_CHECKING:
@@ -153,6 +153,18 @@ class ColumnType(TypeSettings, ABC):
     def is_costly(self) -> bool:
         """Whether code that only counts or copies rows should take them `undecoded`."""
         return False
+
+    def to_stored(self, values: Array, mask: Array | None) -> Array | Ragged:
+        """A field of a batch as the rows that a store's writer takes: the inverse of `form`."""
+        if not self.stored.ragged:
+            return values
+        if mask is None:
+            mask = np.ones(values.shape[:2], np.bool_)
+        items = values[mask]
+        stored = items.astype(self.stored.dtype, copy=False)
+        if self.stored.dtype.kind in "iu" and stored is not items and (stored != items).any():
+            raise InputError(f"A value of this {self.name} field doesn't fit {stored.dtype}.")
+        return Ragged.from_lengths(stored, mask.sum(axis=1))
 
     # Describing and exporting
 

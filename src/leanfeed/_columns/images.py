@@ -80,6 +80,14 @@ class Image(Encoded):
     def decoder(self, name: str, options: Batching) -> Form:
         return _Pixels(name, self.stored, options)
 
+    def encode_row(self, row: Array, mask: Array | None) -> bytes:
+        if mask is not None:
+            row = row[mask.any(axis=1)][:, mask.any(axis=0)]
+        file = io.BytesIO()
+        pixels = row[..., 0] if row.shape[-1] == 1 else row
+        require("PIL.Image", "images").fromarray(pixels).save(file, "PNG", compress_level=1)
+        return file.getvalue()
+
     def fill(self, padding: Padded) -> float:
         return 0
 

@@ -48,6 +48,23 @@ class Sparse(ColumnType):
     def form(self, name: str, options: Batching) -> Form:
         return (Objects if self.undecoded else _Matrices)(name, self.stored, options)
 
+    def to_stored(self, values: Array, mask: Array | None) -> Ragged:
+        record = self.stored.dtype
+        if self.undecoded:
+            pairs = np.frombuffer(b"".join(values), record)
+            return Ragged.from_lengths(pairs, (len(row) // record.itemsize for row in values))
+        if isinstance(values, np.ndarray):
+            rows, indices = values.nonzero()
+            lists = Ragged.from_lengths(values[rows, indices], np.count_nonzero(values, axis=1))
+        else:
+            matrix = values.tocsr()
+            indices = matrix.indices
+            lists = Ragged(matrix.data, matrix.indptr.astype(np.int64))
+        pairs = np.empty(len(indices), record)
+        pairs["index"] = indices
+        pairs["value"] = lists.values
+        return Ragged(pairs, lists.offsets)
+
     @property
     def is_costly(self) -> bool:
         return bool(self.stored.options["width"] > _MOST_DENSE)
@@ -68,11 +85,10 @@ class Sparse(ColumnType):
 
         if not self.undecoded:
             return super().cells_to_arrow(values)
-        pairs = np.frombuffer(b"".join(values), self.stored.dtype)
-        lengths = (len(row) // pairs.itemsize for row in values)
-        offsets = Ragged.from_lengths(pairs, lengths).offsets.astype(np.int32)
+        rows = self.to_stored(values, None)
+        pairs = rows.values
         entries = pa.StructArray.from_arrays([pairs["index"], pairs["value"]], ["index", "value"])
-        return pa.ListArray.from_arrays(offsets, entries)
+        return pa.ListArray.from_arrays(rows.offsets.astype(np.int32), entries)
 
 
 class _Matrices(Form):

@@ -14,6 +14,7 @@ from leanfeed._columns.base import ColumnType
 from leanfeed._columns.forms import Batching, Form, Objects
 from leanfeed._columns.packing.output import AnyOutput, Output
 from leanfeed._columns.settings import Options
+from leanfeed._errors import InputError, quote
 from leanfeed._schema import Array, DType, Field, Ragged, Shape
 from leanfeed._schema.cells import Cells
 from leanfeed._schema.raw import Lists
@@ -51,6 +52,21 @@ class Bytes(ColumnType):
 
     def form(self, name: str, options: Batching) -> Form:
         return Objects(name, self.stored, options, self.is_text)
+
+    def to_stored(self, values: Array, mask: Array | None) -> Ragged:
+        return Ragged.from_bytes([self._encoded(value) for value in values.tolist()])
+
+    def _encoded(self, value: object) -> bytes:
+        if isinstance(value, str):
+            return value.encode("utf-8", "backslashreplace")
+        if isinstance(value, bytes) and not self.is_text:
+            return value
+        if value is None or (isinstance(value, float) and value != value):
+            return b""
+        raise InputError(
+            f"A field of {self.name} can't hold {quote(value)}, which is {type(value).__name__}.\n"
+            "Give all of its rows one type."
+        )
 
     def cells_to_arrow(self, values: Array) -> ArrowArray:
         from leanfeed._columns.arrow import strings
@@ -93,8 +109,18 @@ class Encoded(Bytes):
     def decoder(self, name: str, options: Batching) -> Form:
         """What decodes a batch's rows."""
 
+    @abstractmethod
+    def encode_row(self, row: Array, mask: Array | None) -> bytes:
+        """A decoded row, with its part of the mask, as a file that decodes to just that."""
+
     def form(self, name: str, options: Batching) -> Form:
         return super().form(name, options) if self.undecoded else self.decoder(name, options)
+
+    def to_stored(self, values: Array, mask: Array | None) -> Ragged:
+        if self.undecoded:
+            return super().to_stored(values, mask)
+        masks = [None] * len(values) if mask is None else mask
+        return Ragged.from_bytes(list(map(self.encode_row, values, masks)))
 
     @property
     def scan_rows(self) -> int:

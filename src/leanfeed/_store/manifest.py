@@ -201,7 +201,7 @@ def _column(entry: dict[str, Any], fields: dict[str, Field], values: Strings | N
     inside = fields[entry["field"]]
     kind = _typed(entry["kind"], str)
     if index is not None:
-        width = inside.options["width"] if inside.kind == "sparse" else (*inside.shape, 0)[0]
+        width = inside.options["width"] if inside.kind == "sparse" else (0, *inside.shape)[-1]
         _need(width is not None and _count(index) < width, "a column lies outside its field")
     options = _typed(entry.get("options", {}), dict)
     return Column(_typed(entry["name"], str), kind, entry["field"], index, values, options)
