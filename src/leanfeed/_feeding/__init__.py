@@ -1,7 +1,9 @@
 """Passes over a dataset: their budget, read-ahead, padding and state."""
 
+from leanfeed._columns import batch_form
+from leanfeed._columns.forms import COMPANIONS
 from leanfeed._feeding.budget import FeedPlan
-from leanfeed._feeding.forms import COMPANIONS, batch_form, fill_of
+from leanfeed._feeding.forms import fill_of
 from leanfeed._feeding.merging import Merger
 from leanfeed._feeding.options import FeedOptions, Padding
 from leanfeed._feeding.passes import Passes, warn_of_unnamed_ranks

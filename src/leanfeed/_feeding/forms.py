@@ -2,12 +2,10 @@
 
 from collections.abc import Mapping
 
-from leanfeed._columns import batch_form, field_type
-from leanfeed._columns.forms import COMPANIONS, Form, Sequences, Unreadable
+from leanfeed._columns import field_type
+from leanfeed._columns.forms import Form
 from leanfeed._feeding.options import FeedOptions, Padding
 from leanfeed._schema import Field
-
-__all__ = ["COMPANIONS", "Form", "Sequences", "Unreadable", "batch_form", "fill_of", "forms_for"]
 
 
 def forms_for(fields: Mapping[str, Field], options: FeedOptions) -> dict[str, Form]:

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
+from leanfeed._columns.registry import NAMEABLE
 from leanfeed._errors import InputError, printable, quote, suggest, whole_number
 from leanfeed._files import Location
 from leanfeed._packing.declaring import Flag
@@ -18,7 +19,6 @@ from leanfeed._packing.declaring import Flag
 Key = str | int  # a column's name, position or pattern
 Check = Callable[[str, object], object]
 
-KINDS = ("number", "category", "text", "time", "boolean", "bytes", "json", "ragged", "image")
 DTYPES = (
     *(f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)),
     *("float16", "float32", "float64"),
@@ -75,7 +75,7 @@ def buckets(option: str, value: object) -> int:
 
 
 def markers(option: str, value: object) -> list[str]:
-    from leanfeed._sources.objects import spell
+    from leanfeed._schema.objects import spell
 
     return [spell(marker) for marker in _several(value)]
 
@@ -89,8 +89,8 @@ def true_and_false(option: str, value: object) -> list[str]:
 def type_name(option: str, kind: object) -> str:
     name = str(kind if isinstance(kind, str | np.dtype) else getattr(kind, "__name__", kind))
     name = _ALIASES.get(name, name)
-    if name not in KINDS + DTYPES:
-        raise InputError(f"{quote(name)} is not a type. {suggest(name, KINDS + DTYPES)}")
+    if name not in (known := (*NAMEABLE, *DTYPES)):
+        raise InputError(f"{quote(name)} is not a type. {suggest(name, known)}")
     return name
 
 

@@ -12,6 +12,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, fields
 from typing import TYPE_CHECKING, Literal
 
+from leanfeed._columns.registry import NAMEABLE, named
 from leanfeed._data import Dataset
 from leanfeed._errors import InputError, quote, suggest, whole_number
 from leanfeed._files import Location
@@ -50,8 +51,8 @@ class PackOptions:
         "The column of row weights.", checks.one_key, empty=()
     )
     types: Option[Mapping[Key, object] | None, Mapping[Key, str]] = Option(
-        'By column: "number", "category", "text", "time", "boolean", "bytes", "json", "ragged", '
-        '"image", or a dtype such as "int64", which stays exact in its own field.',
+        f"By column: {', '.join(map(quote, NAMEABLE))}, "
+        'or a dtype such as "int64", which stays exact in its own field.',
         by_column(checks.type_name),
         checks.TYPES,
         empty={},
@@ -251,7 +252,7 @@ class PackOptions:
 
     def is_raw(self, name: str) -> bool:
         """Whether `types` asks for a binary column as it is."""
-        keys = (key for key, kind in self.types.items() if kind in ("bytes", "image"))
+        keys = (key for key, it in self.types.items() if it in NAMEABLE and named(it).is_binary)
         return any(isinstance(key, str) and _matches(name, key) for key in keys)
 
 

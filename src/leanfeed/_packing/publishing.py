@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
+from leanfeed._columns.packing.figures import merged
 from leanfeed._data import Dataset
 from leanfeed._errors import InputError, StoreError, printable, quote
 from leanfeed._files import cache_folder, folder_at
@@ -22,7 +23,6 @@ from leanfeed._packing.options import PackOptions, Request
 from leanfeed._packing.planning.planner import Planner
 from leanfeed._packing.writing.packer import Packed
 from leanfeed._packing.writing.rejects import Rejects, beside
-from leanfeed._packing.writing.statistics import merged
 from leanfeed._progress import Activity, progress_bar
 from leanfeed._sources import Source, open_source
 from leanfeed._store import Draft, Manifest, Store, clear_leftovers, drafting, is_store, open_store
@@ -145,7 +145,7 @@ def _summary(source: Source, plan: Blueprint) -> str:
         found.append("decimal commas")
     if plan.spelling.thousands:
         found.append(f"thousands marked by {quote(plan.spelling.thousands)}")
-    orders = {target.finding.day_first for target in plan.targets} - {None}
+    orders = {target.type.day_first for target in plan.targets} - {None}
     found += [f"dates with the {'day' if order else 'month'} first" for order in orders]
     if plan.markers_seen:
         found.append(f"{' and '.join(map(quote, plan.markers_seen))} for missing")
@@ -161,7 +161,7 @@ def _reading_notes(
         "names": planner.names,
         "labels": [target.name for target in plan.of_role("y")],
         "left_out": sorted(plan.ignored),
-        "encoded": [t.name for t in plan.targets if t.finding.kind in ("bytes", "image")],
+        "encoded": [t.name for t in plan.targets if t.type.is_binary],
         "options": planner.options.heritage,
         **source.remember,
     }

@@ -25,11 +25,6 @@ class Target(Generic[T_co]):
     loose: bool = False  # whether the sample said too little for a word in it to be a fault
     is_blank: bool = False  # whether the sample had no value, so that its type is a mere default
 
-    @property
-    def finding(self) -> Finding:
-        kind = {"ragged": "list", "integer": "number"}.get(self.type.name, self.type.name)
-        return Finding(kind, day_first=self.type.day_first)
-
 
 AnyTarget = Target[TypeSettings]
 

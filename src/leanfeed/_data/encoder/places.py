@@ -46,7 +46,7 @@ class Block(NamedTuple):
         values = self.read(batch)[:, index]
         if values.dtype.kind in "OU":
             return values.tolist(), np.arange(len(values))
-        from leanfeed._sources.objects import spell
+        from leanfeed._schema.objects import spell
 
         distinct, which = np.unique(values, return_inverse=True)
         gaps = (distinct != distinct) | (self.gap is not None and distinct == self.gap)

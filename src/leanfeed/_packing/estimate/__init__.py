@@ -7,6 +7,7 @@ import math
 from contextlib import closing
 from dataclasses import dataclass, replace
 
+from leanfeed._columns import field_type
 from leanfeed._data import Dataset
 from leanfeed._errors import InputError, printable, whole_number
 from leanfeed._feeding.budget import DEFAULT_BUDGET
@@ -129,14 +130,15 @@ def _scaled(trial: Trial, count: RowCount) -> tuple[Store, float]:
     fields = trial.store.schema.fields
     if trial.is_whole or not small.rows:
         return small, 0.0
-    text = sum(small.items(name) for name in fields if fields[name].kind == "text") / small.rows
+    texts = {name for name, field in fields.items() if field_type(field).is_text}
+    text = sum(map(small.items, texts)) / small.rows
     longer = max(count.wider, -text) if text else 0.0
     parts = min(math.ceil(small.nbytes * count.rows / small.rows / PART_BYTES), _MOST_PARTS)
 
     def part(rows: int) -> Part:
         pieces = {}
         for name, piece in small.manifest.parts[0].pieces.items():
-            stretch = 1 + longer / text if text and fields[name].kind == "text" else 1
+            stretch = 1 + longer / text if text and name in texts else 1
             items = round(small.items(name) * stretch * rows / small.rows)
             pieces[name] = replace(piece, items=items, longest=small.longest(name))
         return Part(rows, pieces)

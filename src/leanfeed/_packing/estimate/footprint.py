@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from leanfeed._columns import ColumnType
 from leanfeed._packing.blueprint import Blueprint
 from leanfeed._schema.cells import Cells
 from leanfeed._schema.raw import Lists, RawBatch, Values
@@ -62,7 +63,7 @@ class SourceSizes:
         frame = 0.0
         for target in blueprint.targets:
             column = self._columns[target.name]
-            in_lists, in_frame = _cell_bytes(column, target.finding.kind, max(self.rows, 1))
+            in_lists, in_frame = _cell_bytes(column, target.type, max(self.rows, 1))
             lists += _POINTER + in_lists
             frame += in_frame
         return lists, frame
@@ -104,19 +105,19 @@ class SourceSizes:
             column.item_bytes = 8 if np.ma.is_masked(values) else values.itemsize
 
 
-def _cell_bytes(column: _ColumnSizes, kind: str, rows: int) -> tuple[float, float]:
+def _cell_bytes(column: _ColumnSizes, kind: ColumnType, rows: int) -> tuple[float, float]:
     """The mean size of a cell as a Python object, and in a DataFrame."""
     characters = column.characters / rows
     items = column.items / rows
     string = characters + _STRING * column.strings / rows
-    if kind in ("list", "array", "sparse"):
-        wrapper = _POINTER + _ARRAY if kind == "list" else 0
+    if kind.is_shaped:
+        wrapper = _POINTER + _ARRAY if None in kind.shape else 0
         return _LIST + items * (_POINTER + _NUMBER), wrapper + items * column.item_bytes
-    if kind == "boolean":
+    if kind.is_boolean:
         return 0, 1
-    if kind == "number":
+    if kind.is_number:
         return _NUMBER, column.item_bytes
-    if kind == "time" and not column.is_spelled:
+    if kind.is_time and not column.is_spelled:
         return _TIME, 8
     if column.is_dictionary:
         return string, 2
