@@ -23,7 +23,7 @@ def probe_environment(address: str) -> dict[str, str]:
     return {ADDRESS: address, "PYTHONPATH": path}
 
 
-class Channel:
+class ProbeSocket:
     """Each connection brings one report, a line of JSON, and takes the watcher's requests back."""
 
     def __init__(self) -> None:

@@ -21,7 +21,7 @@ def finding(kind: str, summary: str, next_step: str, **evidence: object) -> Find
     return {"kind": kind, "summary": summary, "next_step": next_step, "evidence": evidence}
 
 
-class Findings:
+class Diagnosis:
     """The findings so far. Each has a key, under which its detector updates or withdraws it."""
 
     def __init__(self, announce: Callable[[Finding], None], say: Callable[[str], None]) -> None:

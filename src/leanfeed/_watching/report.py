@@ -1,11 +1,11 @@
 """The verdict, and the files that a watcher leaves."""
 
-import contextlib
 import json
 import os
 import signal
 from typing import Any
 
+from leanfeed._files import replacing
 from leanfeed._system import format_size
 from leanfeed._watching.findings import Finding, spell_seconds
 from leanfeed._watching.job import Job
@@ -52,20 +52,13 @@ def write_json(path: str, summary: dict[str, Any]) -> None:
 
 def write_text(path: str, text: str) -> None:
     """Replace a file in one step, so that a reader never finds half of it."""
-    content = text.encode(errors="backslashreplace")
-    is_special = os.path.exists(path) and not os.path.isfile(path)  # such as /dev/stdout
-    path = path if is_special else os.path.realpath(path)
-    temporary = path if is_special else f"{path}.{os.getpid()}.tmp"
-    try:
-        with open(temporary, "wb") as file:
-            file.write(content)
-        if not is_special:
-            os.replace(temporary, path)
-    except OSError:
-        if not is_special:
-            with contextlib.suppress(OSError):
-                os.remove(temporary)
-        raise
+    with open(path, "wb") if is_stream(path) else replacing(path) as file:
+        file.write(text.encode(errors="backslashreplace"))
+
+
+def is_stream(path: str) -> bool:
+    """Whether a path names a pipe or a terminal, such as /dev/stdout."""
+    return os.path.exists(path) and not os.path.isfile(path)
 
 
 def _peak(job: Job) -> int:

@@ -102,8 +102,10 @@ class Sampler:
     def _read_effort(self) -> None:
         for pid, process in self._job.processes.items():
             process.effort = processes.read_effort(self._handles[pid]) or process.effort
-            process.bytes_read.add(self._job.now, process.effort.bytes_read)
-        self._job.machine_shared.add(self._job.now, processes.machine_shared())
+            if process.effort.bytes_read is not None:
+                process.bytes_read.add(self._job.now, process.effort.bytes_read)
+        if (shared := processes.machine_shared()) is not None:
+            self._job.machine_shared.add(self._job.now, shared)
 
     def _read_sharing(self) -> None:
         alone = len(self._job.processes) == 1
@@ -130,17 +132,20 @@ class Sampler:
         if limit < psutil.virtual_memory().total:
             self._job.limit_source = "the control group's limit"
         if counter and counter not in self._kills:
-            self._kills[counter] = processes.count_kills(counter)
+            self._kills[counter] = processes.count_kills(counter) or 0
 
     def _new_kills(self) -> int:
-        before = self._kills
-        self._kills = {counter: processes.count_kills(counter) for counter in before}
-        return max([0, *(self._kills[counter] - before[counter] for counter in before)])
+        most = 0
+        for counter, before in self._kills.items():
+            self._kills[counter] = processes.count_kills(counter) or before
+            most = max(most, self._kills[counter] - before)
+        return most
 
 
 def _identify(process: Process, handle: psutil.Process) -> None:
     words = handle.cmdline()
     command = shlex.join(words)[:300]
     if words and command != process.command:
-        process.command, process.heard = command, None  # a probe doesn't outlive an exec
+        process.command = command
+        process.heard = None  # a probe doesn't outlive an exec
         process.is_python = "python" in os.path.basename(words[0]).lower()

@@ -1,7 +1,6 @@
 """The loop that samples a job, listens to its probes, runs the detectors and reports."""
 
 import contextlib
-import os
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -9,9 +8,9 @@ from functools import partial
 
 from leanfeed._errors import printable
 from leanfeed._watching import report
-from leanfeed._watching.channel import Channel
+from leanfeed._watching.channel import ProbeSocket
 from leanfeed._watching.detectors import all_detectors
-from leanfeed._watching.findings import Finding, Findings, describe
+from leanfeed._watching.findings import Diagnosis, Finding, describe
 from leanfeed._watching.job import Job, Report
 from leanfeed._watching.options import Options
 from leanfeed._watching.page import render
@@ -38,8 +37,8 @@ class Watcher:
         on_finding: Callable[[Finding], None] = lambda found: None,
     ) -> None:
         self.job = Job(command, options.stall)
-        self.findings = Findings(self._announce, self._say)
-        self.channel = Channel()
+        self.findings = Diagnosis(self._announce, self._say)
+        self.channel = ProbeSocket()
         self._options = options
         self._show = show
         self._on_finding = on_finding
@@ -90,15 +89,15 @@ class Watcher:
         self.findings.changed = False
         findings = self.findings.all()
         with self._guard("writing the JSON"):
-            if self._is_to_be_written(path := self._options.json) and path:
+            if (path := self._options.json) and self._is_to_be_written(path):
                 report.write_json(path, report.summarise(self.job, findings))
         with self._guard("writing the report"):
-            if self._is_to_be_written(path := self._options.report) and path:
+            if (path := self._options.report) and self._is_to_be_written(path):
                 report.write_text(path, render(self.job, findings))
 
-    def _is_to_be_written(self, path: str | None) -> bool:
+    def _is_to_be_written(self, path: str) -> bool:
         """A pipe or a terminal can't be rewritten, so it gets only the last version."""
-        return self.job.is_over or not path or os.path.isfile(path) or not os.path.exists(path)
+        return self.job.is_over or not report.is_stream(path)
 
     def _tick(self) -> float:
         self.job.now = time.monotonic() - self._began

@@ -9,12 +9,12 @@ from leanfeed._watching.detectors.killed import Kills
 from leanfeed._watching.detectors.leak import Leaks
 from leanfeed._watching.detectors.spike import Spikes
 from leanfeed._watching.detectors.stall import Stalls
-from leanfeed._watching.findings import Findings
+from leanfeed._watching.findings import Diagnosis
 from leanfeed._watching.job import Job
 
 
 class Detector(Protocol):
-    def examine(self, job: Job, findings: Findings) -> None:
+    def examine(self, job: Job, findings: Diagnosis) -> None:
         """Look at the job as it is now. Each process is in `job.just_ended` for one look."""
 
 

@@ -5,7 +5,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from leanfeed._system import MB, format_size
-from leanfeed._watching.findings import Finding, Findings, finding
+from leanfeed._watching.findings import Diagnosis, Finding, finding
 from leanfeed._watching.job import Job, Process
 
 _LEAST = 32 * MB
@@ -20,7 +20,7 @@ class Duplicates:
         self._copied: WeakKeyDictionary[Process, int] = WeakKeyDictionary()
         self._size_when_asked: WeakKeyDictionary[Process, int] = WeakKeyDictionary()
 
-    def examine(self, job: Job, findings: Findings) -> None:
+    def examine(self, job: Job, findings: Diagnosis) -> None:
         families: defaultdict[Process, list[Process]] = defaultdict(list)
         for process in [*job.processes.values(), *job.just_ended]:
             if process.parent and process.is_python:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from leanfeed._watching.findings import Finding, Findings, finding
+from leanfeed._watching.findings import Diagnosis, Finding, finding
 from leanfeed._watching.job import Job, Process
 
 _STEP_OPTIONS = {
@@ -18,7 +18,7 @@ class EndlessPasses:
     def __init__(self) -> None:
         self._overruns: dict[tuple[int, str], int] = {}
 
-    def examine(self, job: Job, findings: Findings) -> None:
+    def examine(self, job: Job, findings: Diagnosis) -> None:
         for process in [*job.processes.values(), *job.just_ended]:
             current = process.report.get("keras")
             longest = process.report.get("keras_passes", {})

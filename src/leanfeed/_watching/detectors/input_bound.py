@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
-from leanfeed._watching.findings import Finding, Findings, finding
+from leanfeed._watching.findings import Diagnosis, Finding, finding
 from leanfeed._watching.job import Job, Process
 from leanfeed._watching.probe.reporter import INTERVAL
 
@@ -29,7 +29,7 @@ _ADVICE = {
 
 
 @dataclass
-class _Samples:
+class _Whereabouts:
     """Where the main thread was, in the reports since it was first seen in a DataLoader."""
 
     until: float = 0.0
@@ -43,9 +43,9 @@ class InputWaits:
     """A feed times its caller's waits. For a DataLoader, samples of the stack stand in."""
 
     def __init__(self) -> None:
-        self._samples: WeakKeyDictionary[Process, _Samples] = WeakKeyDictionary()
+        self._samples: WeakKeyDictionary[Process, _Whereabouts] = WeakKeyDictionary()
 
-    def examine(self, job: Job, findings: Findings) -> None:
+    def examine(self, job: Job, findings: Diagnosis) -> None:
         for process in [*job.processes.values(), *job.just_ended]:
             if process.report.get("is_loader_worker"):
                 continue  # it has nothing to do but wait for data
@@ -61,14 +61,16 @@ class InputWaits:
                 findings.put(process.pid, _finding(process, share, waits, seconds), job.now)
 
     def _loader_waits(self, process: Process) -> tuple[dict[str, float], float]:
-        samples = self._samples.setdefault(process, _Samples())
+        samples = self._samples.setdefault(process, _Whereabouts())
         for time, report in process.recent:
             # Keras puts a DataLoader of its own around whatever it's given.
             waiting = report["doing"] == "loading" and "keras" not in report
             if time > samples.until and (samples.all or waiting):
                 samples.all += 1
-                samples.waiting += waiting
-                samples.returns += (waiting, report["ticks"]) != samples.last
+                if waiting:
+                    samples.waiting += 1
+                if (waiting, report["ticks"]) != samples.last:
+                    samples.returns += 1
                 samples.until = time
                 samples.last = (waiting, report["ticks"])
         # A loader that doesn't come back is a stall.

@@ -3,7 +3,7 @@
 import signal
 
 from leanfeed._system import MB, format_size
-from leanfeed._watching.findings import Finding, Findings, finding
+from leanfeed._watching.findings import Diagnosis, Finding, finding
 from leanfeed._watching.job import Job, Process
 
 _KILLED = (-signal.SIGKILL, 128 + signal.SIGKILL)  # directly, and as a shell reports it
@@ -13,7 +13,7 @@ _LEAST_RISE = 64 * MB
 class Kills:
     """The kernel's count and a `MemoryError` are proof. A SIGKILL at a rising peak is a hint."""
 
-    def examine(self, job: Job, findings: Findings) -> None:
+    def examine(self, job: Job, findings: Diagnosis) -> None:
         for process in [*job.just_ended, *job.processes.values()]:
             if error := process.report.get("out_of_memory"):
                 how = f"ran out of memory ({error})"

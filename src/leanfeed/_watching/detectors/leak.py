@@ -6,7 +6,7 @@ from weakref import WeakKeyDictionary
 from leanfeed._system import format_size
 from leanfeed._watching.detectors.growth import LEAST_GROWTH, Growth, find_growth, still_grows
 from leanfeed._watching.detectors.leak_cause import Cause, find_cause
-from leanfeed._watching.findings import Finding, Findings, finding, spell_seconds
+from leanfeed._watching.findings import Diagnosis, Finding, finding, spell_seconds
 from leanfeed._watching.job import Job, Process
 
 # Seconds of growth before it is announced. Until then it may be a warm-up.
@@ -37,7 +37,7 @@ class Leaks:
     def __init__(self) -> None:
         self._cases: WeakKeyDictionary[Process, _Case] = WeakKeyDictionary()
 
-    def examine(self, job: Job, findings: Findings) -> None:
+    def examine(self, job: Job, findings: Diagnosis) -> None:
         for process in [*job.processes.values(), *job.just_ended]:
             case = self._cases.setdefault(process, _Case())
             over = job.is_over or process.is_leaving

@@ -82,7 +82,7 @@ class Pause:
         then = self._baselines[process].effort
         seconds = max(self.seconds, 0.5)
         used = now.cpu_seconds - then.cpu_seconds
-        queued = now.queued_seconds - then.queued_seconds
+        queued = _rise(then.queued_seconds, now.queued_seconds)
         return used / seconds, queued / seconds
 
     def gc_share(self, process: Process) -> float | None:
@@ -100,7 +100,8 @@ class Pause:
         before = self._baselines[process]
         now = process.effort
         then = before.effort
-        moved = now.bytes_read + now.bytes_written - then.bytes_read - then.bytes_written
+        moved = _rise(then.bytes_read, now.bytes_read)
+        moved += _rise(then.bytes_written, now.bytes_written)
         if moved > 2 * MB or self._has_resized(process):
             return True
         if process.heard is not None:
@@ -120,6 +121,11 @@ class Pause:
         earlier = {report["place"] for time, report in process.recent if time <= self._since}
         later = {report["place"] for time, report in process.recent if time > self._since}
         return len(later) > 4 or bool(earlier and later - earlier)
+
+
+def _rise(then: float | None, now: float | None) -> float:
+    """A counter that the system doesn't tell gives no sign of life."""
+    return 0 if then is None or now is None else now - then
 
 
 def _resident(process: Process) -> int:

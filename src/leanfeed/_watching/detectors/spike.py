@@ -4,7 +4,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from leanfeed._system import MB, format_size
-from leanfeed._watching.findings import Finding, Findings, finding, spell_shapes
+from leanfeed._watching.findings import Diagnosis, Finding, finding, spell_shapes
 from leanfeed._watching.job import Job, Process, Report
 from leanfeed._watching.series import Bucket
 
@@ -26,7 +26,7 @@ class _Spike(NamedTuple):
 class Spikes:
     """Compares the highest reading of the last minutes with the usual level and its spread."""
 
-    def examine(self, job: Job, findings: Findings) -> None:
+    def examine(self, job: Job, findings: Diagnosis) -> None:
         for process in [*job.processes.values(), *job.just_ended]:
             spike = _find_spike(process)
             if spike is None:

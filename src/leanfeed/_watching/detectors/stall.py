@@ -4,7 +4,7 @@ from typing import Any
 
 from leanfeed._watching import spy
 from leanfeed._watching.detectors.pause import MOST_PROCESSES, Pause
-from leanfeed._watching.findings import Finding, Findings, finding, spell_call, spell_seconds
+from leanfeed._watching.findings import Diagnosis, Finding, finding, spell_call, spell_seconds
 from leanfeed._watching.job import Job, Process
 from leanfeed._watching.probe.frames import is_users
 
@@ -23,7 +23,7 @@ class Stalls:
         self._looked = self._excused = 0.0
         self._key: str | None = None  # of the finding about this pause
 
-    def examine(self, job: Job, findings: Findings) -> None:
+    def examine(self, job: Job, findings: Diagnosis) -> None:
         gap = job.now - self._looked
         self._looked = job.now
         pause = self._pause
