@@ -1,5 +1,6 @@
 """Exceptions, the warning, and the few helpers that word them."""
 
+import errno
 import importlib
 import os
 import sys
@@ -62,6 +63,11 @@ class DataWarning(UserWarning):
     __module__ = "leanfeed"
 
 
+def is_out_of_room(error: BaseException) -> bool:
+    """Whether a write failed for a full disk, a quota or a limit on a file's size."""
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
 def warn(message: str) -> None:
     """Issue a `DataWarning` that points at the user's own line."""
     package = os.path.dirname(__file__) + os.sep
@@ -69,7 +75,7 @@ def warn(message: str) -> None:
     level = 1
     while frame is not None and frame.f_code.co_filename.startswith(package):
         frame = frame.f_back
-        level = level + 1
+        level += 1
     warnings.warn(message, DataWarning, stacklevel=level)
 
 
@@ -84,16 +90,22 @@ def quote(text: object, limit: int = 80) -> str:
     return f'"{printable(whole[:limit])}{"..." if len(whole) > limit else ""}"'
 
 
-def suggest(name: object, choices: Iterable[str]) -> str:
-    """A sentence that offers the choice nearest to `name`, or else lists the first few."""
+def did_you_mean(name: object, choices: Iterable[str]) -> str | None:
+    """A sentence that offers the choice nearest to `name`, if one is near."""
     import difflib
 
     by_lower_case = {choice.lower(): choice for choice in choices}
     nearest = difflib.get_close_matches(str(name).lower(), by_lower_case, n=1)
-    if nearest:
-        return f"Did you mean {quote(by_lower_case[nearest[0]])}?"
-    shown = [quote(choice) for choice in list(by_lower_case.values())[:12]]
-    more = len(by_lower_case) - len(shown)
+    return f"Did you mean {quote(by_lower_case[nearest[0]])}?" if nearest else None
+
+
+def suggest(name: object, choices: Iterable[str]) -> str:
+    """A sentence that offers the choice nearest to `name`, or else lists the first few."""
+    choices = list(dict.fromkeys(choices))
+    if offer := did_you_mean(name, choices):
+        return offer
+    shown = [quote(choice) for choice in choices[:12]]
+    more = len(choices) - len(shown)
     return f"Choose from {', '.join(shown)}{f' and {more:,} more' if more else ''}."
 
 

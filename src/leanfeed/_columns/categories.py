@@ -162,14 +162,14 @@ def cut_remark(name: str, kept: int, others: int) -> Remark:
 
 
 @dataclass(frozen=True)
-class _Words:
+class _WordColumns:
     columns: list[Cells]
 
-    def __getitem__(self, rows: Array) -> _Words:
-        return _Words([cells[rows] for cells in self.columns])
+    def __getitem__(self, rows: Array) -> _WordColumns:
+        return _WordColumns([cells[rows] for cells in self.columns])
 
 
-class _CodeMatrix(Output[Category, _Words]):
+class _CodeMatrix(Output[Category, _WordColumns]):
     def start(self) -> None:
         self.field = Field(_CODE, (len(self.targets),))
         self._coders = [target.type.coder(target, self.room) for target in self.targets]
@@ -179,10 +179,10 @@ class _CodeMatrix(Output[Category, _Words]):
             if isinstance(coder, _Commonest) and coder.spool
         }
 
-    def convert(self, rows: Conversion) -> _Words:
-        return _Words([as_cells(rows, target) for target in self.targets])
+    def convert(self, rows: Conversion) -> _WordColumns:
+        return _WordColumns([as_cells(rows, target) for target in self.targets])
 
-    def commit(self, values: _Words) -> Array:
+    def commit(self, values: _WordColumns) -> Array:
         pairs = zip(self._coders, values.columns, strict=True)
         columns = [coder.encode(cells) for coder, cells in pairs]
         return np.ascontiguousarray(np.array(columns, _CODE).T)

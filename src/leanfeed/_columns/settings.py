@@ -40,7 +40,7 @@ class TypeSettings:
     @classmethod
     def of(cls, options: Mapping[str, object]) -> Self:
         """The type with those of these options that are its settings."""
-        known = options.keys() & _names_of(cls)
+        known = options.keys() & _names_of(cls)  # type: ignore[arg-type]
         settings: Options = {}
         for key in known:
             value = options[key]

@@ -5,7 +5,7 @@ import json
 import os
 from collections.abc import Callable, Iterator
 from contextlib import closing
-from typing import TYPE_CHECKING, BinaryIO, TypeAlias
+from typing import TYPE_CHECKING, BinaryIO, TypeAlias, cast
 
 import numpy as np
 import pyarrow as pa
@@ -143,7 +143,7 @@ def _write_gzipped_csv(file: BinaryIO, schema: pa.Schema, batches: Batches) -> N
     from isal import igzip
 
     with igzip.IGzipFile("", "wb", fileobj=file, mtime=0) as packed:  # type: ignore[no-untyped-call]
-        _write_csv(packed, schema, batches)
+        _write_csv(cast(BinaryIO, packed), schema, batches)
 
 
 def _as_cells(array: pa.Array) -> pa.Array:

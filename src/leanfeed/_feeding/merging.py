@@ -63,7 +63,7 @@ class Merger:
         dtype = np.result_type(old, values)
         if name in self.batch and (old.shape, old.dtype) == (shape, dtype):
             return old
-        new = np.zeros(shape, dtype)
+        new: Array = np.zeros(shape, dtype)
         if fill := self._fills.get(name):
             new.fill(fill)
         new[*map(slice, old.shape)] = old

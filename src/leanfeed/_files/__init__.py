@@ -9,7 +9,7 @@ from typing import BinaryIO
 from leanfeed._errors import InputError, StoreError, printable
 from leanfeed._files.folder import File, Folder, Location
 from leanfeed._files.local import LocalFolder, cache_folder, locked
-from leanfeed._files.scratch import scratch_folder
+from leanfeed._files.scratch import scratch_file, scratch_folder
 from leanfeed._files.volume import Listed, Volume
 from leanfeed._system import MB
 
@@ -29,6 +29,7 @@ __all__ = [
     "locked",
     "open_url",
     "replacing",
+    "scratch_file",
     "scratch_folder",
 ]
 

@@ -1,6 +1,5 @@
 """Remote files, fetched into the cache by a few threads in large requests."""
 
-import errno
 import os
 import weakref
 from collections.abc import Callable, Iterator
@@ -11,7 +10,7 @@ from functools import partial
 import numpy as np
 from xxhash import xxh3_128_hexdigest
 
-from leanfeed._errors import StoreError, printable
+from leanfeed._errors import StoreError, is_out_of_room, printable
 from leanfeed._files.cache import LIMIT_VARIABLE, Cache, Copy
 from leanfeed._files.folder import File, Offsets
 from leanfeed._files.scratch import scratch_path
@@ -23,7 +22,6 @@ REQUEST_BYTES = 2 << 20
 _BLOCK_BYTES = 1 << 20
 _WASTE = 0.1  # of the bytes that are wanted
 _WIDEST_GAP = 1 << 18
-_OUT_OF_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 Range = tuple[int, int]
 
 _threads = Threads("leanfeed-fetch", 8, idle_seconds=0)
@@ -158,7 +156,7 @@ class RemoteFile(File):
                 "If it was packed or written again, open it anew."
             ) from error
         except OSError as error:
-            if error.errno not in _OUT_OF_ROOM:
+            if not is_out_of_room(error):
                 raise
             raise StoreError(
                 f"{printable(self._url)} can't be cached in {self._cache.folder}: "

@@ -5,7 +5,9 @@ import fcntl
 import os
 import shutil
 import socket
+import tempfile
 from contextlib import suppress
+from io import BufferedRandom
 from pathlib import Path
 
 from xxhash import xxh3_64_hexdigest
@@ -36,6 +38,11 @@ def scratch_folder() -> Path:
 def scratch_path() -> Path:
     """A new name in this process's folder."""
     return scratch_folder() / os.urandom(8).hex()
+
+
+def scratch_file() -> BufferedRandom:
+    """A file without a name, which can't be left behind. The system's /tmp may lie in memory."""
+    return tempfile.TemporaryFile(dir=scratch_folder())
 
 
 def has_died(process: str) -> bool:

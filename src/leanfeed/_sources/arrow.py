@@ -11,13 +11,13 @@ import pyarrow as pa
 from numpy.typing import DTypeLike, NDArray
 
 from leanfeed._errors import Error, InputError, quote
+from leanfeed._files import scratch_file
 from leanfeed._schema import Array
 from leanfeed._schema.cells import Cells
 from leanfeed._schema.objects import MOST_NESTING, as_json, as_times, column_of, spell
 from leanfeed._schema.raw import Lists, RawBatch, Values, distinct_names
 from leanfeed._schema.spelling import GAP
 from leanfeed._sources.opening.inputs import damaged
-from leanfeed._sources.opening.listing import scratch_file
 from leanfeed._system import Room
 
 _PANDAS_INDEX = "__index_level_0__"  # an index without a name is no part of the data

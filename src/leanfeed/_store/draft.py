@@ -1,10 +1,9 @@
 """Writing a store: whatever happens, the old one or the new one opens whole."""
 
-import errno
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from leanfeed._errors import StoreError
+from leanfeed._errors import StoreError, is_out_of_room
 from leanfeed._files import Folder, Location, folder_at
 from leanfeed._schema import Strings
 from leanfeed._store import manifest as manifests
@@ -13,8 +12,6 @@ from leanfeed._store.index import VIEWS
 from leanfeed._store.manifest import TEXT, Manifest, Piece
 from leanfeed._store.store import is_store
 from leanfeed._store.writer import PieceWriter
-
-_OUT_OF_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class Draft:
@@ -66,7 +63,7 @@ def drafting(location: Location) -> Iterator[Draft]:
             finally:
                 _sweep(folder)
     except OSError as error:
-        if error.errno not in _OUT_OF_ROOM:
+        if not is_out_of_room(error):
             raise
         raise StoreError(
             f"{target.location} can't be written: {error.strerror}. Nothing there has changed.\n"

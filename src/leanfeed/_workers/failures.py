@@ -1,7 +1,6 @@
 """Sending an error from one process to another."""
 
 import contextlib
-import errno
 import pickle
 import traceback
 import zlib
@@ -9,10 +8,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self
 
-from leanfeed._errors import BudgetError, Error, InputError, StoreError, WorkerError
+from leanfeed._errors import BudgetError, Error, InputError, StoreError, WorkerError, is_out_of_room
 from leanfeed._workers.sending import dumps
-
-_OUT_OF_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class WorkerInputError(WorkerError, InputError):
@@ -85,8 +82,7 @@ def answer_of(work: Callable[[], object], *final: type[Exception]) -> bytes:
     try:
         answer = work()
     except Exception as error:
-        is_full = isinstance(error, OSError) and error.errno in _OUT_OF_ROOM
-        if not (is_full or isinstance(error, (Error, *final))):
+        if not (is_out_of_room(error) or isinstance(error, (Error, *final))):
             raise
         answer = Failure.of(error)
     return zlib.compress(dumps(answer), 1)

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from leanfeed._errors import BudgetError, quote
+from leanfeed._files import scratch_file
 from leanfeed._kernels.codebook import Codebook, hash_cells
 from leanfeed._schema import Array
 from leanfeed._schema.cells import Cells, offsets_of
-from leanfeed._sources.opening.listing import scratch_file
 from leanfeed._statistics import commonest
 from leanfeed._system import Room
 

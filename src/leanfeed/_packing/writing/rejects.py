@@ -8,9 +8,8 @@ from pathlib import Path
 from typing import Self
 
 from leanfeed._errors import printable
-from leanfeed._files import cache_folder
+from leanfeed._files import cache_folder, scratch_file
 from leanfeed._schema.raw import BadRow
-from leanfeed._sources.opening.listing import scratch_file
 
 
 class Rejects:

@@ -10,11 +10,10 @@ from dataclasses import dataclass, field
 from typing import Any, BinaryIO
 
 from leanfeed._errors import InputError, printable
-from leanfeed._files import is_url, scratch_folder
+from leanfeed._files import is_url, scratch_file, scratch_folder
 from leanfeed._sources.opening.compression import Decompressed, codec_of
 from leanfeed._sources.opening.listing import (
     read_if_there,
-    scratch_file,
 )
 from leanfeed._sources.opening.pipes import Once
 from leanfeed._system import Room

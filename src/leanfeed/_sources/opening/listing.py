@@ -7,11 +7,9 @@ import fnmatch
 import glob
 import os
 import re
-import tempfile
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from copy import copy
-from io import BufferedRandom
 from itertools import compress
 from pathlib import Path
 from typing import BinaryIO
@@ -21,8 +19,8 @@ import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
-from leanfeed._errors import InputError, printable, suggest
-from leanfeed._files import Location, is_url, list_url, local_path, open_url, scratch_folder
+from leanfeed._errors import InputError, did_you_mean, printable
+from leanfeed._files import Location, is_url, list_url, local_path, open_url
 
 SHIFU_HEADER = ".pig_header"
 
@@ -171,11 +169,6 @@ def read_if_there(path: str, most: int) -> bytes | None:
     return None
 
 
-def scratch_file() -> BufferedRandom:
-    """A file without a name, which can't be left behind. The system's /tmp may lie in memory."""
-    return tempfile.TemporaryFile(dir=scratch_folder())
-
-
 def _expand(location: str) -> tuple[int, list[str]]:
     if os.path.isfile(location):
         return len(location), [location]
@@ -236,7 +229,7 @@ def _walk(folder: str, above: frozenset[str] = frozenset()) -> Iterator[str]:
 def _hint(location: str) -> str:
     folder, name = os.path.split(location)
     with suppress(OSError):
-        if (offer := suggest(name, os.listdir(folder or ".")[:2000])).startswith("Did you mean"):
+        if offer := did_you_mean(name, os.listdir(folder or ".")[:2000]):
             return offer
     return f"Check the path; the current folder is {printable(os.getcwd())}."
 

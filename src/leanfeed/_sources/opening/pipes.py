@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from typing import IO, Any
 
 from leanfeed._errors import InputError, printable
+from leanfeed._files import scratch_file
 from leanfeed._sources.opening.chunks import Chunks
-from leanfeed._sources.opening.listing import open_file, scratch_file
+from leanfeed._sources.opening.listing import open_file
 
 
 class Once(io.RawIOBase):

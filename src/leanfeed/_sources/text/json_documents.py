@@ -9,11 +9,11 @@ from itertools import zip_longest
 from typing import BinaryIO
 
 from leanfeed._errors import InputError, printable, quote
+from leanfeed._files import scratch_file
 from leanfeed._schema.objects import flattened
 from leanfeed._schema.raw import BadRow, RawBatch
 from leanfeed._sources.opening.choosing import EVERYTHING, listed
 from leanfeed._sources.opening.inputs import OpenedFile
-from leanfeed._sources.opening.listing import scratch_file
 from leanfeed._sources.source import Jobs, Reading
 from leanfeed._sources.text.blocks import TextFile, TextReader
 from leanfeed._sources.text.encoding import ascii_start
