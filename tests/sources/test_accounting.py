@@ -201,3 +201,13 @@ def test_a_doubtful_header_is_reported(tmp_path, text, rows, report):
 
 def test_empty_lines_in_a_single_column_are_reported(tmp_path):
     assert "Skipped 2 empty lines" in pack_text(tmp_path, 'a\n1\n""\n\n2\n').reports
+
+
+def test_a_spreadsheet_shows_bad_rows_as_text(tmp_path):
+    lines = ["=1+1,2,3", "+1,2,3", " -1,2,3", "@SUM(A1),2,3", "'quoted',2,3", "plain,2,3", "1,oops"]
+    content = "a,=b\n" + "1,2\n" * 50 + "\n".join(lines)
+    pack_text(tmp_path, content, bad_rows="skip", quote='"', types={"=b": "number"})
+    with (tmp_path / "store.bad_rows.csv").open(newline="") as file:
+        rows = list(csv.DictReader(file))
+    assert [row["text"] for row in rows] == [*(f"'{line}" for line in lines[:5]), *lines[5:]]
+    assert rows[-1]["column"] == "'=b"

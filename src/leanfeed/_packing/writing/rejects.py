@@ -38,7 +38,8 @@ class Rejects:
             self._writer = csv.writer(self._file)
             self._writer.writerow(["file", "line", "column", "problem", "text"])
             self._first = f"{printable(origin)}, at {row.place:,}: {row.problem}"
-        self._writer.writerow([origin, row.place, row.column or "", row.problem, row.text])
+        cells = [origin, str(row.place), row.column or "", row.problem, row.text]
+        self._writer.writerow(map(_as_text, cells))
         self.count += 1
 
     def save(self, path: Path, append: bool) -> str | None:
@@ -52,6 +53,11 @@ class Rejects:
             shutil.copyfileobj(self._file, file)
         rows = "1 bad row" if self.count == 1 else f"{self.count:,} bad rows"
         return f"Skipped {rows}, listed in {printable(path)}. The first was {self._first}."
+
+
+def _as_text(cell: str) -> str:
+    """A spreadsheet would run a cell such as =1+1, unless an apostrophe comes first."""
+    return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@", "'")) else cell
 
 
 def beside(location: str, is_remote: bool) -> Path:
