@@ -48,6 +48,10 @@ def test_an_accent_may_first_come_late_even_in_a_pipe(tmp_path, encoding, wrap):
     assert encoding in packed.summary and ("encoding=" in packed.reports) == (encoding != "utf-8")
 
 
+def test_the_only_accent_may_be_the_last_byte(tmp_path):
+    assert pack_text(tmp_path, "n,word\n1,tea\n2,café".encode("cp1252"))["word"] == ["tea", "café"]
+
+
 def test_one_guess_serves_the_parts_that_need_it(tmp_path):
     parts = [("Москва Казань Самара", "cp1251"), ("Köln", "utf-8"), ("я", "cp1251")]
     for n, (cities, encoding) in enumerate(parts):

@@ -54,6 +54,7 @@ class Reading:
     is_chosen: Callable[[str], bool] = lambda name: True  # by `columns` and `exclude`
     is_raw: Callable[[str], bool] = lambda name: False  # whether `types` keeps a column encoded
     tokenized: tuple[str | int, ...] = ()  # the keys of `tokenize`
+    needs_guess: bool = False  # at the encoding, by the first file, so the budget has chardet
     keep_lines: bool = False  # whether bad rows will be asked for their text
     remembered: Mapping[str, Any] = field(default_factory=dict)  # from a store to be like
 

@@ -21,8 +21,8 @@ from leanfeed._sources.opening.listing import Listing, name_of, open_file, parti
 from leanfeed._sources.opening.pipes import Once
 from leanfeed._sources.reader import FormatReader
 from leanfeed._sources.source import Job, Jobs, Reading, Source, SourceFacts
-from leanfeed._sources.text.encoding import needs_guess
 from leanfeed._sources.text.lines import is_prose
+from leanfeed._sources.text.recognising import needs_guess
 from leanfeed._system import Room
 
 
@@ -69,6 +69,7 @@ class Files(Source):
                 is_table = FORMATS[self._format].is_text and self._format != "text"
                 if is_table and not self._reading.encoding and needs_guess(file.head):
                     self.libraries += ("chardet",)
+                    self._reading = replace(self._reading, needs_guess=True)
                 return
         if not self._lines:
             raise InputError(f"{printable(self.name)} is empty.\nCheck the step that wrote it.")

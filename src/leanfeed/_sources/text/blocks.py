@@ -11,17 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from leanfeed._errors import InputError, printable
+from leanfeed._kernels.records import is_ascii
 from leanfeed._schema.raw import RawBatch
 from leanfeed._sources.opening.inputs import OpenedFile, fill
 from leanfeed._sources.reader import FormatReader
 from leanfeed._sources.source import MOST_ROW_BYTES, Reading
-from leanfeed._sources.text.encoding import (
-    ENCODING_REMEDY,
-    Charset,
-    Utf8Stream,
-    first_invalid,
-    is_binary,
-)
+from leanfeed._sources.text.encoding import ENCODING_REMEDY, Charset, Utf8Stream
+from leanfeed._sources.text.recognising import is_binary
 from leanfeed._system import Room, format_size
 from leanfeed._system.threads import Threads
 
@@ -33,7 +29,7 @@ _COPIES = 5  # of a long row, between the file and the store
 class TextReader(FormatReader):
     def __init__(self, reading: Reading) -> None:
         super().__init__(reading)
-        self.charset = Charset(reading.encoding)
+        self.charset = Charset(reading.encoding, reading.needs_guess)
 
 
 class TextFile:
@@ -79,7 +75,7 @@ class TextFile:
 
     @property
     def encoding(self) -> str:
-        return self._stream.encoding
+        return self._stream.encoding or "utf-8"
 
     def reports(self) -> Iterator[RawBatch]:
         """What there is to say once the file is read, as a batch without rows."""
@@ -151,7 +147,7 @@ class TextFile:
             )
 
     def first_invalid(self, block: NDArray[np.uint8]) -> int | None:
-        return None if self._stream.is_ascii else first_invalid(block)
+        return first_invalid(block) if self._stream.encoding else None
 
     def check_encoding(self, block: NDArray[np.uint8], line: int) -> None:
         if (at := self.first_invalid(block)) is not None:
@@ -210,6 +206,20 @@ class TextFile:
                 f"{MOST_ROW_BYTES >> 20} MiB.\nCheck that this is a text file with line ends."
             )
         raise self._room.refusal(f"{self.name}, line {line:,}: this long line", _COPIES * size)
+
+
+def first_invalid(text: NDArray[np.uint8]) -> int | None:
+    """Where `text` stops being UTF-8, if it does."""
+    if is_ascii(text):
+        return None
+    at = 0
+    step = 1 << 16  # since a str can take four times the bytes
+    while at < len(text):
+        try:
+            at += codecs.utf_8_decode(text[at : at + step].data, None, at + step >= len(text))[1]
+        except UnicodeDecodeError as error:
+            return at + error.start
+    return None
 
 
 def at_most(block: bytes, line: int, rows: int) -> Iterator[tuple[bytes, int]]:

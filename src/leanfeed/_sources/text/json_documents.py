@@ -16,10 +16,10 @@ from leanfeed._sources.opening.choosing import EVERYTHING, listed
 from leanfeed._sources.opening.inputs import OpenedFile
 from leanfeed._sources.source import Jobs, Reading
 from leanfeed._sources.text.blocks import TextFile, TextReader
-from leanfeed._sources.text.encoding import ascii_start
 from leanfeed._sources.text.json_cursor import JsonCursor
 from leanfeed._sources.text.json_outline import Form, Outline, Path
 from leanfeed._sources.text.json_rows import JsonRows, dated
+from leanfeed._sources.text.recognising import ascii_start
 from leanfeed._system import Room
 
 Rows = Generator[tuple[object, int], None, None]  # each with the length of its text

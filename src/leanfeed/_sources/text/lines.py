@@ -12,8 +12,9 @@ from leanfeed._schema.raw import RawBatch, Values
 from leanfeed._sources.opening.inputs import OpenedFile
 from leanfeed._sources.reader import FormatReader
 from leanfeed._sources.source import Jobs, Reading
-from leanfeed._sources.text.blocks import TextFile
-from leanfeed._sources.text.encoding import Charset, first_invalid, marked_encoding
+from leanfeed._sources.text.blocks import TextFile, first_invalid
+from leanfeed._sources.text.encoding import Charset
+from leanfeed._sources.text.recognising import marked_encoding
 from leanfeed._system import Room
 
 _TABLE_NAME = re.compile(r"\.(csv|tsv|psv|tab|svm|libsvm)(\.\w+)?$", re.IGNORECASE)

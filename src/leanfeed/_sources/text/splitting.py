@@ -12,9 +12,9 @@ from leanfeed._schema import Array
 from leanfeed._schema.cells import Cells
 from leanfeed._schema.raw import BadRow, RawBatch
 from leanfeed._sources.source import LookAgain, Reading
-from leanfeed._sources.text.blocks import TextFile
+from leanfeed._sources.text.blocks import TextFile, first_invalid
 from leanfeed._sources.text.dialect import Dialect, Record
-from leanfeed._sources.text.encoding import ENCODING_REMEDY, first_invalid
+from leanfeed._sources.text.encoding import ENCODING_REMEDY
 from leanfeed._sources.text.header import TableStart
 from leanfeed._sources.text.quoting import QuoteJudge
 from leanfeed._system import Room
