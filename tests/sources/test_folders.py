@@ -7,6 +7,7 @@ import shutil
 import struct
 import zlib
 from datetime import date
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -47,6 +48,44 @@ def test_notes_are_left_out_and_parts_keep_their_order(download, store):
     packed = pack(download(notes | parts | {"dataset_info.json": '{"a": 1}'}), store)
     assert packed["a"] == packed["day"] == [1, 2, 10]
     assert "LICENSE, README.txt, about.txt, dataset_info.json, docs/paper.pdf" in packed.reports
+
+
+@pytest.mark.parametrize(
+    ("data", "note"),
+    [
+        ("loans.csv", "LCDataDictionary.xlsx"),
+        ("loans.csv", "metadata.csv"),
+        ("loans.csv", "loans.csv.gz"),
+        ("loans/1.csv", "loans.zip"),
+        ("loans.data", "about.txt"),
+        ("loans.csv-00000-of-00001", "features.json"),
+    ],
+)
+def test_what_is_left_out_can_be_asked_for(download, store, data, note):
+    content = b"a,b\n3,4\n"
+    source = download({data: "a,b\n1,2\n", note: gzip.compress(content)})
+    packed = pack(source, store, format="csv")
+    assert packed["a"] == [1] and note in packed.reports
+    assert pack(source, store, format="csv", table=note)["a"] == [3]
+
+
+def test_a_split_is_no_note_whatever_its_ending(download, store):
+    files = {"train.json": '[{"id": 1, "y": 1}]', "test.json": '[{"id": 2}]'}
+    source = download(files | {"sample_submission.csv": "id,y\n2,0\n"})
+    with pytest.raises(lf.InputError, match="different roles"):
+        pack(source, store, label="y")
+    assert pack(source, store, label="y", table="train")["id"] == [1]
+
+
+def test_archives_within_a_download(download, tmp_path, store):
+    def zipped(name, content):
+        folder = written(tmp_path / name, {name: content, "README": README})
+        return Path(shutil.make_archive(folder, "zip", folder)).read_bytes()
+
+    tables = {"train.csv": "a,y\n1,1\n", "test.csv": "a,y\n2,0\n"}
+    source = download({f"{name}.zip": zipped(name, text) for name, text in tables.items()})
+    assert pack(source, store, label="y", table="train")["a"] == [1]
+    assert pack(source, store, label="y", table="*")["a"] == [2, 1]
 
 
 def test_a_corpus_of_documents_is_no_notes(tmp_path, store):
@@ -99,14 +138,17 @@ def picture(tmp_path):
     return (tmp_path / "a.png").read_bytes()
 
 
-def test_splits_of_images_are_no_classes(download, tmp_path, store):
-    names = ["train/cat/1", "train/dog/1", "train/dog/2", "val/cat/1", "val/dog/1"]
-    source = download({f"pets/{name}.png": picture(tmp_path) for name in names})
+@pytest.mark.parametrize("layout", ["pets/{0}/{1}", "{0}/{0}/{1}", "{1}/{0}"])
+def test_splits_of_images_are_no_classes(download, tmp_path, store, layout):
+    images = [("train", "cat"), ("train", "dog"), ("train", "dog"), ("val", "cat"), ("val", "dog")]
+    names = [f"{layout.format(*it)}/{n}.png" for n, it in enumerate(images)]
+    source = download(dict.fromkeys(names, picture(tmp_path)) | {"sizes.csv": "a,b\n1,2\n"})
+    assert pack(source, store, table="sizes.csv")["a"] == [1]
     with pytest.raises(lf.InputError, match=r'(?s)each split: train, val.*table="train"'):
         pack(source, store)
     assert pack(source, store, table="train")["label"] == ["cat", "dog", "dog"]
     assert pack(source, store, table="validation")["label"] == ["cat", "dog"]
-    assert pack(source, store, table="*")["label"] == ["cat", "dog", "dog", "cat", "dog"]
+    assert sorted(pack(source, store, table="*")["label"]) == ["cat"] * 2 + ["dog"] * 3
 
 
 def test_classes_may_be_called_as_splits_are(download, tmp_path, store):
@@ -128,11 +170,13 @@ def test_a_tar_archive_that_is_cut_off_is_refused(tmp_path, store, end):
     [("metadata/v1.metadata.json", "an Iceberg table"), (".hoodie/hoodie.properties", "a Hudi")],
 )
 def test_tables_with_a_log_are_never_loose_files(download, tmp_path, store, marker, what):
-    source = download({f"table/{marker}": "{}", "table/data/0.csv": "a,b\n1,2\n"})
-    for whole in (source, tmp_path / "set" / "table"):
+    source = download({f"table/{marker}": "{}", "table/data/0.parquet": ""})
+    table = tmp_path / "set" / "table"
+    pq.write_table(pa.table({"a": [1]}), table / "data" / "0.parquet")
+    for some in (source, table, table / "data", table / "**" / "*.parquet"):
         with pytest.raises(lf.InputError, match=what):
-            pack(whole, store)
-    assert what in pack(tmp_path / "set" / "table" / "data", store).reports
+            pack(some, store)
+    assert pack([table / "data" / "0.parquet"], store)["a"] == [1]
 
 
 @pytest.fixture
@@ -164,6 +208,16 @@ def test_a_delta_table_gives_its_live_rows_and_each_version_is_new(delta, tmp_pa
     with pytest.raises(lf.InputError, match="deleted or rewritten"):
         pack(folder, store, append=True)
     assert sorted(pack(delta.DeltaTable(folder, version=0), store)["k"]) == [*range(6)]
+
+
+def test_a_partition_or_a_pattern_of_a_delta_table_gives_live_rows(delta, tmp_path, store):
+    folder = tmp_path / "table"
+    delta.write_deltalake(folder, pa.table({"k": range(4), "p": [1, 1, 2, 2]}), partition_by=["p"])
+    delta.DeltaTable(folder).delete("k = 0")
+    assert pack(folder / "*" / "*.parquet", store)["k"] == [1, 2, 3]
+    assert pack(folder / "p=1", store).table == {"k": [1], "p": [1]}
+    for some in (folder / "p=2", folder):
+        assert pack(some, store, append=True).table == {"k": [1, 2, 3], "p": [1, 2, 2]}
 
 
 def test_deletion_vectors(delta, tmp_path, store):
@@ -237,7 +291,8 @@ def test_appending_knows_a_file_that_has_moved(tmp_path, store, change, rows):
     pack(folder := days(tmp_path / "days", rows, 1, 2), store)
     folder = days(tmp_path / CHANGES[change](folder), rows, 3)
     packed = pack(folder, store, append=True)
-    assert packed["a"][::rows] == [1, 2, 3] and "moved or compressed since" in packed.reports
+    assert packed["a"][::rows] == [1, 2, 3]
+    assert ("lies unpacked" if "kept" in change else "moved or compressed since") in packed.reports
     assert pack(folder, store, append=True).rows == 3 * rows
 
 

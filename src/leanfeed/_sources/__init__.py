@@ -58,7 +58,7 @@ def _files(source: Any, reading: Reading) -> Source | None:
 def _listed(listing: Listing, reading: Reading, name: str) -> Source:
     if described := open_described(listing, reading):
         return described
-    if reading.format is None and are_pictures(listing.paths):
+    if reading.format is None and are_pictures(listing.paths, reading.table):
         return Pictures(listing, name, reading.table)
     return Files(listing, reading, name)
 

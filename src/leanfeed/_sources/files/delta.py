@@ -17,7 +17,7 @@ from leanfeed._schema.objects import column_of
 from leanfeed._schema.raw import RawBatch, Values
 from leanfeed._sources.files.source import Files
 from leanfeed._sources.opening.inputs import OpenedFile
-from leanfeed._sources.opening.listing import Listing, expanded, natural_order
+from leanfeed._sources.opening.listing import Listing, expanded, name_of, natural_order
 from leanfeed._sources.reader import FormatReader
 from leanfeed._sources.source import IMPORT_BYTES, Jobs, Reading
 from leanfeed._system import Room
@@ -44,7 +44,12 @@ class _LiveFile:
 class DeltaFiles(Files):
     """The rows of a table's version: the latest, or that of a `DeltaTable`."""
 
-    def __init__(self, table: "str | DeltaTable", reading: Reading) -> None:
+    _live: dict[str, _LiveFile]
+
+    def __init__(
+        self, table: "str | DeltaTable", reading: Reading, part: Listing | None = None
+    ) -> None:
+        """`part` is what a pattern or a partition's folder holds, live or not."""
         imports = sum(IMPORT_BYTES[it] for it in ("deltalake", "pyarrow") if it not in sys.modules)
         deltalake = require("deltalake", "delta")
         name = table if isinstance(table, str) else _path_of(table.table_uri)
@@ -58,10 +63,15 @@ class DeltaFiles(Files):
                 f"{printable(name)}: the Delta table's log can't be read ({printable(error)}).\n"
                 "Copy the table again, or pass a Spark DataFrame of it."
             ) from None
+        table_id = opened.metadata().id
+        if part is not None:
+            self._live = {it: self._live[it] for it in part.paths_in(name) if it in self._live}
+            table_id += ascii([posixpath.relpath(it, name) for it in part.locations])
+            name = name_of(part.locations)
         if not self._live:
             raise InputError(f"{printable(name)}: the Delta table has no rows.")
         listing = Listing(sorted(self._live, key=natural_order))
-        listing.table_id = opened.metadata().id
+        listing.table_id = table_id
         listing.distinguish(self._rewriting(self._live[path]) for path in listing.paths)
         super().__init__(listing, replace(reading, format="parquet"), name)
         self.held += imports + held
@@ -109,7 +119,7 @@ class DeltaFiles(Files):
         self._is_mapped = mapping != "none"
         actions = pa.RecordBatchReader.from_stream(table.get_add_actions()).read_all()
         columns = {"path", "partition", "deletion_vector"} & {*actions.column_names}
-        self._live: dict[str, _LiveFile] = {}
+        self._live = {}
         for action in actions.select(list(columns)).to_pylist():
             live = _LiveFile(action.get("partition") or {}, action.get("deletion_vector"))
             self._live[_joined(folder, _path_of(action["path"]))] = live

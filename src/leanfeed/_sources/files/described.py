@@ -8,34 +8,37 @@ from leanfeed._errors import InputError, printable
 from leanfeed._sources.opening.listing import Listing
 from leanfeed._sources.source import Reading, Source
 
+_TABLES_FILES = (".parquet", ".orc", ".avro")
+
 
 class Described(NamedTuple):
     what: str
     marker: str  # a pattern of what such a folder holds
     open: Callable[[str, Reading], Source]
-    has_stale_files: bool = False  # whether it keeps files whose rows were deleted or replaced
+    # For some of its files, if it keeps files whose rows were deleted or replaced.
+    open_part: Callable[[str, Reading, Listing], Source] | None = None
 
 
-def _delta(folder: str, reading: Reading) -> Source:
+def _delta(folder: str, reading: Reading, part: Listing | None = None) -> Source:
     from leanfeed._sources.files.delta import DeltaFiles
 
-    return DeltaFiles(folder, reading)
+    return DeltaFiles(folder, reading, part)
 
 
 def _unread(what: str, marker: str, remedy: str) -> Described:
-    def refuse(folder: str, reading: Reading) -> NoReturn:
+    def refuse(folder: str, reading: Reading, part: Listing | None = None) -> NoReturn:
         raise InputError(
             f"{printable(folder)} is {what}, whose files may hold deleted rows.\n{remedy}"
         )
 
-    return Described(what, marker, refuse, has_stale_files=True)
+    return Described(what, marker, refuse, refuse)
 
 
 DESCRIBED = (
-    Described("a Delta table", "_delta_log", _delta, has_stale_files=True),
+    Described("a Delta table", "_delta_log", _delta, _delta),
     _unread(
         "an Iceberg table",
-        "metadata/*.metadata.json*",
+        "metadata/[v0-9][0-9]*.metadata.json*",
         "Pass a Spark DataFrame of it, or PyIceberg's table.scan().to_arrow_batch_reader().",
     ),
     _unread("a Hudi table", ".hoodie", 'Pass spark.read.format("hudi").load(path).'),
@@ -48,22 +51,21 @@ def open_described(listing: Listing, reading: Reading) -> Source | None:
         for folder in listing.folders_with(kind.marker):
             if listing.is_all_of(folder):
                 return kind.open(listing.locations[0], reading)
-            if not kind.has_stale_files:
+            if kind.open_part is None:
                 continue
-            if listing.takes_in(folder):
+            inside = listing.paths_in(folder)
+            if listing.takes_in(folder) or 0 < len(inside) < len(listing):
                 raise InputError(
                     f"{printable(folder)} is {kind.what}, so it can't be read among other files.\n"
                     "Pack that folder by itself."
                 )
-            listing.reports.append(
-                f"These files lie in {kind.what}, and may hold rows that were deleted or replaced. "
-                f"For the table as it stands, pack {printable(folder)} itself."
-            )
+            if any(path.endswith(_TABLES_FILES) for path in inside):
+                return kind.open_part(folder, reading, listing)
     return None
 
 
 def refuse_tables_in(archive: str, names: Iterable[str]) -> None:
     paths = [f"/{name}/" for name in names]
     for kind in DESCRIBED:
-        if kind.has_stale_files and matching(paths, f"*/{kind.marker}/*"):
+        if kind.open_part and matching(paths, f"*/{kind.marker}/*"):
             raise InputError(f"{printable(archive)} holds {kind.what}.\nUnpack it first.")

@@ -101,7 +101,7 @@ _UNREAD = {
     rb"CDF[\x01\x02\x05]": f"a netCDF file. {_YOURSELF}",
     rb"(?s:.{8})DUCK[\0-\x7f]\0": "a DuckDB database. Pass a query's result, as DuckDB gives it",
     rb"SEQ[\x04-\x06]": "a Hadoop sequence file. Pass a Spark DataFrame of it",
-    rb"PK\x03\x04|(?s:.{257})ustar[ \0]": "an archive within an archive. Unpack the outer one",
+    rb"PK\x03\x04|(?s:.{257})ustar[ \0]": "an archive within two others. Unpack the outer one",
     rb"7z\xbc\xaf|Rar!\x1a": "a 7z or RAR archive. Unpack it first",
     rb"\x78[\x9c\xda]|\xff\x06\0\0sNaPpY|\x1f\x9d": "not text: it is compressed. Unpack it first",
     rb"%PDF-": "a PDF document. Save its table as CSV",

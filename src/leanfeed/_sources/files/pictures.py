@@ -1,7 +1,7 @@
 """Folders of images, with a subfolder for each class. The images stay encoded."""
 
 import posixpath
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -32,8 +32,10 @@ _OTHER_FILES = "Left out {} files that are not named as images."
 _MOST_FILES = 256  # in a batch, so that threads share the opening of small ones
 
 
-def are_pictures(paths: Sequence[str]) -> bool:
-    """Whether files are images, with at most a note or two beside each."""
+def are_pictures(paths: Sequence[str], table: str | None) -> bool:
+    """Whether files are images, with at most a note or two beside each, and none is asked for."""
+    if table and any(f"/{it}".endswith(f"/{table}") and not is_picture(it) for it in paths):
+        return False
     pictures = sum(map(is_picture, paths))
     notes = sum(path.lower().endswith(_NOTES) for path in paths) if pictures else 0
     return 2 * pictures > len(paths) - min(notes, 2 * pictures)
@@ -56,27 +58,45 @@ def choose_split(
         has_splits = 2 * len(splits) >= len(firsts)
     else:
         has_splits = splits == firsts and (is_deep or len(splits) > 1)
-    if not has_splits:
-        if table not in (None, EVERYTHING):
-            raise InputError(f"table={quote(table)}: {printable(origin)} has no folders of splits.")
-        return Choice(paths), None
-    if table == EVERYTHING or (table is None and len(firsts) == 1):
-        return Choice(paths, has_table=True), level
-    named = [it for it in firsts if it == table] or [
-        it for it in firsts if names_role(table or "", it)
-    ]
+    if has_splits:
+        return _of_split(origin, paths, lambda it: _folder(it[level:], 0), table), level
+    seconds = {_folder(folder[level:], 1) for folder in folders}
+    if len(seconds) > 1 and all(map(role_of, seconds)):  # as in cat/train and cat/test
+        return _of_split(origin, paths, lambda it: _folder(it[level:], 1), table), None
+    if table not in (None, EVERYTHING):
+        raise InputError(
+            f"table={quote(table)}: {printable(origin)} has no folders of splits.\n"
+            "Leave table= out."
+        )
+    return Choice(paths), None
+
+
+def _of_split(
+    origin: str, paths: Sequence[str], split_of: Callable[[str], str], table: str | None
+) -> Choice:
+    splits = sorted({split_of(path) for path in paths if is_picture(path)} - {""})
+    if table == EVERYTHING or (table is None and len(splits) == 1):
+        return Choice(paths)
+    named = {table} & {*splits} or {it for it in splits if names_role(table or "", it)}
     if not named:
         example = next((it for it in splits if role_of(it) == "train"), splits[0])
-        refusal = several_tables(origin, "a folder for each split", firsts, example)
-        return Choice(paths, refusal=refusal), level
-    kept = [path for path in paths if path[level:].partition("/")[0] in named]
-    return Choice(kept, has_table=True), level
+        refusal = several_tables(origin, "a folder for each split", splits, example)
+        return Choice(paths, refusal=refusal)
+    return Choice([path for path in paths if split_of(path) in named])
+
+
+def _folder(path: str, depth: int) -> str:
+    folders = path.split("/")[:-1]
+    return folders[depth] if depth < len(folders) else ""
 
 
 def class_of(path: str, root: int, splits: int | None) -> str:
     """The first folder from `root` on, or the first within the split's folder."""
-    inner = path[root:] if splits is None else path[splits:].partition("/")[2]
-    return inner.rpartition("/")[0].partition("/")[0]
+    if splits is None:
+        return _folder(path[root:], 0)
+    split, first, second = (_folder(path[splits:], depth) for depth in range(3))
+    # Unpacking train.zip often gives train/train.
+    return second if first == split and second else first
 
 
 class ArchivedPicture(FormatReader):

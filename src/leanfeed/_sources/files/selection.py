@@ -78,39 +78,47 @@ class Selection:
         """The file that is open as `raw`, or an archive's chosen members. None of them is empty."""
         with opened(path, raw, room) as file:
             file.table = self.table
-            archive = self.unpacker.archive(file, room)
-            if archive is None:
-                members = iter([file])
-            elif self.reading.format is None and are_pictures(archive.names):
-                members = self._pictures(archive)
-            else:
-                members = self._tables(archive, room)
-            yield from (member for member in members if member.head)
+            yield from self._members(file, self.unpacker, room)
+
+    def _members(
+        self, file: OpenedFile, unpacker: Unpacker, room: Room
+    ) -> Generator[OpenedFile, None, None]:
+        archive = unpacker.archive(file, room)
+        if archive is None:
+            yield from [file] if file.head else []
+        elif self.reading.format is None and are_pictures(archive.names, file.table):
+            yield from (member for member in self._pictures(archive) if member.head)
+        else:
+            yield from self._tables(archive, room)
 
     def _tables(self, archive: Archive, room: Room) -> Iterator[OpenedFile]:
+        def within(name: str, table: str | None) -> Generator[OpenedFile, None, None]:
+            with archive.member(name) as member, closing(Unpacker()) as unpacker:
+                member.table = table
+                yield from self._members(member, unpacker, room)
+
         def columns_of(name: str) -> Collection[str]:
-            with archive.member(name) as member:
-                return self._columns_of(member, room)
+            with closing(within(name, None)) as files:
+                return next((self._columns_of(file, room) for file in files), ())
 
         origin = archive.file.name
         if (choice := self._compared.get(origin)) is None:
             refuse_tables_in(origin, [*archive.names, *archive.hidden])
-            choice = choose(origin, archive.names, 0, self.table)
+            choice = choose(origin, archive.names, 0, archive.file.table)
             self._accept(choice)
-            if self._format:
+            if self._format and archive.file.table != EVERYTHING:
                 compared = self._by_columns(origin, choice.kept, columns_of)
                 choice = replace(compared, has_table=choice.has_table)
                 self._accept(choice)
                 self._compared = {origin: choice}
+        table = archive.file.table
         for name in choice.kept:
-            with archive.member(name) as member:
-                member.table = None if choice.has_table else self.table
-                yield member
+            yield from within(name, None if choice.has_table and table != EVERYTHING else table)
 
     def _pictures(self, archive: Archive) -> Iterator[OpenedFile]:
         pictures = [name for name in archive.names if is_picture(name)]
         root = shared_root(pictures)
-        choice, splits = choose_split(archive.file.name, pictures, 0, self.table)
+        choice, splits = choose_split(archive.file.name, pictures, 0, archive.file.table)
         if others := listed(name for name in archive.names if not is_picture(name)):
             choice.reports.append(f"Left out files that are not named as images: {others}.")
         self._accept(choice)

@@ -13,9 +13,7 @@ from leanfeed._schema.cells import Cells
 from leanfeed._schema.raw import RawBatch
 from leanfeed._sources.files.formats import FORMATS, format_of, reader_for
 from leanfeed._sources.files.selection import Selection
-from leanfeed._sources.opening.choosing import (
-    EVERYTHING,
-)
+from leanfeed._sources.opening.choosing import EVERYTHING
 from leanfeed._sources.opening.inputs import ANY_ROOM, OpenedFile, Stream
 from leanfeed._sources.opening.listing import Listing, name_of, open_file, partition_in
 from leanfeed._sources.opening.pipes import Once

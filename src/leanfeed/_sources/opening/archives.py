@@ -22,6 +22,7 @@ from leanfeed._sources.opening.listing import is_hidden, natural_order
 from leanfeed._system import Room
 
 _ENTRY_BYTES = 900  # for each member, in the library's index and in our lists of names
+_MOST_DEPTH = 2
 _ZIP = (b"PK\x03\x04", b"PK\x05\x06")
 
 
@@ -30,7 +31,7 @@ def is_npz(file: OpenedFile) -> bool:
 
 
 def is_office_document(file: OpenedFile) -> bool:
-    starts = (b"[Content_Types].xml", b"_rels/", b"docProps/", b"xl/")
+    starts = (b"[Content_Types].xml", b"_rels/", b"docProps/", b"xl/", b"customXml/", b"[trash]/")
     return _first_member(file).startswith(starts)
 
 
@@ -70,6 +71,7 @@ class Archive(ABC):
                 ) from None
             member = OpenedFile(shown, *peek(Decompressed(stream, shown, self.kind)), beside)
             member.is_slow = True
+            member.depth = self.file.depth + 1
             member.repeatable = self.file.repeatable
             member.progress = self.file.progress
             yield unwrapped(member, self._room, stack)
@@ -140,6 +142,8 @@ class Unpacker:
         return Unpacker, ()
 
     def archive(self, file: OpenedFile, room: Room) -> Archive | None:
+        if file.depth == _MOST_DEPTH:
+            return None
         if file.head.startswith(_ZIP) and not (is_npz(file) or is_office_document(file)):
             return _Zip(file, self._seekable(file), room)
         if file.head.startswith((b"ustar\0", b"ustar  \0"), 257):
@@ -172,4 +176,4 @@ def _plain(name: str) -> str:
 def _charge(file: OpenedFile, room: Room, members: int) -> None:
     if members % 256 == 0 or file.head.startswith(_ZIP):
         what = f"{printable(file.name)}: its list of members"
-        room.take("archive", what, members * _ENTRY_BYTES, "Unpack it first")
+        room.take(f"archive {file.depth}", what, members * _ENTRY_BYTES, "Unpack it first")

@@ -12,20 +12,24 @@ from leanfeed._errors import InputError, printable, quote
 EVERYTHING = "*"
 
 _COMPRESSED = re.compile(r"(\.(gz|gzip|zst|zstd|bz2|xz|lz4|zip))+$", re.IGNORECASE)
+_ARCHIVED = re.compile(r"\.(zip|tgz|tar(\.\w+)?)$", re.IGNORECASE)
+_SHARD = re.compile(r"-[0-9]+-of-[0-9]+$")
 _NOTE = re.compile(
     r"([\w -]*[_ -])?(read[_ -]?me|licen[cs]e|changelog)([_ -][\w -]*)?(\.txt|\.md|\.rst)?"
     r"|(copying|notice|citation|authors|terms|index|version|md5sums?|sha\d+sums?)(\.txt)?"
     r"|(dataset[_-](infos?|dict|metadata)|state|datapackage|metadata|croissant)\.json"
+    r"|(.*data[_ -]?(dictionary|description)|(.*[_ -])?code_?book|dictionary|metadata)\.\w+"
     r"|thumbs\.db|desktop\.ini|~\$.*|.*\.(db|sqlite)3?-(wal|shm|journal)"
 )
 _DOCUMENTS = (
     *(".md", ".rst", ".pdf", ".doc", ".docx", ".rtf", ".html", ".htm", ".bib", ".cff"),
     *(".yaml", ".yml", ".toml", ".py", ".ipynb", ".r", ".sh", ".do", ".names", ".info"),
-    *(".md5", ".sha256", ".png", ".jpg", ".jpeg", ".svg", ".gif"),
+    *(".md5", ".sha256", ".sql", ".ini", ".cfg", ".png", ".jpg", ".jpeg", ".svg", ".gif"),
 )
 _TABLES = (
     *(".csv", ".tsv", ".parquet", ".arrow", ".feather", ".orc", ".avro", ".xlsx", ".xls"),
     *(".sqlite", ".dta", ".sav", ".sas7bdat", ".arff", ".tfrecord", ".safetensors"),
+    *(".jsonl", ".ndjson", ".npy", ".npz", ".h5", ".hdf5", ".db", ".tfrecords", ".xpt", ".data"),
 )
 _ROLES = {
     **dict.fromkeys(["train", "training"], "train"),
@@ -33,7 +37,7 @@ _ROLES = {
     **dict.fromkeys(["validation", "valid", "val", "dev", "eval", "evaluation"], "validation"),
     **dict.fromkeys(["submission", "submissions"], "submission"),
 }
-_MOST_DOCUMENTS = 10  # more of them than of other files are a corpus
+_MOST_DOCUMENTS = 10  # more of them than of tables are a corpus
 _MOST_OTHERS = 16  # among more names than this, "train" is just a word
 _MOST_FAMILIES = 40  # whose columns are compared
 _SHOWN = 8
@@ -56,16 +60,19 @@ class Choice:
 
 def choose(origin: str, paths: Sequence[str], root: int, table: str | None) -> Choice:
     """Leave out notes, and take the files that `table` names. Paths count from `root`."""
-    notes = _notes_among(paths)
-    choice = Choice([path for path in paths if path not in notes])
-    if notes:
-        names = listed(path[root:] for path in paths if path in notes)
-        choice.reports.append(
-            f"Left out what is taken for notes in {printable(origin)}: {names}. "
-            "If any of it is data, pass the files as a list."
-        )
+    choice = Choice(paths)
+    for find, what in ((_unpacked_among, "lies unpacked"), (_notes_among, "is taken for notes")):
+        if found := find(choice.kept):
+            names = listed(path[root:] for path in choice.kept if path in found)
+            choice.kept = [path for path in choice.kept if path not in found]
+            choice.reports.append(
+                f"Left out what {what} in {printable(origin)}: {names}. "
+                "To pack any of it, name it in table=."
+            )
     if table and (named := _named(choice.kept, root, table)):
         return Choice(named, choice.reports, has_table=True)
+    if table and (named := _named(paths, root, table)):
+        return Choice(named, has_table=True)
     if groups := _by_role(choice.kept):
         shown = [_group_name(role, some, root) for role, some in groups.items()]
         choice.roles = listed(shown)
@@ -144,17 +151,30 @@ def _family(path: str) -> str:
     return re.sub(r"[0-9a-f-]{16,}|[0-9]+", "", posixpath.basename(path).partition(".")[0])
 
 
+def _unpacked_among(paths: Sequence[str]) -> set[str]:
+    """Such as a.csv.gz beside a.csv, and a.zip beside a.csv or the folder a."""
+    packed = {path for path in paths if _COMPRESSED.search(path) or _ARCHIVED.search(path)}
+    plain = {*paths} - packed if packed else set()
+    stems = {*map(posixpath.dirname, plain)}
+    stems |= {stem for stem, ending in map(posixpath.splitext, plain) if ending in _TABLES}
+    return {
+        it for it in packed if _COMPRESSED.sub("", it) in plain or _ARCHIVED.sub("", it) in stems
+    }
+
+
 def _notes_among(paths: Sequence[str]) -> set[str]:
     def ending_in(*endings: str) -> set[str]:
-        return {path for path in paths if plain_name(path).lower().endswith(endings)}
+        return {it for it in paths if _SHARD.sub("", plain_name(it)).lower().endswith(endings)}
 
     notes = {path for path in paths if _NOTE.fullmatch(plain_name(path).lower())}
+    tables = ending_in(*_TABLES) - notes
     documents = ending_in(*_DOCUMENTS) - notes
     others = len(paths) - len(notes) - len(documents)
-    if others and len(documents) <= max(others, _MOST_DOCUMENTS):
+    if others and len(documents) <= max(len(tables), _MOST_DOCUMENTS):
         notes |= documents
-    if (loose := ending_in(".txt", ".json", ".xml")) and (tables := ending_in(*_TABLES)):
+    if tables and (loose := ending_in(".txt", ".json", ".xml")):
         families = set(map(_family, tables))
+        loose = {path for path in loose if not role_of(posixpath.basename(path))}
         notes |= {path for path in loose if _family(path) not in families}
     return notes if len(notes) < len(paths) else set()
 

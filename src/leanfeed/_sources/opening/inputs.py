@@ -39,6 +39,7 @@ class OpenedFile:
     local_path: str | None = None  # where the same bytes lie on this machine, if they do
     is_slow: bool = False  # whether reading it takes enough work to deserve a thread
     repeatable: bool = True
+    depth: int = 0  # the archives around it
     libraries: tuple[str, ...] = ()
     table: str | None = None  # what is left of `table=`, once it has chosen among files
     folder_columns: Mapping[str, str] = field(default_factory=dict)  # that its path spells

@@ -112,7 +112,7 @@ class Listing:
         found = [path for path in self.paths if path not in named]
         folders = set()
         for folder in {os.path.dirname(path) for path in found if not is_url(path)}:
-            folders |= {*Path(folder).absolute().joinpath("_").parents}
+            folders |= {*Path(_absolute(folder), "_").parents}
         holding = {str(it) for it in folders if any(glob.iglob(marker, root_dir=it))}
         for path in fnmatch.filter([*filter(is_url, found), *self._hidden], f"*/{marker}"):
             holding.add(path.rsplit("/", marker.count("/") + 1)[0])
@@ -120,6 +120,9 @@ class Listing:
 
     def is_all_of(self, folder: str) -> bool:
         return len(self.locations) == 1 and _absolute(self.locations[0]) == folder
+
+    def paths_in(self, folder: str) -> list[str]:
+        return [path for path in map(_absolute, self.paths) if path.startswith(f"{folder}/")]
 
     def takes_in(self, folder: str) -> bool:
         """Whether a folder was listed whole, as one of several or below another."""
@@ -137,7 +140,7 @@ def partition_in(path: str) -> dict[str, str]:
 
 
 def _absolute(location: str) -> str:
-    return location.rstrip("/") if is_url(location) else str(Path(expanded(location)).absolute())
+    return location.rstrip("/") if is_url(location) else os.path.abspath(expanded(location))
 
 
 def name_of(paths: Sequence[Location]) -> str:
