@@ -3,13 +3,16 @@
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
-from leanfeed._data import Dataset, Feed, concat, mix, open
+from leanfeed._data import Dataset, Feed, FieldInfo, concat, mix, open
 from leanfeed._errors import BudgetError, DataWarning, Error, InputError, StoreError, WorkerError
+from leanfeed._feeding import FeedPlan
 
 if _TYPE_CHECKING:
+    from leanfeed._data.describing import Description
     from leanfeed._data.encoder import Encoder
     from leanfeed._packing import pack
-    from leanfeed._training import fit, launch, predict
+    from leanfeed._schema.vocabulary import Vocabulary
+    from leanfeed._training import FitResult, fit, launch, predict
     from leanfeed._watching import watch
 
 __version__ = "0.1.0"
@@ -17,11 +20,16 @@ __all__ = [
     "BudgetError",
     "DataWarning",
     "Dataset",
+    "Description",
     "Encoder",
     "Error",
     "Feed",
+    "FeedPlan",
+    "FieldInfo",
+    "FitResult",
     "InputError",
     "StoreError",
+    "Vocabulary",
     "WorkerError",
     "concat",
     "fit",
@@ -36,6 +44,9 @@ __all__ = [
 # These load on first use, so that a process that only feeds doesn't pay for them.
 _LAZY = {
     "Encoder": "_data.encoder",
+    "Description": "_data.describing",
+    "Vocabulary": "_schema.vocabulary",
+    "FitResult": "_training",
     "pack": "_packing",
     "fit": "_training",
     "launch": "_training",

@@ -131,6 +131,8 @@ def parts(value: Any) -> Iterable[object]:
         return (value.__func__,)
     if isinstance(value, property):
         return value.fget, value.fset
+    if _is_ours(value) and hasattr(value, "_content"):
+        return (value._content(),)
     if isinstance(value, set | frozenset):
         return *value, type(value), getattr(value, "__dict__", None)
     return _array_parts(value) or _pickled_parts(value)
@@ -150,6 +152,10 @@ def is_installed(module: str | None) -> bool:
         spec = importlib.util.find_spec(package)
     places = [spec.origin or "", *(spec.submodule_search_locations or ())] if spec else []
     return any("site-packages" in place or "dist-packages" in place for place in places)
+
+
+def _is_ours(value: object) -> bool:
+    return type(value).__module__.startswith("leanfeed.")
 
 
 def _array_parts(value: Any) -> tuple[object, ...]:

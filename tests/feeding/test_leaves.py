@@ -9,30 +9,10 @@ import pytest
 from stores import check, flat, numbered
 
 import leanfeed as lf
-from leanfeed._feeding import FeedOptions, Leaf, Passes, Positions, ReadingList, Run
-from leanfeed._order import in_order
-from leanfeed._store import open_store
-
-
-class Listed(Positions):
-    """The least that a view promises a feed."""
-
-    def __init__(self, rows):
-        self.rows = np.asarray(rows)
-        self.count = len(rows)
-
-    def locate(self, positions, places, epoch):
-        rows, order = in_order(self.rows[positions])
-        yield Run(0, rows, places[order])
-
-    def identity(self, count):
-        return "listed"
 
 
 def passes_over(path, rows, batch_size, **options):
-    store = open_store(path)
-    leaves = (Leaf(store, tuple(store.schema.fields)),)
-    return Passes(ReadingList(Listed(rows), leaves), FeedOptions(batch_size, True, **options))
+    return lf.open(path)[rows].batches(batch_size, shuffle=True, **options)
 
 
 def mapped_apart(count):

@@ -1,31 +1,28 @@
 """`Dataset`: the public face of a store, or of a view of one."""
 
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Literal, NamedTuple, SupportsIndex, overload
 
-import numpy as np
+from numpy.typing import ArrayLike
 
+from leanfeed._columns import batch_form, field_type
 from leanfeed._data.feed import Feed
+from leanfeed._data.labels import class_names
 from leanfeed._errors import InputError, quote, whole_number
-from leanfeed._feeding import (
-    FeedOptions,
-    Merger,
-    Padding,
-    Passes,
-    batch_form,
-    fill_of,
-    warn_of_unnamed_ranks,
-)
+from leanfeed._feeding import FeedOptions, Padding, Passes, warn_of_unnamed_ranks
 from leanfeed._files import Location
-from leanfeed._schema import Batch
+from leanfeed._schema import Array, Batch, DType, Shape
 from leanfeed._store import Store, open_store
 from leanfeed._system import Size, parse_size
-from leanfeed._views import filtering, splitting, windows
-from leanfeed._views.positions import Sliced
-from leanfeed._views.steps import place_of
-from leanfeed._views.view import View, default_threads
+from leanfeed._views import assigning, filtering, mapping, sorting, splitting, windows
+from leanfeed._views.names import find, warn_if_unclear
+from leanfeed._views.rows import all_rows, listed, row_at
+from leanfeed._views.view import Stored, View, default_threads
 
 if TYPE_CHECKING:
+    from pandas import DataFrame
+
     from leanfeed._data.describing import Description
     from leanfeed._schema.vocabulary import Vocabulary
 
@@ -33,14 +30,14 @@ if TYPE_CHECKING:
 class FieldInfo(NamedTuple):
     """A field as batches have it. `shape` is one row's, with `None` for an axis that is padded."""
 
-    dtype: np.dtype[Any]
-    shape: tuple[int | None, ...]
+    dtype: DType
+    shape: Shape
     columns: tuple[str, ...]
 
 
 def open(path: Location) -> "Dataset":
     """The dataset of the store at a path or URL, at once and in constant memory."""
-    return Dataset(View.of(open_store(path)))
+    return Dataset(Stored(open_store(path)))
 
 
 class Dataset:
@@ -57,13 +54,28 @@ class Dataset:
     def __len__(self) -> int:
         return len(self._view)
 
-    def __getitem__(self, rows: slice) -> "Dataset":
-        if not isinstance(rows, slice):
-            raise TypeError(
-                "A Dataset takes slices, as in data[:100]. For values, use read() or batches(); "
-                "for fields, select()."
-            )
-        return Dataset(self._view.at(Sliced(self._view.rows.positions, range(len(self))[rows])))
+    @overload
+    def __getitem__(self, rows: slice | Sequence[int] | Array) -> "Dataset": ...  # type: ignore[overload-overlap]
+
+    @overload
+    def __getitem__(self, rows: SupportsIndex) -> Batch: ...
+
+    def __getitem__(self, rows: object) -> "Batch | Dataset":
+        """One row, as a dict of unpadded values; or a view, for a slice, a list or a mask."""
+        if isinstance(rows, slice):
+            return Dataset(self._view.slice(range(len(self))[rows]))
+        is_one = isinstance(rows, int) or getattr(rows, "ndim", None) == 0
+        if is_one and isinstance(rows, SupportsIndex):
+            return row_at(self._view, operator.index(rows))
+        return Dataset(listed(self._view, rows))
+
+    def __iter__(self) -> Iterator[Batch]:
+        """All rows in order, each as `data[i]` gives it, read a megabyte at a time."""
+        return all_rows(self._view)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        # Pickle recurses, unless it has met a view's parents already.
+        return _unpickled, (self._view.nodes,)
 
     def __repr__(self) -> str:
         from leanfeed._data.describing import summary_text
@@ -93,15 +105,15 @@ class Dataset:
     @property
     def classes(self) -> list[str] | None:
         """What the codes in `y` stand for, or `None` if the label is a number."""
-        labels = (column for column in self._view.schema.columns if column.kind == "class")
-        return next((list(column.values or ()) for column in labels), None)
+        names = class_names(self._view.schema)
+        return None if names is None else list(names)
 
     def vocabulary(self, field: str) -> "Vocabulary":
         """A field's tokens: `len()`, `encode`, `decode`, and `pad`, `unknown`, `start`, `end`."""
         from leanfeed._schema.vocabulary import Vocabulary
 
-        stored = self._view.schema.fields[place_of(self._view.schema, field)[0]]
-        if stored.kind != "tokens":
+        stored = self._view.schema.fields[find(self._view.schema, field).field]
+        if not field_type(stored).is_tokens:
             raise InputError(f"{quote(field)} has no vocabulary. Pack text with tokenize= for one.")
         return Vocabulary.of(stored)
 
@@ -113,20 +125,9 @@ class Dataset:
 
     def read(self) -> Batch:
         """All rows as one batch. Unlike a feed, this takes as much memory as they do."""
-        schema = self._view.known_schema
-        start = 0
-        merger = Merger(len(self), {n: fill_of(f, Padding()) for n, f in schema.fields.items()})
-        for batch in self._view.scan():
-            rows = len(next(iter(batch.values())))
-            merger.add(batch, slice(start, start := start + rows))
-        if not len(self):
-            for name, (dtype, shape, _) in self.fields.items():
-                merger.batch[name] = np.empty((0, *(size or 0 for size in shape)), dtype)
-                if None in shape:
-                    merger.batch[f"{name}_mask"] = np.empty((0,) * (1 + shape.count(None)), bool)
-        return merger.batch
+        return self._view.read()
 
-    def to_pandas(self) -> Any:
+    def to_pandas(self) -> "DataFrame":
         """The source's columns in its order, decoded, as a DataFrame in memory."""
         from leanfeed._data.exporting import to_pandas
 
@@ -136,13 +137,14 @@ class Dataset:
         self,
         *fractions: float,
         seed: int = 0,
-        shuffle: bool = True,
+        shuffle: bool | Literal["full"] = True,
         stratify: str | None = None,
         group: str | None = None,
     ) -> tuple["Dataset", ...]:
         """Disjoint views with these shares of the rows, each in the rows' own order.
 
-        `shuffle=False` cuts in order. `stratify` names a column whose classes each side gets in
+        `shuffle=False` cuts in order, and `"full"` gives every row the same chance of each side,
+        also where rows repeat a pattern. `stratify` names a column whose classes each side gets in
         proportion, and `group` one whose equal values stay together; either scans it once.
         Appending rows never moves an old row to another side of a random split.
 
@@ -153,11 +155,11 @@ class Dataset:
         return tuple(map(Dataset, sides))
 
     def where(
-        self, fn: Callable[[Batch], Any], columns: str | Sequence[str] | None = None
+        self, fn: Callable[[Batch], object], columns: str | Sequence[str] | None = None
     ) -> "Dataset":
         """The rows for which `fn(batch)` is true. This scans once, and only `columns` if given.
 
-        A category's codes can be compared with its values, by `==`, `!=` and `np.isin`.
+        A column is its values: a category compares as its words or numbers, a time as a time.
 
             adults = data.where(lambda batch: batch["age"] >= 18, columns=["age"])
         """
@@ -169,7 +171,36 @@ class Dataset:
         """Only these fields and columns. A column arrives as a field under its own name."""
         if not names:
             raise InputError("select needs the name of at least one field or column.")
+        for name in names:
+            warn_if_unclear(self._view.schema, name)
         return Dataset(self._view.select(names))
+
+    def assign(self, /, **columns: Callable[[Batch], object] | ArrayLike) -> "Dataset":
+        """Add or replace columns. A number joins `x`, and a word `categories`, under its name.
+
+        A value is a function of the columns, as in `where`, or an array with one item a row. Each
+        sees the ones before it. A function that gives words is run over all rows, to find them.
+
+            data = data.assign(burden=lambda c: c["debt"] / c["income"])
+        """
+        view = self._view
+        for name, value in columns.items():
+            view = assigning.assign(view, name, value)
+        return Dataset(view)
+
+    def drop(self, *names: str) -> "Dataset":
+        """Without these fields and columns. A name may be a pattern, such as "id_*"."""
+        return Dataset(assigning.drop(self._view, names))
+
+    def sort(self, *columns: str, memory: Size | None = None) -> "Dataset":
+        """The rows in ascending order of these columns: stably, and with missing values last.
+
+        Finding the order adds at most `memory`, by default about 128 MB. No row is copied.
+        """
+        if not columns:
+            raise InputError("sort needs the name of at least one column.")
+        budget = None if memory is None else parse_size(memory)
+        return Dataset(sorting.sort(self._view, columns, budget))
 
     def map(self, fn: Callable[..., Batch], random: bool = False) -> "Dataset":
         """Pass each batch through `fn`, which returns a dict of arrays with as many rows.
@@ -178,7 +209,7 @@ class Dataset:
         as `fn(batch, generator)`, with a NumPy generator fixed by seed, epoch, step and rank.
         """
         _check_function("map", fn)
-        return Dataset(self._view.map(fn, random))
+        return Dataset(mapping.mapped(self._view, fn, random))
 
     def windows(
         self,
@@ -189,7 +220,7 @@ class Dataset:
         target: str | None = None,
         group: str | None = None,
         time: str | None = None,
-        max_gap: Any = None,
+        max_gap: windows.Gap | None = None,
     ) -> "Dataset":
         """Runs of `length` consecutive rows, one every `stride`: `x` becomes (length, columns).
 
@@ -199,11 +230,11 @@ class Dataset:
 
             days = data.windows(24, horizon=1, target="load", time="hour", max_gap="1h")
         """
-        sizes = ("length", length, 1), ("horizon", horizon, 0), ("stride", stride, 1)
-        length, horizon, stride = (whole_number(*size) for size in sizes)
-        return Dataset(
-            windows.windows(self._view, length, horizon, stride, target, group, time, max_gap)
-        )
+        length = whole_number("length", length, 1)
+        horizon = whole_number("horizon", horizon)
+        stride = whole_number("stride", stride, 1)
+        framing = windows.Framing(length, horizon, stride, target, group, time, max_gap)
+        return Dataset(windows.windows(self._view, framing))
 
     def batches(
         self,
@@ -287,6 +318,10 @@ class Dataset:
 
 def stores_of(dataset: Dataset) -> list[Store]:
     return dataset._view.rows.stores
+
+
+def _unpickled(nodes: list[View]) -> Dataset:
+    return Dataset(nodes[-1])
 
 
 def _check_function(view: str, function: object) -> None:

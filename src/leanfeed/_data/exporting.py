@@ -11,13 +11,14 @@ import numpy as np
 import pyarrow as pa
 
 from leanfeed._columns import ColumnType, type_of
-from leanfeed._data.columns import all_columns, dense, undecoded
 from leanfeed._errors import InputError, printable, quote, require, suggest
 from leanfeed._files import Location, exists, replacing
 from leanfeed._progress import Activity, progress_bar
 from leanfeed._schema import Batch
 from leanfeed._system import MB
-from leanfeed._views.view import View
+from leanfeed._views.names import all_columns
+from leanfeed._views.steps import dense
+from leanfeed._views.view import View, undecoded
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -129,7 +130,7 @@ def _write_csv(file: BinaryIO, schema: pa.Schema, batches: Batches) -> None:
     from pyarrow import csv
 
     def flat(batch: pa.RecordBatch) -> pa.RecordBatch:
-        arrays = [_as_cells(array) for array in batch.columns]
+        arrays = [as_cells(array) for array in batch.columns]
         if len(arrays) == 1 and arrays[0].null_count:  # readers skip blank lines
             arrays = [arrays[0].cast(pa.string()).fill_null("")]
         return pa.RecordBatch.from_arrays(arrays, schema.names)
@@ -146,7 +147,7 @@ def _write_gzipped_csv(file: BinaryIO, schema: pa.Schema, batches: Batches) -> N
         _write_csv(cast(BinaryIO, packed), schema, batches)
 
 
-def _as_cells(array: pa.Array) -> pa.Array:
+def as_cells(array: pa.Array) -> pa.Array:
     """Lists become JSON, and bytes base64."""
 
     def plain(value: object) -> str:

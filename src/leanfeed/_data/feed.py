@@ -6,6 +6,7 @@ from typing import Any
 from leanfeed._adapters.roles import Names
 from leanfeed._feeding import FeedPlan, Passes
 from leanfeed._schema import Batch
+from leanfeed._views.view import View
 
 
 class Feed:
@@ -17,9 +18,9 @@ class Feed:
 
     __module__ = "leanfeed"
 
-    def __init__(self, passes: Passes, view: object) -> None:
+    def __init__(self, passes: Passes, view: View) -> None:
         self._passes = passes
-        self._view = view  # only for those who want the rows behind a feed
+        self._nodes = view.nodes  # for `pack`; in this order, a deep view pickles too
 
     def __len__(self) -> int:
         """The steps of the epoch under way, or else of the coming one."""

@@ -3,11 +3,12 @@
 from leanfeed._columns import batch_form
 from leanfeed._columns.forms import COMPANIONS
 from leanfeed._feeding.budget import FeedPlan
+from leanfeed._feeding.fetching import Fetcher
 from leanfeed._feeding.forms import fill_of
 from leanfeed._feeding.merging import Merger
 from leanfeed._feeding.options import FeedOptions, Padding
 from leanfeed._feeding.passes import Passes, warn_of_unnamed_ranks
-from leanfeed._feeding.rows import Context, Leaf, Positions, ReadingList, Run, Step
+from leanfeed._feeding.rows import Context, Leaf, Positions, ReadingList, Run, Sought, Step
 from leanfeed._feeding.widths import Widths
 
 __all__ = [
@@ -15,6 +16,7 @@ __all__ = [
     "Context",
     "FeedOptions",
     "FeedPlan",
+    "Fetcher",
     "Leaf",
     "Merger",
     "Padding",
@@ -22,6 +24,7 @@ __all__ = [
     "Positions",
     "ReadingList",
     "Run",
+    "Sought",
     "Step",
     "Widths",
     "batch_form",

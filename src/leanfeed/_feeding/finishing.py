@@ -8,8 +8,9 @@ from itertools import pairwise
 import numpy as np
 
 from leanfeed._columns.forms import COMPANIONS, Form, Sequences, Unreadable
-from leanfeed._errors import InputError, quote
+from leanfeed._errors import InputError
 from leanfeed._feeding.budget import Demand
+from leanfeed._feeding.fetching import unreadable
 from leanfeed._feeding.forms import fill_of
 from leanfeed._feeding.merging import Merger
 from leanfeed._feeding.options import FeedOptions
@@ -139,10 +140,7 @@ class Finisher:
     ) -> InputError:
         place, reason = error.args
         row = self._rows.name_of(self._position(it, number, place), self._epoch)
-        return InputError(
-            f"{row}, field {quote(name)}: {reason}.\n"
-            "Mend that row in the source and pack again, or leave it out with a view."
-        )
+        return unreadable(row, name, reason)
 
     def _position(self, it: Unfinished, number: int, place: int) -> int:
         positions = it.positions if it.groups is None else it.positions[it.groups == number]

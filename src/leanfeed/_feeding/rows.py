@@ -2,9 +2,11 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +14,7 @@ import numpy as np
 from leanfeed._order import Ints, in_order
 from leanfeed._schema import Batch, Field
 from leanfeed._store import Store
+from leanfeed._trees import bottom_up, solve
 
 
 class Context(NamedTuple):
@@ -31,6 +34,8 @@ class Step(ABC):
     """From how many rows a batch it takes long enough to be worth a thread."""
     row_bytes = 0
     """What it allocates for each row, as far as that is ours and known."""
+    unfolded = False
+    """Whether it gets each window as `span` rows, which can't be merged with other windows."""
 
     @abstractmethod
     def __call__(self, batch: Batch, context: Context) -> Batch: ...
@@ -58,20 +63,49 @@ class Run(NamedTuple):
     places: Ints
 
 
+class Sought(NamedTuple):
+    """Ascending positions to find in an epoch, each with its place among all that are sought."""
+
+    positions: Ints
+    places: Ints
+    epoch: int
+
+
 class Positions(ABC):
-    """Which row of which leaf stands at each position of a dataset."""
+    """Which position of which parent stands at each of `count`. Without parents, they are rows."""
 
-    count: int
-    row_bytes = 0
-    """What `locate` allocates for each position."""
+    working_bytes = 0
+    """What `descend` allocates for each position."""
+
+    def __init__(self, count: int, *parents: "Positions") -> None:
+        self.count = count
+        self.parents = parents
+        self.first_leaves: list[int] = [0, *accumulate(parent.leaves for parent in parents)]
+        self.leaves: int = self.first_leaves[-1] or 1
+        self.row_bytes: int = max([self.working_bytes, *(it.row_bytes for it in parents)])
 
     @abstractmethod
-    def locate(self, positions: Ints, places: Ints, epoch: int) -> Iterator[Run]:
-        """Find ascending `positions`. Each one's entry in `places` comes back beside its row."""
+    def descend(self, sought: Sought) -> Iterator[tuple[int, Sought]]:
+        """What is to be sought in each parent, beside that parent's number."""
 
     @abstractmethod
+    def reach(self, count: int) -> Sequence[int]:
+        """How many of each parent's first positions our first `count` depend on."""
+
+    @abstractmethod
+    def name(self, count: int, parents: list[str]) -> str:
+        """The `identity`, from the parents' as far as they are reached."""
+
     def identity(self, count: int) -> str:
         """Names the first `count` rows, and stays the same when a store is appended to."""
+
+        def reached(first: tuple[Positions, int]) -> list[tuple[Positions, int]]:
+            return list(zip(first[0].parents, first[0].reach(first[1]), strict=True))
+
+        def named(first: tuple[Positions, int], parents: list[str]) -> str:
+            return first[0].name(first[1], parents)
+
+        return solve((self, count), reached, named)
 
 
 @dataclass(frozen=True)
@@ -91,8 +125,20 @@ class ReadingList:
     def __len__(self) -> int:
         return self.positions.count
 
+    def __reduce__(self) -> tuple[object, ...]:
+        # Pickle recurses, unless it has met the parents already.
+        return _unpickled, (list(bottom_up(self.positions, lambda it: it.parents)), self.leaves)
+
     def locate(self, positions: Ints, epoch: int) -> list[Run]:
-        return list(self.positions.locate(*in_order(positions), epoch))
+        runs = []
+        waiting = [(self.positions, 0, Sought(*in_order(positions), epoch))]
+        while waiting:
+            node, leaf, sought = waiting.pop()
+            if not node.parents:
+                runs.append(Run(leaf, sought.positions, sought.places))
+            for number, further in reversed(list(node.descend(sought))):
+                waiting.append((node.parents[number], leaf + node.first_leaves[number], further))
+        return runs
 
     def name_of(self, position: int, epoch: int) -> str:
         """A row's store and number, for a message."""
@@ -106,23 +152,27 @@ class ReadingList:
     @cached_property
     def shared_steps(self) -> tuple[Step, ...]:
         """The last steps of all leaves. They see whole batches, after the groups are merged."""
-        shared = self.leaves[0].steps
-        for leaf in self.leaves:
-            while shared and leaf.steps[-len(shared) :] != shared:
-                shared = shared[1:]
-        return shared
+        shared = []
+        for steps in zip(*(reversed(leaf.steps) for leaf in self.leaves), strict=False):
+            if steps[0].unfolded or any(step != steps[0] for step in steps):
+                break
+            shared.append(steps[0])
+        return tuple(reversed(shared))
 
     @cached_property
     def grouping(self) -> tuple[list[Group], list[int]]:
         """The groups, and the number of each leaf's."""
         groups: list[Group] = []
+        by_steps: dict[tuple[Step, ...], list[int]] = defaultdict(list)
         numbers = []
         for leaf in self.leaves:
             own_steps = leaf.steps[: len(leaf.steps) - len(self.shared_steps)]
             group = Group(leaf.fields, leaf.span, own_steps)
-            if group not in groups:
+            number = next((n for n in by_steps[own_steps] if groups[n] == group), len(groups))
+            if number == len(groups):
                 groups.append(group)
-            numbers.append(groups.index(group))
+                by_steps[own_steps].append(number)
+            numbers.append(number)
         return groups, numbers
 
     @cached_property
@@ -130,3 +180,7 @@ class ReadingList:
         """The mean size of a stored row, whichever fields are read: `select` keeps the order."""
         rows = sum(store.rows for store in self.stores)
         return max(1, sum(store.nbytes for store in self.stores) // max(rows, 1))
+
+
+def _unpickled(positions: list[Positions], leaves: tuple[Leaf, ...]) -> ReadingList:
+    return ReadingList(positions[-1], leaves)

@@ -55,12 +55,48 @@ class _Pair:
         return picks
 
 
+class _TurnedPair(_Pair):
+    """Gives every row the same chance, which strata of unequal sizes don't.
+
+    The strata repeat after a round of `_all` rows, so each round is turned by a keyed offset.
+    """
+
+    def deal(self, rows: Ints) -> tuple[NDArray[np.bool_], Ints]:
+        rounds, within = np.divmod(rows, self._all)
+        turns, skipped = self._turns(rounds)
+        laps, within = np.divmod(within + turns, self._all)
+        first, before = super().deal(rounds * self._all + within)
+        return first, before - skipped + laps * self._each_round(True)
+
+    def rows(self, first: bool, numbers: Ints) -> Ints:
+        if not self._few:
+            return numbers
+        each = self._each_round(first)
+        rounds = numbers // each
+        turns, skipped = self._turns(rounds)
+        if not first:
+            skipped = turns - skipped
+        turned = super().rows(first, rounds * each + (numbers + skipped) % each)
+        rows: Ints = rounds * self._all + (turned - turns) % self._all
+        return rows
+
+    def _each_round(self, first: bool) -> int:
+        return self._few if first == self._first_is_fewer else self._all - self._few
+
+    def _turns(self, rounds: Ints) -> tuple[Ints, Ints]:
+        """Each round's offset, and how many of the first side's rows lie before it."""
+        turns = draw(derive(self._key, "turn"), rounds, np.full(len(rounds), self._all))
+        _, before = super().deal(rounds * self._all + turns)
+        return turns, before - rounds * self._each_round(True)
+
+
 class Dealer:
     """Deals rows to several sides: to the first or the rest, then to the second or the rest..."""
 
-    def __init__(self, shares: Sequence[float], key: int) -> None:
+    def __init__(self, shares: Sequence[float], key: int, fair: bool = False) -> None:
+        pair = _TurnedPair if fair else _Pair
         self._pairs = [
-            _Pair(share / sum(shares[side:]) if share else 0.0, derive(key, side))
+            pair(share / sum(shares[side:]) if share else 0.0, derive(key, side))
             for side, share in enumerate(shares[:-1])
         ]
 

@@ -26,7 +26,8 @@ def pack(request: Request) -> Dataset:
     Args:
         source: A file, folder, pattern or list of them ("-" is standard input); a DataFrame or
             Arrow stream; an array or sparse matrix; a dict of arrays; an iterable of dicts; a
-            dict of text files whose lines pair up; or a folder of images, a subfolder a class.
+            dict of text files whose lines pair up; a folder of images, a subfolder a class; or a
+            `Dataset`, which is saved as it is unless an option asks for another form.
         path: The store's folder or URL. By default it goes in the user's cache.
         {options}
 

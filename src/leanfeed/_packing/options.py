@@ -10,7 +10,7 @@ import fnmatch
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, fields
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, Self
 
 from leanfeed._columns.registry import NAMEABLE, named
 from leanfeed._data import Dataset
@@ -236,7 +236,7 @@ class PackOptions:
         inherited = {name: heritage[name] for name in _INHERITED if name in heritage}
         return self.with_checked(inherited | self.changed)
 
-    def with_checked(self, values: Mapping[str, object]) -> "PackOptions":
+    def with_checked(self, values: Mapping[str, object]) -> Self:
         """A copy with other values. `dataclasses.replace` would check them all a second time."""
         other = copy.copy(self)
         vars(other).update(values)

@@ -14,7 +14,7 @@ from leanfeed._columns.packing.figures import merged
 from leanfeed._data import Dataset
 from leanfeed._errors import InputError, StoreError, printable, quote
 from leanfeed._files import cache_folder, folder_at
-from leanfeed._packing import history
+from leanfeed._packing import history, saving
 from leanfeed._packing.attempts import Attempts
 from leanfeed._packing.blueprint import Blueprint
 from leanfeed._packing.budget import Budget
@@ -27,6 +27,7 @@ from leanfeed._progress import Activity, progress_bar
 from leanfeed._sources import Source, open_source
 from leanfeed._store import Draft, Manifest, Store, clear_leftovers, drafting, is_store, open_store
 from leanfeed._system import trim
+from leanfeed._views.replaying import store_like
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,51 @@ class Outcome:
 
 def fulfil(request: Request, used: int = 0) -> Outcome:
     """`used` is the memory that is spent already."""
+    data = saving.dataset_in(request.source)
+    if data is None:
+        return _pack_source(request, used)
+    is_as_it_is = not request.options.changed and request.like is None
+    if is_as_it_is and (outcome := _save_view(request, data)):
+        return outcome
+    has_model = request.like is not None or (request.append and _sound_store(str(request.path)))
+    roles = {} if has_model else saving.roles_of(data._view, request)
+    return _pack_source(request.with_checked({"source": data, **roles}), used)
+
+
+def _save_view(request: Request, data: Dataset) -> Outcome | None:
+    """None if it is to join a store of another form, which it then does as a table."""
+    from leanfeed._digest import digest
+
+    recipe = digest(data)
+    location = folder_at(request.path or cache_folder("stores") / f"{recipe}.lf").location
+
+    def is_saved_in(store: Store | None) -> bool:
+        return notes_of(store, "view").get("recipe") == recipe
+
+    is_new = request.overwrite or request.append
+    if not is_new and is_saved_in(_sound_store(location)):
+        return Outcome(location)
+    with drafting(location) as draft:
+        old = open_store(location) if draft.exists and not request.overwrite else None
+        if old is None:
+            draft.publish(saving.saved(data._view, draft.folder, request, recipe))
+        elif request.append:
+            if (rows := saving.continuing(old, data._view)) is None:
+                return None
+            draft.publish(saving.appended(rows, old, draft.folder, request))
+        elif not is_saved_in(old):
+            raise _in_the_way(location)
+    return Outcome(location, "rows")
+
+
+def _in_the_way(location: str) -> StoreError:
+    return StoreError(
+        f"{location} is a store already, packed from other data or with other options."
+        "\nPass overwrite=True to replace it, or append=True to add to it."
+    )
+
+
+def _pack_source(request: Request, used: int) -> Outcome:
     like = None if request.like is None else store_of(request.like)
     prints = fingerprints(request.options, like.schema if like else None)
     remembered: dict[str, object] = {}
@@ -53,10 +99,7 @@ def fulfil(request: Request, used: int = 0) -> Outcome:
             if _holds(old, source, prints):
                 return Outcome(location)
             if old and not request.append:
-                raise StoreError(
-                    f"{location} is a store already, packed from other data or with other options."
-                    "\nPass overwrite=True to replace it, or append=True to add to it."
-                )
+                raise _in_the_way(location)
             earlier = _packed_from(old)
             if old:
                 earlier = history.skip_packed(earlier, source)
@@ -111,11 +154,16 @@ def _write(
         reading = (
             notes_of(old, "reading") if old else _reading_notes(source, planner, plan, summary)
         )
+        statistics = merged(notes_of(old, "statistics"), packed.statistics)
+        if old and old.rows and not notes_of(old, "statistics"):  # as a saved view has none
+            statistics = {}
         notes = {
-            "statistics": merged(notes_of(old, "statistics"), packed.statistics),
+            "statistics": statistics,
             "source": packed_from(),
             "reading": reading,
         }
+        if past := notes_of(old, "view"):
+            notes["view"] = {**past, "recipe": None}
         parts = (*old.manifest.parts, *packed.parts) if old else packed.parts
         if old:
             _check_fields(old, packed)
@@ -201,7 +249,7 @@ def store_of(like: object) -> Store:
         return open_store(like)
     if not isinstance(like, Dataset):
         raise InputError(f"like takes a Dataset or a store's path, not a {type(like).__name__}.")
-    return like._view.rows.leaves[0].store
+    return store_like(like._view)
 
 
 def _location(request: Request, source: Source, prints: list[str]) -> str:

@@ -70,9 +70,9 @@ class Strings(Sequence[str]):
         self.key = key
 
     @classmethod
-    def of(cls, strings: Iterable[str] | Ragged) -> Self:
+    def of(cls, strings: Iterable[str] | Ragged, key: str | None = None) -> Self:
         ragged = strings if isinstance(strings, Ragged) else Ragged.from_strings(strings)
-        return cls(len(ragged), lambda: ragged)
+        return cls(len(ragged), lambda: ragged, key)
 
     @cached_property
     def ragged(self) -> Ragged:

@@ -1,16 +1,17 @@
 """The format on disk: a manifest, and parts that are plain `.npy` files."""
 
+from leanfeed._store.beside import Annexed, Copied, Index, ViewFileWriter, views_folder
 from leanfeed._store.draft import Draft, clear_leftovers, drafting
-from leanfeed._store.index import Index, IndexWriter
 from leanfeed._store.manifest import Manifest, Part, Piece, storable
 from leanfeed._store.reading import Reader, Target
 from leanfeed._store.store import Store, is_store, open_store
 from leanfeed._store.writer import RowWriter, rewrite
 
 __all__ = [
+    "Annexed",
+    "Copied",
     "Draft",
     "Index",
-    "IndexWriter",
     "Manifest",
     "Part",
     "Piece",
@@ -18,10 +19,12 @@ __all__ = [
     "RowWriter",
     "Store",
     "Target",
+    "ViewFileWriter",
     "clear_leftovers",
     "drafting",
     "is_store",
     "open_store",
     "rewrite",
     "storable",
+    "views_folder",
 ]

@@ -8,7 +8,7 @@ from leanfeed._files import Folder, Location, folder_at
 from leanfeed._schema import Strings
 from leanfeed._store import manifest as manifests
 from leanfeed._store.arrays import FILE_NAME, PARTS
-from leanfeed._store.index import VIEWS
+from leanfeed._store.beside import VIEWS
 from leanfeed._store.manifest import TEXT, Manifest, Piece
 from leanfeed._store.store import is_store
 from leanfeed._store.writer import PieceWriter

@@ -1,8 +1,9 @@
 """Reading rows from anywhere in a store into the caller's buffers."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, lru_cache
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -11,13 +12,14 @@ from numpy.typing import NDArray
 from leanfeed._files import File
 from leanfeed._kernels.pool import anonymous_memory
 from leanfeed._kernels.scatter import KEPT_PAGE_BYTES, bypass_cache, scatter
-from leanfeed._schema import Array
+from leanfeed._schema import Array, Ragged
 from leanfeed._store.arrays import BLOCK_BYTES, CHECKSUM_BYTES, HEADER_BYTES, StoredArray
 from leanfeed._store.store import Store
 
 Ints = NDArray[np.int64]
 
 _OPEN_FILES = 64
+_IDLE_FILES = 32
 _GAP_BYTES = 4096  # reading this much in vain costs about as much as one more system call
 _VALUES = 0
 _OFFSETS = 1
@@ -42,14 +44,16 @@ class Target(NamedTuple):
 class Chain:
     """Files that continue one another, and the number of the first item in each."""
 
-    arrays: list[StoredArray]
+    arrays: Sequence[StoredArray]
     starts: Ints
     keep: bool = False
     direct: bool = False
 
     @classmethod
-    def of(cls, arrays: list[StoredArray], keep: bool = False, direct: bool = False) -> "Chain":
-        return cls(arrays, np.cumsum([0, *(array.shape[0] for array in arrays)]), keep, direct)
+    def of(
+        cls, arrays: Sequence[StoredArray], first: int = 0, keep: bool = False, direct: bool = False
+    ) -> "Chain":
+        return cls(arrays, np.cumsum([first, *(array.shape[0] for array in arrays)]), keep, direct)
 
     def crossing(self, firsts: Ints, longest: int) -> Iterator[tuple[int, slice]]:
         """Each file that runs from the ascending `firsts` may touch, and which runs those are."""
@@ -61,9 +65,15 @@ class Chain:
 
 class _Opened(NamedTuple):
     file: File
-    checked: NDArray[np.bool_]
     direct: File | None
     """The same file, opened to read past the page cache."""
+
+
+def _opened(array: StoredArray, direct: bool) -> _Opened:
+    return _Opened(array.open(), _past_the_cache(array) if direct else None)
+
+
+_opened_for_all = lru_cache(_IDLE_FILES)(_opened)
 
 
 class Reader:
@@ -71,28 +81,30 @@ class Reader:
 
     Fields named in `keep` are read once and stay in memory. With `check`, each block is held
     against its checksum first. Those in `direct` are read past the page cache where that can be
-    done. Rows more than `gap_rows` apart never share a read.
+    done. Rows more than `gap_rows` apart never share a read. `idle` readers, of which a
+    process may hold thousands, share a few open files.
     """
 
     def __init__(
-        self, *, keep: Collection[str] = (), check: bool = False, direct: Collection[str] = ()
+        self,
+        *,
+        keep: Collection[str] = (),
+        check: bool = False,
+        direct: Collection[str] = (),
+        idle: bool = False,
     ) -> None:
         self._check = check
         self.gap_rows = _GAP_BYTES
 
         def chain(store: Store, name: str, which: int) -> Chain:
-            arrays = [store.arrays(name, part)[which] for part in range(len(store.manifest.parts))]
             # Offsets are narrow, so a read of them alone would be far below a disk's best size.
             past_cache = name in direct and name not in keep and which == _VALUES
-            return Chain.of(arrays, name in keep, past_cache)
-
-        def opened(array: StoredArray, direct: bool) -> _Opened:
-            checked = np.zeros(array.blocks if check else 0, bool)
-            return _Opened(array.open(), checked, _past_the_cache(array) if direct else None)
+            return Chain.of(*store.chain(name, which), name in keep, past_cache)
 
         # These caches take no lock, which a fork could leave held.
         self._chain = cache(chain)
-        self._open = lru_cache(_OPEN_FILES)(opened)
+        self._open = _opened_for_all if idle else lru_cache(_OPEN_FILES)(_opened)
+        self._checked: dict[str, NDArray[np.bool_]] = {}
         self._kept: dict[str, tuple[Array, Array]] = {}
 
     def values(
@@ -124,6 +136,42 @@ class Reader:
             ):
                 raise array.damaged("has damaged offsets")
         return firsts, lengths
+
+    def rows(self, store: Store, name: str, firsts: list[int], span: int) -> Array | Ragged:
+        """`span` rows of a field from each of a few `firsts`, with no planning."""
+        values = self._chain(store, name, _VALUES)
+        read = []
+        lengths = []
+        is_ragged = store.schema.fields[name].ragged
+        for part, first, count in _pieces(
+            store.starts if is_ragged else values.starts, firsts, span
+        ):
+            if is_ragged:
+                array = self._chain(store, name, _OFFSETS).arrays[part]
+                offsets = self.items(array, first, count + 1).tolist()
+                bounds = [0, *offsets, values.arrays[part].shape[0]]
+                if bounds != sorted(bounds):
+                    raise array.damaged("has damaged offsets")
+                lengths += [stop - start for start, stop in pairwise(offsets)]
+                first = offsets[0]
+                count = offsets[-1] - first
+            read.append(self.items(values.arrays[part], first, count))
+        joined = np.concatenate(read)  # which also makes them writable
+        return Ragged.from_lengths(joined, lengths) if is_ragged else joined
+
+    def items(self, array: StoredArray, first: int, count: int) -> Array:
+        """One run of a file's items, read-only."""
+        file = self._open(array, False).file
+        size = count * array.item_bytes
+        start = first * array.item_bytes
+        if self._check:
+            self._check_blocks(
+                array, file, range(start // BLOCK_BYTES, -(-(start + size) // BLOCK_BYTES))
+            )
+        data = file.read(HEADER_BYTES + start, size) if size else b""
+        if len(data) < size:
+            raise array.damaged("was cut short while it was being read")
+        return np.frombuffer(data, array.dtype).reshape(count, *array.shape[1:])
 
     def expect(self, store: Store, name: str, starts: Ints, stops: Ints) -> None:
         """Tell a remote store that these ascending runs of a field's rows will be read soon."""
@@ -179,7 +227,7 @@ class Reader:
             starts = origin + firsts * unit
             stops = starts + counts * unit
         if self._check:
-            _check_blocks(array, opened, starts, stops)
+            self._check_blocks(array, opened.file, _blocks_between(array, starts, stops))
         gap = 0 if array.folder.remote else min(_GAP_BYTES, self.gap_rows * per_row * unit)
         kept, have = self._keeping(array) if chain.keep else (None, None)
         direct = opened.direct
@@ -189,6 +237,18 @@ class Reader:
                 scatter(descriptor, origin, unit, *runs, gap, kept, have, bool(direct))
         except EOFError:
             raise array.damaged("was cut short while it was being read") from None
+
+    def _check_blocks(self, array: StoredArray, file: File, blocks: Iterable[int]) -> None:
+        if array.name not in self._checked:
+            self._checked[array.name] = np.zeros(array.blocks, bool)
+        checked = self._checked[array.name]
+        for block in blocks:
+            if not checked[block]:
+                start = block * BLOCK_BYTES
+                data = file.read(HEADER_BYTES + start, min(BLOCK_BYTES, array.nbytes - start))
+                at = HEADER_BYTES + array.nbytes + block * CHECKSUM_BYTES
+                array.check_block(block, data, file.read(at, CHECKSUM_BYTES))
+                checked[block] = True
 
     def _keeping(self, array: StoredArray) -> tuple[Array, Array]:
         if array.name not in self._kept:
@@ -214,13 +274,23 @@ def _past_the_cache(array: StoredArray) -> File | None:
         return file if bypass_cache(descriptor) else None
 
 
-def _check_blocks(array: StoredArray, opened: _Opened, starts: Ints, stops: Ints) -> None:
-    firsts, ends = (starts - HEADER_BYTES) // BLOCK_BYTES, -((HEADER_BYTES - stops) // BLOCK_BYTES)
+def _blocks_between(array: StoredArray, starts: Ints, stops: Ints) -> list[int]:
+    """The blocks that some ranges of a file's bytes touch."""
+    firsts = (starts - HEADER_BYTES) // BLOCK_BYTES
+    ends = -((HEADER_BYTES - stops) // BLOCK_BYTES)
     size = array.blocks + 1
     touched = np.cumsum(np.bincount(firsts, minlength=size) - np.bincount(ends, minlength=size))
-    for block in np.flatnonzero((touched[:-1] > 0) & ~opened.checked).tolist():
-        start = block * BLOCK_BYTES
-        data = opened.file.read(HEADER_BYTES + start, min(BLOCK_BYTES, array.nbytes - start))
-        at = HEADER_BYTES + array.nbytes + block * CHECKSUM_BYTES
-        array.check_block(block, data, opened.file.read(at, CHECKSUM_BYTES))
-        opened.checked[block] = True
+    blocks: list[int] = np.flatnonzero(touched[:-1]).tolist()
+    return blocks
+
+
+def _pieces(starts: Ints, firsts: list[int], span: int) -> Iterator[tuple[int, int, int]]:
+    """Each part that runs of rows lie in, with their first row and their count there."""
+    for first in firsts:
+        stop = first + span
+        part = int(starts.searchsorted(first, side="right")) - 1
+        while first < stop:
+            low, high = starts[part : part + 2].tolist()
+            yield part, first - low, min(stop, high) - first
+            first = high
+            part += 1

@@ -1,6 +1,6 @@
 """An open store: the rows that were there when it was opened."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -31,6 +31,11 @@ class Store:
     def identity(self) -> str:
         return self.identity_of(self.rows)
 
+    @property
+    def origin(self) -> str:
+        """The same for all stores that number the same rows alike."""
+        return self.folder.location
+
     def identity_of(self, rows: int) -> str:
         """A hash of the parts that hold the first `rows` rows, which appending leaves alone."""
         digest = xxh3_128()
@@ -42,6 +47,10 @@ class Store:
         """A field's values in one part, then its offsets if it is ragged."""
         found = self.manifest.parts[part]
         return found.pieces[name].arrays(self.folder, self.schema.fields[name], found.rows)
+
+    def chain(self, name: str, which: int) -> tuple[Sequence[StoredArray], int]:
+        """All files of a field's values or offsets, and the number of their first item."""
+        return [self.arrays(name, part)[which] for part in range(len(self.manifest.parts))], 0
 
     def items(self, name: str) -> int:
         """How many items a field has: its rows, or all the values of its ragged rows."""

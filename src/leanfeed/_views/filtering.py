@@ -1,123 +1,114 @@
 """Views that a scan chooses: `where`, and dropping sequences that are too long."""
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 
 from leanfeed._errors import InputError, warn
 from leanfeed._feeding import FeedOptions, Widths
 from leanfeed._order import Ints
-from leanfeed._schema import Array, Batch, Column, Schema
-from leanfeed._views.steps import column_of, place_of
-from leanfeed._views.view import View
+from leanfeed._schema import Batch
+from leanfeed._store import Index
+from leanfeed._views.names import find_clearly
+from leanfeed._views.offering import ByValue
+from leanfeed._views.positions import Indexed, Rotating, Unrolled
+from leanfeed._views.view import View, rows_in
+
+_MOST_SCANS = 100  # of as many rows as the stores have, to see all of a mixture
 
 
-class Codes(np.ndarray[Any, Any]):
-    """A column's codes, which can also be compared with the values that they stand for.
-
-    Without this, `batch["city"] == "Oslo"` would be false in every row, in silence.
-    """
-
-    code_of: Callable[[Any], Any]
-
-    def __array_finalize__(self, parent: Any) -> None:
-        self.code_of = getattr(parent, "code_of", lambda value: value)
-
-    def __eq__(self, other: object) -> Any:
-        return np.asarray(self) == self.code_of(other)
-
-    def __ne__(self, other: object) -> Any:
-        return ~(self == other)
-
-    def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
-        if function is np.isin and arguments[0] is self and len(arguments) > 1:
-            wanted = [self.code_of(value) for value in arguments[1]]
-            return np.isin(np.asarray(self), wanted, *arguments[2:], **options)
-        return super().__array_function__(function, types, arguments, options)
+def only(view: View, chosen: Iterable[Ints]) -> View:
+    """The rows at some ascending positions, which go into an index on disk."""
+    return view.take(Indexed(Index.of(view.store, len(view), chosen)))
 
 
-class _Offered(dict[str, Any]):
-    """A batch in which columns can be looked up by name too."""
-
-    def __init__(self, batch: Batch, schema: Schema, known: dict[tuple[str, str], int]) -> None:
-        super().__init__(batch)
-        self._schema = schema
-        self._known = known
-        for column in schema.columns:
-            if column.index is None and column.field in batch:
-                self[column.field] = self._comparable(batch[column.field], column)
-
-    def __missing__(self, name: str) -> Any:
-        field, index = place_of(self._schema, name)
-        if index is None:
-            return self[field]
-        return self._comparable(column_of(self[field], index), self._schema.column(name))
-
-    def _comparable(self, values: Array, column: Column | None) -> Array:
-        if column is None or column.values is None:
-            return values
-        name = column.name
-        known = self._known
-        strings = column.values
-        first = column.kind != "class"
-
-        def code_of(value: Any) -> Any:
-            if not isinstance(value, str):
-                return value
-            if (name, value) not in known:
-                found = (code for code, it in enumerate(strings, first) if it == value)
-                known[name, value] = next(found, -2)
-            return known[name, value]
-
-        codes = values.view(Codes)
-        codes.code_of = code_of
-        return codes
+def all_epochs(view: View) -> View:
+    """As many of a mixture's epochs as give all its rows, one after another."""
+    epochs = view.traits.epochs
+    if epochs == 1 or not len(view):
+        return view
+    most = _MOST_SCANS * sum(store.rows for store in view.rows.stores) // len(view) + 1
+    if epochs > most:
+        warn(
+            f"This mixture takes {epochs:,} epochs to give all its rows, and only the first "
+            f"{most:,} are scanned. Filter and assign before you mix."
+        )
+    return view.take(Unrolled(len(view), min(epochs, most) * len(view)))
 
 
-def where(view: View, keep: Callable[[Batch], Any], columns: Sequence[str] | None) -> View:
-    seen = view.select(columns) if columns else view
+def warn_of_freezing(view: View, call: str) -> None:
+    if view.traits.epochs > 1:
+        warn(
+            f"This mixture has other rows in each epoch, but after {call} it always has those of "
+            f"the first. Call {call} before you mix."
+        )
 
-    def kept() -> Iterator[Ints]:
+
+def _filtered(view: View, choose: Callable[[View], Iterable[Ints]]) -> View:
+    """A mixture keeps the length of its first epoch, and goes on through the later ones' rows."""
+    scanned = all_epochs(view)
+    count = 0
+
+    def counted() -> Iterator[Ints]:
+        nonlocal count
+        for positions in choose(scanned):
+            count += int(np.searchsorted(positions, len(view)))
+            yield positions
+
+    kept = only(scanned, counted())
+    return kept if len(kept) == count else kept.take(Rotating(len(kept), count))
+
+
+def where(view: View, keep: Callable[[Batch], object], columns: Sequence[str] | None) -> View:
+    for name in columns or ():
+        find_clearly(view.schema, name)
+
+    def kept(scanned: View) -> Iterator[Ints]:
+        seen = scanned.select(columns) if columns else scanned
+        offer = ByValue(seen.schema)
         start = 0
-        known = dict[tuple[str, str], int]()
-        for batch in seen.scan():
-            rows = len(next(iter(batch.values())))
-            mask = np.asarray(keep(_Offered(batch, seen.schema, known)))
+        for batch in seen.passes():
+            rows = rows_in(batch)
+            mask = np.asarray(keep(offer(batch)))
             if mask.dtype != bool or mask.shape not in ((rows,), (rows, 1)):
                 raise InputError(
                     f"The function given to where got {rows:,} rows, and returned {mask.dtype} of "
                     f"shape {mask.shape}.\nIt must return one boolean a row, such as "
-                    'batch["age"] > 17.'
+                    f'batch["age"] > 17.{offer.hint()}'
                 )
             yield np.flatnonzero(mask) + start
             start += rows
+        offer.warn_of_absent(scanned=True)
 
-    return view.only(kept())
+    return _filtered(view, kept)
 
 
 def within_length(view: View, options: FeedOptions) -> View:
     """Say how many rows `max_length` cuts or drops, and drop them if that was asked for."""
     padding = options.padding
+    most = padding.max_length
     widest = None if isinstance(padding.pad_to, int) else padding.pad_to[-1]
-    if padding.max_length is None and widest is None:
+    if most is None and widest is None:
         return view
     widths = Widths(view.rows, options)
-    if widest and widest < (padding.max_length or np.inf) and widths.may_exceed(widest):
+    if widest and widest < (most or np.inf) and widths.may_exceed(widest):
         too_long = len(view) - sum(map(len, widths.within(widest)))
         if too_long:
             raise InputError(
                 f"{too_long:,} rows are longer than {widest}, the widest of pad_to.\n"
                 f'Add a greater width, or pass max_length={widest} with too_long="cut" or "drop".'
             )
-    if padding.max_length is None or not widths.may_exceed(padding.max_length):
+    if most is None or not widths.may_exceed(most):
         return view
-    short = widths.within(padding.max_length)
-    kept = view.only(short) if padding.too_long == "drop" else view
-    if too_long := len(view) - (len(kept) if kept is not view else sum(map(len, short))):
+    if padding.too_long == "drop":
+        kept = _filtered(view, lambda scanned: Widths(scanned.rows, options).within(most))
+        too_long = len(view) - len(kept)
+    else:
+        kept = view
+        too_long = len(view) - sum(map(len, widths.within(most)))
+    if too_long:
         fate = "dropped" if padding.too_long == "drop" else "cut"
         warn(
-            f"{too_long:,} of {len(view):,} rows are longer than max_length={padding.max_length}, "
-            f"and are {fate}."
+            f"{too_long:,} of {len(view):,} rows are longer than max_length={most}, and are {fate}."
         )
     return kept

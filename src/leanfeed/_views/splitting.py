@@ -1,18 +1,21 @@
 """Splits: at random, in order, stratified and by group."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from itertools import accumulate, pairwise
 from numbers import Real
 
 import numpy as np
-from xxhash import xxh3_64_intdigest
 
 from leanfeed._errors import InputError, quote, warn
-from leanfeed._order import Dealer, Ints, derive, draw
-from leanfeed._schema import Array
-from leanfeed._views.positions import Indexed, Side, Sliced, is_mixture
+from leanfeed._order import Dealer, Ints, Shuffle, derive, draw
+from leanfeed._store import Index
+from leanfeed._views.filtering import warn_of_freezing
+from leanfeed._views.keys import keys_of
+from leanfeed._views.leaks import warn_of_series_apart, warn_of_shared_rows
+from leanfeed._views.names import warn_if_unclear
+from leanfeed._views.positions import Indexed, Side
 from leanfeed._views.view import View
 
 _MOST_COUNTED = 100_000
@@ -22,30 +25,56 @@ def split(
     view: View,
     fractions: Sequence[float],
     seed: int,
-    shuffle: bool,
+    shuffle: Shuffle,
     stratify: str | None,
     group: str | None,
 ) -> list[View]:
     shares = _shares(fractions)
+    if isinstance(shuffle, str) and shuffle != "full":
+        raise InputError(f'shuffle must be True, "full" or False, not {shuffle!r}.')
     if (stratify and group) or (not shuffle and (stratify or group)):
         raise InputError("Give split only one of shuffle=False, stratify= and group=.")
-    if view.overlapping and shuffle and not group:
+    if view.traits.stride < view.traits.span and shuffle and not group:
         raise InputError(
             "These windows overlap, so a random split would put the same rows on both sides.\n"
             "Pass shuffle=False to split them in time order, or split the rows before windows()."
         )
-    if is_mixture(view.rows.positions):
-        warn("A mixture repeats rows, so they may land on both sides. Split before you mix.")
-    parent = view.rows.positions
-    if stratify or group:
-        sides = _stratified(shares, seed, stratify) if stratify else _grouped(shares, seed)
-        views = _scanned(view, stratify or group or "", sides, len(shares))
+    fair = shuffle == "full"
+    if name := stratify or group:
+        warn_if_unclear(view.schema, name)
+        warn_of_freezing(view, "split")
+        sides_of = (
+            _stratified(shares, seed, name, fair) if stratify else _grouped(shares, seed, fair)
+        )
+        sides = _scanned(view, name, sides_of, len(shares))
     elif shuffle:
-        views = [view.at(Side(parent, shares, seed, side)) for side in range(len(shares))]
+        sides = [view.take(Side(len(view), shares, seed, n, fair)) for n in range(len(shares))]
     else:
         cuts = [round(share * len(view)) for share in accumulate(shares[:-1], initial=0)]
-        views = [view.at(Sliced(parent, range(*ends))) for ends in pairwise([*cuts, len(view)])]
-    return views
+        sides = [view.slice(range(*ends)) for ends in pairwise([*cuts, len(view)])]
+        warn_of_series_apart(view, sides)
+    if view.traits.saved_twice and shuffle and not group:
+        warn(
+            "This store was saved from a view whose rows repeat or overlap, so they may land on "
+            "both sides. Split before you save, or keep them together with group=."
+        )
+    warn_of_shared_rows(view, sides, bool(shuffle))
+    _warn_of_empty(sides, shares, group)
+    return sides
+
+
+def _warn_of_empty(sides: Sequence[View], shares: Sequence[float], group: str | None) -> None:
+    rows = sum(map(len, sides))
+    empty = [share for side, share in zip(sides, shares, strict=True) if share and not len(side)]
+    if not rows or not empty:
+        return
+    cause = f"There are only {rows:,} in all."
+    if group:
+        cause = (
+            f"{quote(group)} has too few different values. If it holds long ids, pack it with "
+            f'types={{{quote(group)}: "int64"}}, which keeps them apart.'
+        )
+    warn(f"The side of this split with the share {empty[0]:g} has no rows. {cause}")
 
 
 def _shares(fractions: Sequence[float]) -> list[float]:
@@ -60,43 +89,22 @@ def _shares(fractions: Sequence[float]) -> list[float]:
 
 def _scanned(view: View, name: str, sides_of: Callable[[Ints], Ints], sides: int) -> list[View]:
     with ExitStack() as stack:
-        writers = [stack.enter_context(view.index_writer()) for _ in range(sides)]
+        writers = [stack.enter_context(Index.writer(view.store, len(view))) for _ in range(sides)]
         start = 0
         for keys in keys_of(view, name):
             dealt = sides_of(keys)
             for side, writer in enumerate(writers):
                 writer.write(np.flatnonzero(dealt == side) + start)
             start += len(keys)
-        return [view.at(Indexed(view.rows.positions, writer.finish())) for writer in writers]
+        return [view.take(Indexed(Index(it.finish(), len(view)))) for it in writers]
 
 
-def values_of(view: View, name: str) -> Iterator[Array]:
-    """One value a row, in order. A window has that of its last row."""
-    for batch in view.select([name]).scan():
-        values = batch[name]
-        if view.rows.leaves[0].span > 1 and values.ndim > 1:
-            values = values[:, -1]
-        if values.size != len(values):
-            raise InputError(f"{quote(name)} has several values a row. Name one column.")
-        yield values.ravel()
-
-
-def keys_of(view: View, name: str) -> Iterator[Ints]:
-    """Integers that are equal where a column's values are."""
-    for values in values_of(view, name):
-        if values.dtype.kind in "OUS":
-            texts = (value if isinstance(value, bytes) else str(value).encode() for value in values)
-            yield np.fromiter(map(xxh3_64_intdigest, texts), np.uint64).view(np.int64)
-        elif values.dtype.kind == "f":  # one pattern of bits for all zeros, and one for all NaNs
-            yield np.where(np.isnan(values), np.nan, values.astype(np.float64) + 0.0).view(np.int64)
-        else:
-            yield values.astype(np.int64)
-
-
-def _stratified(shares: Sequence[float], seed: int, name: str) -> Callable[[Ints], Ints]:
+def _stratified(
+    shares: Sequence[float], seed: int, name: str, fair: bool
+) -> Callable[[Ints], Ints]:
     """Each class is dealt by itself, as a plain split deals all rows."""
     counts: dict[int, int] = {}
-    dealer = Dealer(shares, derive("stratify", seed))
+    dealer = Dealer(shares, derive("stratify", seed), fair)
 
     def sides_of(keys: Ints) -> Ints:
         classes, which, sizes = np.unique(keys, return_inverse=True, return_counts=True)
@@ -118,10 +126,10 @@ def _stratified(shares: Sequence[float], seed: int, name: str) -> Callable[[Ints
     return sides_of
 
 
-def _grouped(shares: Sequence[float], seed: int) -> Callable[[Ints], Ints]:
+def _grouped(shares: Sequence[float], seed: int, fair: bool) -> Callable[[Ints], Ints]:
     """The first groups are dealt as they appear, in exact shares; any later ones by a hash."""
     numbers: dict[int, int] = {}
-    dealer = Dealer(shares, derive("group", seed))
+    dealer = Dealer(shares, derive("group", seed), fair)
 
     def sides_of(keys: Ints) -> Ints:
         groups, firsts, which = np.unique(keys, return_index=True, return_inverse=True)

@@ -1,168 +1,191 @@
-"""What views do to each batch, and to the schema that describes it."""
+"""The steps that rearrange a batch: picking fields and columns, and giving columns other codes."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Protocol, runtime_checkable
+from typing import Self
 
 import numpy as np
 
-from leanfeed._errors import InputError, quote, suggest
-from leanfeed._feeding import COMPANIONS, Context, Step, batch_form
+from leanfeed._columns import batch_form
+from leanfeed._columns.forms import COMPANIONS
+from leanfeed._errors import InputError, quote
+from leanfeed._feeding import Context, Step
 from leanfeed._schema import Array, Batch, Column, Field, Schema
+from leanfeed._views.names import all_columns, find, twin
 
-_THREAD_BYTES = 1 << 18  # a smaller batch is encoded in less time than it takes to change threads
-
-
-@runtime_checkable
-class Bindable(Protocol):
-    """A function of batches that wants to know whose batches they are, as an encoder does."""
-
-    def _bind(self, schema: Schema) -> tuple[Callable[[Batch], Batch], Schema]:
-        """The function for batches of this schema, and the schema of what it returns."""
+ROLES = ("y", "y_past", "weight")
+"""The fields that are no inputs, and that new rows may lack."""
 
 
-class Map(Step):
-    """`given` is the function that the user passed, and `function` that bound to a schema."""
+@dataclass(frozen=True)
+class Picked:
+    """A whole field, one of its columns, or some of them, as the field `name`."""
 
-    thread_rows = 0.0
-
-    def __init__(self, given: Callable[..., Batch], function: Callable[..., Batch], random: bool):
-        self.given = given
-        self.function = function
-        self.random = random
-        self.number = 0  # among a view's random maps, which mustn't share their draws
-
-    def __call__(self, batch: Batch, context: Context) -> Batch:
-        if self.random:
-            seed = [context.seed, context.epoch, context.step, context.rank, self.number]
-            mapped = self.function(batch, np.random.default_rng(seed))
-        else:
-            mapped = self.function(batch)
-        if not isinstance(mapped, Mapping):
-            raise InputError(
-                f"The function given to map returned {type(mapped).__name__}. "
-                "It must return a dict of arrays, such as the batch that it got."
-            )
-        return {name: _field_of(name, values, context.rows) for name, values in mapped.items()}
-
-    def __getstate__(self) -> bytes:
-        import cloudpickle  # lambdas and a notebook's functions must reach workers too
-
-        return bytes(cloudpickle.dumps(vars(self)))
-
-    def __setstate__(self, state: bytes) -> None:
-        import pickle
-
-        vars(self).update(pickle.loads(state))
-
-
-class BoundMap(Map):
-    """A map by a function of our own, whose results need no checking and have a known size."""
-
-    def __init__(self, given: Callable[..., Batch], bound: Callable[..., Batch], row_bytes: int):
-        super().__init__(given, bound, random=False)
-        self.row_bytes = 2 * row_bytes  # the result, and as much again to work in
-        self.thread_rows = _THREAD_BYTES / max(row_bytes, 1)
-
-    def __call__(self, batch: Batch, context: Context) -> Batch:
-        return self.function(batch)
-
-
-def _field_of(name: str, values: Any, rows: int) -> Any:
-    if not hasattr(values, "tocsr"):
-        values = np.asarray(values)
-        if not (values.flags.c_contiguous and values.flags.writeable):
-            values = values.copy()
-    if values.shape[:1] != (rows,):
-        raise InputError(
-            f"The function given to map got {rows:,} rows, but returned {quote(name)} with shape "
-            f"{values.shape}.\nA map keeps the rows; use where to leave some out."
-        )
-    return values
+    name: str
+    field: str
+    index: int | tuple[int, ...] | None = None
 
 
 @dataclass(frozen=True)
 class Pick(Step):
-    """Keeps `(name, field, index)`: a whole field, or one of its columns as a field."""
-
-    picks: tuple[tuple[str, str, int | None], ...]
+    picks: tuple[Picked, ...]
 
     @classmethod
-    def of(cls, schema: Schema, names: Sequence[str]) -> "Pick":
-        return cls(tuple((name, *place_of(schema, name)) for name in dict.fromkeys(names)))
+    def of(cls, schema: Schema, names: Sequence[str]) -> Self:
+        columns = {name: find(schema, name) for name in names}
+        return cls(tuple(Picked(name, it.field, it.index) for name, it in columns.items()))
 
-    def __call__(self, batch: Batch, context: object = None) -> Batch:
+    @classmethod
+    def whole(cls, names: Sequence[str]) -> Self:
+        return cls(tuple(Picked(name, name) for name in names))
+
+    @classmethod
+    def like(cls, schema: Schema, model: Schema) -> Self:
+        """As many of the model's fields as the schema can fill, with their columns in place."""
+        picks = (_picked_like(schema, model, name) for name in model.fields)
+        return cls(tuple(pick for pick in picks if pick))
+
+    def anew(self, schema: Schema, made: Schema) -> "Pick":
+        """What it `made`, of a schema in which the columns may lie elsewhere."""
+        picks = (
+            pick if pick.index is None else _picked_like(schema, made, pick.name)
+            for pick in self.picks
+        )
+        return Pick(tuple(pick for pick in picks if pick and pick.field in schema.fields))
+
+    @property
+    def fields(self) -> tuple[str, ...]:
+        """Those that it reads."""
+        return tuple(dict.fromkeys(pick.field for pick in self.picks))
+
+    @property
+    def is_whole(self) -> bool:
+        return all(pick == Picked(pick.name, pick.name) for pick in self.picks)
+
+    def only(self, names: Sequence[str] | None) -> "Pick":
+        by_name = {pick.name: pick for pick in self.picks}
+        return Pick(tuple(by_name[name] for name in names)) if names else self
+
+    def __call__(self, batch: Batch, context: Context | None = None) -> Batch:
         picked = {}
-        for name, field, index in self.picks:
-            if index is not None:
-                picked[name] = column_of(batch[field], index)
+        for pick in self.picks:
+            if pick.index is not None:
+                picked[pick.name] = column_of(batch[pick.field], pick.index)
                 continue
-            present = (suffix for suffix in COMPANIONS if field + suffix in batch)
-            picked |= {name + suffix: batch[field + suffix] for suffix in present}
+            present = (suffix for suffix in COMPANIONS if pick.field + suffix in batch)
+            picked |= {pick.name + suffix: batch[pick.field + suffix] for suffix in present}
         return picked
 
     def schema(self, before: Schema) -> Schema:
         fields = {}
-        columns = []
-        for name, field, index in self.picks:
-            inside = before.columns_of(field)
-            if index is None:
-                fields[name] = before.fields[field]
-                columns += [replace(column, field=name) for column in inside]
-            else:
-                dtype, shape = batch_form(before.fields[field])
-                fields[name] = Field(dtype, shape[:-1])
-                columns += [replace(c, field=name, index=None) for c in inside if c.name == name]
+        by_name: dict[str, Column] = {}
+        twins = []
+        # A column that is picked both alone and inside its field is known by the former.
+        for pick in sorted(self.picks, key=lambda pick: pick.name == pick.field):
+            fields[pick.name] = _field_of(pick, before)
+            for column in _columns_of(pick, before):
+                is_second = by_name.setdefault(column.name, column) is not column
+                if is_second and column.values is not None:
+                    twins.append(twin(column, column.field, column.index))
         order = {column.name: number for number, column in enumerate(before.columns)}
-        unique = {column.name: column for column in columns}
-        return Schema(fields, tuple(sorted(unique.values(), key=lambda c: order[c.name])))
+        columns = sorted(by_name.values(), key=lambda column: order.get(column.name, len(order)))
+        return Schema({pick.name: fields[pick.name] for pick in self.picks}, (*columns, *twins))
+
+
+def _field_of(pick: Picked, before: Schema) -> Field:
+    if pick.index is None:
+        return before.fields[pick.field]
+    dtype, shape = batch_form(before.fields[pick.field])
+    width = () if isinstance(pick.index, int) else (len(pick.index),)
+    return Field(dtype, (*shape[:-1], *width))
+
+
+def _columns_of(pick: Picked, before: Schema) -> list[Column]:
+    if pick.index is None:
+        return [replace(column, field=pick.name) for column in before.columns_of(pick.field)]
+    inside = (column for column in all_columns(before) if column.field == pick.field)
+    places = _places(pick.index)
+    return [
+        replace(column, field=pick.name, index=places[column.index])
+        for column in inside
+        if column.index in places
+    ]
+
+
+def _places(indices: int | tuple[int, ...]) -> dict[int | None, int | None]:
+    """Each picked column's new index, by its old one."""
+    if isinstance(indices, int):
+        return {indices: None}
+    return {index: place for place, index in enumerate(indices)}
+
+
+def _picked_like(schema: Schema, model: Schema, name: str) -> Picked | None:
+    wanted = model.columns_of(name)
+    whole = Picked(name, name) if name in schema.fields else None
+    if not wanted or name in ROLES:
+        return whole
+    found = [schema.column(column.name) for column in wanted]
+    if wanted[0].index is None:
+        if whole is None and found[0]:
+            return Picked(name, found[0].field, found[0].index)
+        return whole
+    width = batch_form(model.fields[name])[1][-1]
+    if not any(found) or len(wanted) != width:  # only their places can tell them
+        return whole
+    indices = []
+    for column, theirs in zip(wanted, found, strict=True):
+        if theirs is None or theirs.field != name or theirs.index is None:
+            raise InputError(
+                f"The column {quote(column.name)} should be in {quote(name)}, but in these rows "
+                f"it is {f'in {quote(theirs.field)}' if theirs else 'missing'}.\n"
+                "Pack them with like= the data that they are to match."
+            )
+        indices.append(theirs.index)
+    if indices == list(range(batch_form(schema.fields[name])[1][-1] or 0)):
+        return whole
+    return Picked(name, name, tuple(indices))
 
 
 @dataclass(frozen=True, eq=False)
 class Recode(Step):
     """Gives some columns other codes: `table[code]`, where a code of -1 takes the last entry."""
 
-    tables: tuple[tuple[Column, Array], ...]
+    tables: dict[str, list[tuple[int | None, Array]]]
+    """By field: each column's index there, and its table."""
 
     def __call__(self, batch: Batch, context: Context) -> Batch:
-        for column, table in self.tables:
-            codes = batch[column.field]
-            codes = codes if column.index is None else codes[..., column.index]
-            codes[...] = table[codes]
+        for field in self.tables.keys() & batch.keys():
+            batch[field] = batch[field].copy()  # a map may have given one array two names
+            for index, table in self.tables[field]:
+                codes = batch[field] if index is None else batch[field][..., index]
+                codes[...] = table[codes]
         return batch
 
 
-def place_of(schema: Schema, name: str) -> tuple[str, int | None]:
-    """The field of that name, or else the field that holds the column of that name and where."""
-    if not isinstance(name, str):
-        raise InputError(f"Name a field or column with a string, not {quote(repr(name))}.")
-    if name in schema.fields:
-        return name, None
-    if column := schema.column(name):
-        return column.field, column.index
-    names = [*schema.fields, *(column.name for column in schema.columns)]
-    raise InputError(f"There is no field or column {quote(name)}. {suggest(name, names)}")
+@dataclass(frozen=True)
+class Around(Step):
+    """An earlier view's step, which a later view has changed the batches of."""
+
+    step: Step
+    span: int
+    """How many rows it gets for each that the feed counts."""
+
+    def __post_init__(self) -> None:
+        vars(self).update(
+            thread_rows=self.step.thread_rows / self.span,
+            row_bytes=self.step.row_bytes * self.span,
+            unfolded=self.step.unfolded or self.span > 1,
+        )
 
 
-def column_of(values: Any, index: int) -> Array:
-    if hasattr(values, "tocsr"):
-        return np.asarray(values[:, [index]].toarray().ravel())
-    return np.array(values[..., index])
+def column_of(values: Array, index: int | tuple[int, ...]) -> Array:
+    """One column of a batch's field, or some, as an array of their own."""
+    if hasattr(values, "tocsr"):  # which may be too wide to make dense
+        columns = dense(values[:, np.atleast_1d(index)])
+        return columns.ravel() if isinstance(index, int) else columns
+    return np.take(values, index, axis=-1)
 
 
-def schema_of(batch: Batch, before: Schema) -> Schema:
-    """The schema of a batch that a map returned. Fields of unchanged form keep their columns."""
-    fields = {}
-    unchanged = set()
-    companions = {name + suffix for name in batch for suffix in COMPANIONS[1:]}
-    for name, values in batch.items():
-        if name in companions and f"{name.rpartition('_')[0]}_mask" in batch:
-            continue
-        padded = batch[f"{name}_mask"].ndim - 1 if f"{name}_mask" in batch else 0
-        form = values.dtype, (*[None] * padded, *values.shape[1 + padded :])
-        if name in before.fields and batch_form(before.fields[name]) == form:
-            fields[name] = before.fields[name]
-            unchanged.add(name)
-        else:
-            fields[name] = Field(*form)
-    return Schema(fields, tuple(column for column in before.columns if column.field in unchanged))
+def dense(values: object) -> Array:
+    """A batch's field as an array, also where the feed gives sparse ones."""
+    return np.asarray(values.toarray() if hasattr(values, "toarray") else values)

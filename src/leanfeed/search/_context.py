@@ -7,17 +7,14 @@ from typing import Any
 
 from scipy import sparse
 
+from leanfeed._data import Dataset
 from leanfeed._digest import Walk, is_installed
+from leanfeed.search._first_views import as_first
 from leanfeed.search._scheduling.sealed import Sealed
 
 # Our own classes and functions count under the names that they first had, so that saved scores
 # outlast a move. Their attributes count too, by name and in order.
 _FIRST_MODULES = {
-    "_feeding.rows": ("Rows", "Leaf"),
-    "_data.view": ("View",),
-    "_data.positions": ("Whole", "Sliced", "Side", "Indexed", "Cycled", "Joined", "Interleaved"),
-    "_data.steps": ("Map", "BoundMap", "Pick", "Recode"),
-    "_data.windows": ("RowByRow", "Fold"),
     "search._brackets": ("Bracket",),
     "search._fits": ("Data", "Part"),
     "search._halving": ("Hyperband",),
@@ -27,7 +24,6 @@ _FIRST_MODULES = {
     "search._streams": ("_MemoryStream", "_StoredStream"),
 }
 _FIRST_NAMES = {
-    "ReadingList": "Rows",
     "Examples": "Part",
     "Sealed": "Parcel",
     "SearchRoles": "Roles",
@@ -55,6 +51,8 @@ class FirstContextWalk(ContextWalk):
 
     def parts(self, value: Any) -> Iterable[object]:
         pandas = sys.modules.get("pandas")
+        if isinstance(value, Dataset):
+            value = as_first(value)  # as None, it finds no file
         if isinstance(value, list | tuple | set | frozenset):
             return value
         if isinstance(value, dict):

@@ -11,16 +11,17 @@ import numpy as np
 from leanfeed._columns import field_type, type_of
 from leanfeed._columns.codes import cells_of
 from leanfeed._columns.settings import Options
-from leanfeed._data.columns import all_columns, as_floats, dense, undecoded
 from leanfeed._data.describing.description import ColumnSummary, Description
+from leanfeed._data.floats import as_floats
 from leanfeed._data.labels import class_names, label_shape
 from leanfeed._progress import Activity, progress_bar
 from leanfeed._schema import Array, Batch, Column, Schema, Strings
 from leanfeed._statistics import Classes, Figures, Moments, by_spelling, commonest
 from leanfeed._store import Store
 from leanfeed._system import MB
-from leanfeed._views.positions import Sliced
-from leanfeed._views.view import View
+from leanfeed._views.names import all_columns
+from leanfeed._views.steps import dense
+from leanfeed._views.view import Stored, View, rows_in, undecoded
 
 _BINS = 10
 _MOST_CLASSES = 1000  # of a label of numbers
@@ -183,12 +184,12 @@ def describe_store(store: Store, exact: bool = False) -> Description:
 
     What `pack` counted is exact anyway. The rest comes from stretches spread over the rows.
     """
-    view = undecoded(View.of(store))
+    view = undecoded(Stored(store))
     length = max(min(_SAMPLE_BYTES // view.rows.row_bytes, _SAMPLE_ROWS) // _STRETCHES, 1)
     if exact or len(view) <= 2 * length * _STRETCHES:
         return _describe(view, [view], {})
     starts = ((len(view) - length) * n // (_STRETCHES - 1) for n in range(_STRETCHES))
-    stretches = [view.at(Sliced(view.rows.positions, range(n, n + length))) for n in starts]
+    stretches = [view.slice(range(n, n + length)) for n in starts]
     return _describe(view, stretches, store.manifest.notes.get("statistics", {}))
 
 
@@ -236,4 +237,4 @@ def _batches(pieces: Sequence[View], activity: Activity) -> Iterator[Batch]:
     for piece in pieces:
         for batch in piece.scan():
             yield batch
-            activity.done += next(iter(batch.values())).shape[0]
+            activity.done += rows_in(batch)

@@ -33,10 +33,9 @@ def _blocks(view: View) -> list[str | TextTable]:
     stores = list({leaf.store.folder.location: leaf.store for leaf in view.rows.leaves}.values())
     where = stores[0].folder.location if len(stores) == 1 else counted(len(stores), "store")
     title = f"Dataset of {counted(len(view), 'row')} from {where}"
-    schema = view.known if isinstance(view.known, Schema) else vars(view).get("schema")
-    if schema is None:
+    if view.untried:
         title += ", mapped. Before the map (see .fields for after it):"
-    return [title, fields_table(schema or view.known_schema, _MOST_FIELDS)]
+    return [title, fields_table(view.known.schema, _MOST_FIELDS)]
 
 
 def _shape(field: Field) -> str:

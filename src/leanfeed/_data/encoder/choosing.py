@@ -7,7 +7,6 @@ from numbers import Real
 from typing import NamedTuple
 
 from leanfeed._columns import ColumnType, type_of
-from leanfeed._data.columns import all_columns
 from leanfeed._data.encoder.places import Spot
 from leanfeed._data.encoder.rules import (
     BINNED,
@@ -23,6 +22,7 @@ from leanfeed._data.encoder.rules import (
 from leanfeed._data.encoder.times import PARTS
 from leanfeed._errors import InputError, quote, suggest, whole_number
 from leanfeed._schema import Column, Schema
+from leanfeed._views.names import all_columns
 
 Method = str | tuple[str, int]
 

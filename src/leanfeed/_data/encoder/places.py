@@ -7,12 +7,14 @@ from typing import NamedTuple
 import numpy as np
 
 from leanfeed._columns import ColumnType, batch_form, type_of
-from leanfeed._data.columns import all_columns, as_floats, dense
 from leanfeed._data.encoder.rules import OTHER, UNKNOWABLE, Holds, Learned, Rule, as_packed, holds
 from leanfeed._data.encoder.times import part_of
+from leanfeed._data.floats import as_floats
 from leanfeed._data.labels import class_names
 from leanfeed._errors import InputError, quote, suggest
 from leanfeed._schema import Array, Batch, Column, Schema
+from leanfeed._views.names import all_columns
+from leanfeed._views.steps import dense
 
 
 class Block(NamedTuple):

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from leanfeed._columns import ColumnType
-from leanfeed._data.columns import dense
 from leanfeed._data.encoder.applying import Encode
 from leanfeed._data.encoder.places import Block, Seating, Spot
 from leanfeed._data.encoder.rules import Holds, Learned, Rule, holds
 from leanfeed._errors import InputError, quote, suggest
 from leanfeed._schema import Array, Batch
+from leanfeed._views.steps import dense
 
 Foreign = Any
 """A table or a column of any library."""

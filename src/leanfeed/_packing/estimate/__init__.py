@@ -21,7 +21,7 @@ from leanfeed._sources import Source, open_source
 from leanfeed._store import Manifest, Part, Store, is_store, open_store
 from leanfeed._store.writer import PART_BYTES
 from leanfeed._system import MB, Size, parse_size, resident
-from leanfeed._views.view import View
+from leanfeed._views.view import Stored
 
 _WORKER_BYTES = 40 * MB  # Python, NumPy and leanfeed, before any framework
 _MOST_PARTS = 1000
@@ -84,7 +84,7 @@ def estimate(
 
 
 def _of_store(name: str, store: Store, batch_size: int, ranks: int) -> Estimate:
-    data = Dataset(View.of(store))
+    data = Dataset(Stored(store))
     feed = data.batches(batch_size, shuffle=True, rank=0, world_size=ranks).plan()
     # A store that fits the default budget is read once and kept, given some room beside it.
     comfortable = max(min(2 * feed.peak, DEFAULT_BUDGET), 2 * feed.least)

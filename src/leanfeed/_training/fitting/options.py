@@ -9,7 +9,6 @@ from typing import Any, Self
 
 from leanfeed._data import Dataset
 from leanfeed._errors import InputError, whole_number
-from leanfeed._schema import Schema
 from leanfeed._system import Size
 from leanfeed._training.distributed.group import WorkerGroup
 from leanfeed._training.distributed.launching import parse_worker_memory
@@ -54,10 +53,6 @@ class FitOptions(ModelOptions):
     progress: bool | None = None
     watch: bool = False
     feed_options: Batching = field(default_factory=dict)
-
-    @property
-    def recipe(self) -> ModelOptions:
-        return self
 
     @property
     def is_ensemble(self) -> bool:
@@ -133,9 +128,9 @@ class FitOptions(ModelOptions):
         if not len(training_feed(data, batching, 0, self.workers)):
             raise InputError(f"{name} gives no batches: it has {len(data):,} rows.")
         needs_y = self.label == "y" and (self.loss is None or _reads_y(self.loss))
-        schema = data._view.known  # what the user's own maps return is left to the workers
-        if needs_y and isinstance(schema, Schema) and "y" not in schema.fields:
-            raise no_label(name, schema.fields)
+        view = data._view  # what the user's own maps return is left to the workers
+        if needs_y and not view.untried and "y" not in view.schema.fields:
+            raise no_label(name, view.schema.fields)
 
 
 def _reads_y(loss: Measure) -> bool:

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -19,9 +19,13 @@ from leanfeed._training.distributed.launching import parse_worker_memory, worker
 from leanfeed._training.feeds import feed_budget
 from leanfeed._training.fitting.api import FitResult
 from leanfeed._training.learners import learner_type, rebuild
-from leanfeed._training.predicting.outputs import SOLE_OUTPUT, Piece, joined, named, writing
-from leanfeed._training.predicting.recipes import columns_of, is_mapped, prepared_like
+from leanfeed._training.predicting.outputs import SOLE_OUTPUT, Scored, joined, named, writing
+from leanfeed._views.replaying import prepared_like
+from leanfeed._views.view import source_of
 from leanfeed._workers import Worker, check_sendable, run
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 _PIECE_BYTES = 2 * MB
 _WRITING_BYTES = 12 * _PIECE_BYTES  # a piece in parts, whole, as a table, and encoded
@@ -30,10 +34,10 @@ _UNORDERED = ("shuffle", "bucket", "pack_length", "drop_last", "time_major", "ra
 
 
 @dataclass(frozen=True)
-class _Task:
+class _Scoring:
     models: Callable[[], list[Any]]
     data: Dataset
-    ids: Dataset | None
+    ids: Sequence[Dataset]
     forward: Callable[..., Any] | None
     inputs: str | Sequence[str] | None
     feed_options: Mapping[str, Any]
@@ -66,8 +70,8 @@ def predict(
 
     Args:
         model: The result of `fit`, a Keras model or a PyTorch module, or a list of models, whose
-            outputs are averaged. With a result, data that has no `map` of its own goes through
-            the training data's, and `inputs` and the padding options are those of training.
+            outputs are averaged. With a result, the rows are prepared as the training rows were,
+            unless they have a `map` of their own; `inputs` and padding are those of training.
         ids: Columns of the source to write beside the outputs.
         encoder: An `Encoder` or another function of a batch, to map `data` with.
         forward: `forward(model, batch)` gives an array, or a dict of them by column name.
@@ -85,17 +89,17 @@ def predict(
     _check(data, path, ids, feed_options)
     unset = all(option is None for option in (cluster, worker_memory, worker_threads))
     here = whole_number("workers", workers, 1) == 1 and unset
-    id_columns = columns_of(data, ids) if ids else None
+    id_columns = [_id_column(data, name) for name in dict.fromkeys(ids)]
     if encoder is not None:
         data = data.map(encoder)
     if isinstance(model, FitResult):
-        data = data if is_mapped(data) else prepared_like(data, model._job.train)
-        inputs = inputs or model._job.recipe.inputs
+        data = Dataset(prepared_like(data._view, model._job.train._view))
+        inputs = inputs or model._job.inputs
         feed_options = _padding_of(model) | feed_options
     feed_options |= {"batch_size": batch_size, "shuffle": False, "world_size": 1}
     feed_options["memory"] = _feed_memory(data, feed_options, memory, path is not None)
     budget = parse_worker_memory(worker_memory)
-    task = _Task(_models(model, here), data, id_columns, forward, inputs, feed_options, budget)
+    task = _Scoring(_models(model, here), data, id_columns, forward, inputs, feed_options, budget)
 
     kept: list[dict[str, np.ndarray]] = []
     output = (
@@ -105,11 +109,11 @@ def predict(
     with progress_bar(activity, progress), output as write:
         collector = _Collector(1 if here else workers, write, activity)
         if here:
-            _score(task, ids, 0, 1, functools.partial(collector, 0), lambda value: [value])
+            _score(task, 0, 1, functools.partial(collector, 0), lambda value: [value])
         else:
             check_sendable(model=task.models, data=data, forward=forward)
             run(
-                functools.partial(_score_as_worker, task, ids),
+                functools.partial(_score_as_worker, task),
                 workers=workers,
                 cluster=cluster,
                 on_message=collector,
@@ -136,7 +140,8 @@ def _check(
     if ids and path is None:
         raise InputError("ids are written beside the predictions, so they need a path.")
     refused = [name for name in _UNORDERED if options.get(name)]
-    refused += ["too_long"] * (options.get("too_long") == "drop")
+    if options.get("too_long") == "drop":
+        refused.append("too_long")
     if refused:
         raise InputError(f"predict keeps every row in its place, so leave {refused[0]} out.")
 
@@ -176,14 +181,14 @@ def _models(model: Any, here: bool) -> Callable[[], list[Any]]:
 class _Collector:
     """Takes a piece from each worker, and passes them on in the order of the ranks."""
 
-    def __init__(self, workers: int, write: Callable[[Piece], None], activity: Activity) -> None:
+    def __init__(self, workers: int, write: Callable[[Scored], None], activity: Activity) -> None:
         self._workers = workers
         self._write = write
         self._activity = activity
-        self._waiting: dict[int, Piece | None] = {}
+        self._waiting: dict[int, Scored | None] = {}
         self._turn = 0
 
-    def __call__(self, rank: int, piece: Piece | None) -> None:
+    def __call__(self, rank: int, piece: Scored | None) -> None:
         self._waiting[rank] = piece
         while self._turn in self._waiting:
             if due := self._waiting.pop(self._turn):
@@ -192,16 +197,15 @@ class _Collector:
             self._turn = (self._turn + 1) % self._workers
 
 
-def _score_as_worker(task: _Task, ids: list[str], worker: Worker) -> None:
-    _score(task, ids, worker.rank, worker.world_size, worker.tell, worker.share, on_gpu=True)
+def _score_as_worker(task: _Scoring, worker: Worker) -> None:
+    _score(task, worker.rank, worker.world_size, worker.tell, worker.share, on_gpu=True)
 
 
 def _score(
-    task: _Task,
-    ids: list[str],
+    task: _Scoring,
     rank: int,
     world_size: int,
-    send: Callable[[Piece | None], None],
+    send: Callable[[Scored | None], None],
     share: Callable[[float], list[float]],
     on_gpu: bool = False,
 ) -> None:
@@ -224,10 +228,11 @@ def _score(
         piece = None
         if rows.start < total:
             parts = [_mean(predictors, batch) for batch in task.data[rows].batches(**options)]
-            piece = Piece(joined(parts), _table_of(task.ids[rows], ids) if task.ids else None)
+            ids = [_cells(column[rows]) for column in task.ids]
+            piece = Scored(joined(parts), ids)
         send(piece)
         batch_bytes = max(share(piece.nbytes / batches if piece else 0))
-        start = start + world_size * stretch
+        start += world_size * stretch
         batches = max(1, int(_PIECE_BYTES / (batch_bytes + 200)))
 
 
@@ -238,8 +243,13 @@ def _mean(predictors: list[Callable[[Batch], Any]], batch: Batch) -> dict[str, n
     return {name: np.mean([first[name], *(each[name] for each in rest)], axis=0) for name in first}
 
 
-def _table_of(columns: Dataset, names: list[str]) -> Any:
+def _id_column(data: Dataset, name: str) -> Dataset:
+    """A column as the source had it, even if `data` has mapped it or left it out."""
+    source = source_of(data._view, name)
+    return Dataset(source or data._view.select([name]))
+
+
+def _cells(column: Dataset) -> "pa.Table":
     import pyarrow as pa
 
-    table = pa.RecordBatchReader.from_stream(columns).read_all()
-    return table.select(names) if set(names) <= set(table.column_names) else table
+    return pa.RecordBatchReader.from_stream(column).read_all()

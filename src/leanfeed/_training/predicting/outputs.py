@@ -3,21 +3,24 @@
 import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from typing import Any, BinaryIO, NamedTuple
+from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 
 import numpy as np
 
 from leanfeed._errors import InputError, printable, quote
 from leanfeed._files import Location, replacing
 
+if TYPE_CHECKING:
+    import pyarrow as pa
+
 SOLE_OUTPUT = "prediction"
 
 
-class Piece(NamedTuple):
-    """The outputs for some consecutive rows, by name, and an Arrow table of their ids."""
+class Scored(NamedTuple):
+    """The outputs for some consecutive rows, by name, and a table for each id."""
 
     outputs: dict[str, np.ndarray]
-    ids: Any
+    ids: list["pa.Table"]
 
     @property
     def rows(self) -> int:
@@ -25,7 +28,7 @@ class Piece(NamedTuple):
 
     @property
     def nbytes(self) -> int:
-        ids = 0 if self.ids is None else int(self.ids.nbytes)
+        ids = sum(int(table.nbytes) for table in self.ids)
         return ids + sum(values.nbytes for values in self.outputs.values())
 
 
@@ -53,17 +56,19 @@ def joined(parts: list[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
 
 
 @contextmanager
-def writing(path: Location) -> Iterator[Callable[[Piece], None]]:
+def writing(path: Location) -> Iterator[Callable[[Scored], None]]:
     """A function that appends a piece. The file appears if the block ends without an error."""
+    from leanfeed._data.exporting import as_cells
+
     open_writer = _WRITERS.get(os.path.splitext(path)[1].lower())
     if open_writer is None:
         raise InputError(f"{printable(path)}: predictions go in a .parquet or a .csv file.")
     with replacing(path) as file, ExitStack() as stack:
         writer = schema = None
 
-        def write(piece: Piece) -> None:
+        def write(piece: Scored) -> None:
             nonlocal writer, schema
-            table = _table(piece)
+            table = _table(piece, as_cells if open_writer is _csv_writer else None)
             if writer is None:
                 schema = table.schema
                 writer = stack.enter_context(open_writer(file, schema))
@@ -74,10 +79,12 @@ def writing(path: Location) -> Iterator[Callable[[Piece], None]]:
         yield write
 
 
-def _table(piece: Piece) -> Any:
+def _table(piece: Scored, flatten: Callable[["pa.Array"], "pa.Array"] | None) -> "pa.Table":
     import pyarrow as pa
 
-    columns = [] if piece.ids is None else list(zip(piece.ids.column_names, piece.ids, strict=True))
+    columns = [(name, table[name]) for table in piece.ids for name in table.column_names]
+    if flatten:
+        columns = [(name, flatten(column.combine_chunks())) for name, column in columns]
     for name, values in piece.outputs.items():
         flat = values.reshape(len(values), int(np.prod(values.shape[1:])))
         names = [f"{name}_{index}" for index in range(flat.shape[1])]

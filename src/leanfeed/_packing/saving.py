@@ -1,0 +1,116 @@
+"""`pack` of a view: its rows are written as they are, with their fields, roles and codes."""
+
+import os
+from collections.abc import Mapping
+from types import GeneratorType
+
+from leanfeed._data import Dataset, Feed
+from leanfeed._errors import InputError
+from leanfeed._feeding import Padding, Passes
+from leanfeed._files import Folder
+from leanfeed._packing.options import Request
+from leanfeed._progress import Activity, progress_bar
+from leanfeed._store import Manifest, Store
+from leanfeed._system import parse_size, trim
+from leanfeed._views.filtering import warn_of_freezing
+from leanfeed._views.joining import Concat
+from leanfeed._views.leaks import may_share_rows
+from leanfeed._views.names import all_columns
+from leanfeed._views.replaying import preparations_of
+from leanfeed._views.saving import stored_fields, write
+from leanfeed._views.view import Stored, View
+
+
+def dataset_in(source: object) -> Dataset | None:
+    """The rows behind a dataset or a plain feed. Batches must never be taken for rows."""
+    if isinstance(source, Dataset):
+        return source
+    if isinstance(source, Feed) and _is_plain(source._passes):
+        return Dataset(source._nodes[-1])
+    is_pass = isinstance(source, GeneratorType) and source.gi_code is Passes.__iter__.__code__
+    is_adapter = type(source).__module__.startswith("leanfeed._adapters.")
+    if isinstance(source, Feed) or is_pass or is_adapter:
+        raise InputError(
+            "pack takes rows, but this gives batches, which may be shuffled, cut or shared out.\n"
+            "Pass the dataset that it was made from."
+        )
+    return None
+
+
+def _is_plain(passes: Passes) -> bool:
+    options = passes.options
+    is_reordered = options.shuffle or options.bucket
+    is_partial = options.drop_last or (options.world_size or 1) > 1
+    return not (is_reordered or is_partial or options.row_numbers) and options.padding == Padding()
+
+
+def roles_of(view: View, request: Request) -> dict[str, object]:
+    """The options that keep the label and weight of a view that is packed as a table."""
+    roles: dict[str, object] = {}
+    options = request.options
+    taken = {*options.label, *options.weight, *options.exclude}
+    for option, field in (("label", "y"), ("weight", "weight")):
+        names = tuple(it.name for it in all_columns(view.schema, axes=1) if it.field == field)
+        if names and taken.isdisjoint(names) and not getattr(options, option):
+            roles[option] = names
+    return roles
+
+
+def continuing(old: Store, view: View) -> View | None:
+    """The view in a store's codes, if its rows can follow the store's as they are."""
+    try:
+        both = Concat([Stored(old), view])
+    except InputError:
+        return None
+    rows = both.slice(range(old.rows, len(both)))
+    return rows if stored_fields(rows) == old.schema.fields else None
+
+
+def saved(view: View, folder: Folder, request: Request, recipe: str) -> Manifest:
+    """A new store's parts, written to the folder. `recipe` is the view's digest."""
+    written = _written(view, folder, request)
+    notes = {"reading": _reading_notes(view), "view": _view_notes(view) | {"recipe": recipe}}
+    return Manifest(written.schema, written.parts, notes)
+
+
+def appended(rows: View, old: Store, folder: Folder, request: Request) -> Manifest:
+    """The old store's parts, and then those of the rows that are `continuing` it."""
+    written = _written(rows, folder, request)
+    notes = dict(old.manifest.notes)
+    notes.pop("statistics", None)  # they would lack the new rows
+    notes["source"] = {**notes.get("source", {}), "only_files": False}
+    notes["view"] = _view_notes(rows.parents[0])
+    return Manifest(written.schema, (*old.manifest.parts, *written.parts), notes)
+
+
+def _written(view: View, folder: Folder, request: Request) -> Manifest:
+    warn_of_freezing(view, "pack")
+    memory = None if request.memory is None else parse_size(request.memory)
+    name = os.path.basename(view.store.folder.location)
+    activity = Activity("pack", f"Saving a view of {name}", len(view))
+    try:
+        with progress_bar(activity, request.progress):
+            return write(view, folder, memory, activity)
+    finally:
+        trim()
+
+
+def _view_notes(view: View) -> dict[str, object]:
+    """What `predict` and `split` must know of the rows' past."""
+    preparations = preparations_of(view)
+    prepared = [["unlike preparations", ""]]
+    if preparations is not None:
+        prepared = [[it.role, it.digest] for it in preparations if not it.skipped]
+    return {"prepared": prepared, "shares_rows": may_share_rows(view)}
+
+
+def _reading_notes(view: View) -> Mapping[str, object]:
+    """The first store's, so that more of its source can be packed like the view."""
+    reading = view.store.manifest.notes.get("reading", {})
+    schema = view.schema
+    gone = [it.name for it in view.store.schema.columns if not schema.column(it.name)]
+    return {
+        **reading,
+        "labels": [column.name for column in schema.columns_of("y")],
+        "left_out": sorted({*reading.get("left_out", ()), *gone}),
+    }

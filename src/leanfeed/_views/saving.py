@@ -1,0 +1,92 @@
+"""A view's rows written as parts, with the view's own fields, columns and codes."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from leanfeed._columns import field_type
+from leanfeed._errors import InputError, quote
+from leanfeed._feeding import ReadingList
+from leanfeed._files import Folder
+from leanfeed._progress import Activity
+from leanfeed._schema import Array, Field, Schema
+from leanfeed._store import Copied, Manifest, RowWriter, storable, views_folder
+from leanfeed._system import MB, too_small
+from leanfeed._views.view import Needed, Stored, View, rows_in, undecoded
+
+_WRITING_BYTES = 4 * MB
+_IMAGE_MODES: dict[int | None, str] = {1: "L", 3: "RGB", 4: "RGBA"}
+
+
+def write(
+    view: View, folder: Folder, memory: int | None = None, activity: Activity | None = None
+) -> Manifest:
+    fields = stored_fields(view)
+    raw = undecoded(view)
+    kinds = {}
+    for name, field in fields.items():
+        is_decoded = raw.schema.fields[name] == view.schema.fields[name]
+        kinds[name] = field_type(field if is_decoded else raw.schema.fields[name])
+    if memory is not None:
+        # Each batch exists a second time, on its way to the disk.
+        least = 2 * raw.passes(1, memory << 10).plan().least + _WRITING_BYTES
+        if memory < least:
+            raise too_small("Saving this view", least, memory)
+        memory = (memory - _WRITING_BYTES) // 2
+    with RowWriter(folder, fields) as writer:
+        for batch in raw.scan(memory=memory):
+            masks = {name: batch.get(f"{name}_mask") for name in kinds}
+            writer.write(
+                {name: it.to_stored(batch[name], masks[name]) for name, it in kinds.items()}
+            )
+            if activity:
+                activity.done += rows_in(batch)
+        return Manifest(Schema(fields, view.schema.columns), tuple(writer.finish()))
+
+
+def stored_fields(view: View) -> dict[str, Field]:
+    """The fields of a store that gives the same batches."""
+    sample = next(iter(view.samples()), {}) if view.traits.mapped else {}
+    fields = view.schema.fields
+    return {name: _stored_as(name, it, sample.get(name), view) for name, it in fields.items()}
+
+
+def _stored_as(name: str, field: Field, sample: Array | None, view: View) -> Field:
+    kind = field_type(field)
+    if kind.is_tokens and view.traits.mapped:  # which may have given ids beyond the vocabulary's
+        return replace(field, dtype=np.dtype(np.int32))
+    if field.kind != "array" or (storable(field.dtype) and None not in field.shape[1:]):
+        return field
+    if field.dtype.kind in "OUST" and not field.shape:
+        is_bytes = sample is not None and isinstance(sample[0], bytes)
+        return Field.of_bytes("bytes" if is_bytes else "text")
+    is_picture = field.dtype == np.uint8 and field.shape[:-1] == (None, None)
+    if is_picture and field.shape[-1] in _IMAGE_MODES:
+        return Field.of_bytes("image", mode=_IMAGE_MODES[field.shape[-1]])
+    raise InputError(
+        f"A store can't hold {quote(name)}, which is {field.dtype} of shape {field.shape}.\n"
+        "Leave it out with drop, or save the view before it takes that form."
+    )
+
+
+class Copy(View):
+    """The parent's rows, written out in their order, so that neighbours can be read together."""
+
+    def __init__(self, parent: View) -> None:
+        traits = replace(parent.traits, one_run=True, sorted=False, mapped=False)
+        super().__init__(len(parent), traits, parent)
+        folder = views_folder(parent.store)
+        self._copy = Stored(Copied(folder.location, write(parent, folder)))
+
+    def described(self) -> Schema:
+        return self._copy.schema
+
+    def needs(self, needed: Needed) -> Sequence[tuple[View, Needed]]:
+        return [(self._copy, needed)]
+
+    def lowered(self, read: list[ReadingList], needed: Needed) -> ReadingList:
+        return read[0]
+
+    def over(self, *parents: View) -> View:
+        return Copy(parents[0])
