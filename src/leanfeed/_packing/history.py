@@ -35,7 +35,7 @@ def is_same(history: PackedFrom, source: Source, fingerprints: Sequence[str]) ->
     if source.listing is None or not history.get("only_files"):
         return False
     # An earlier release took the notes beside the data for data too.
-    stamps = map(_encoded, (source.listing.stamps, source.listing.first_stamps))
+    stamps = stamps_of(source), _encoded(source.listing.first_stamps)
     return history.get("files", "") in stamps and history.get("options") in fingerprints
 
 

@@ -1,10 +1,10 @@
 """Folders that describe themselves, and so are never read as loose files."""
 
-from collections.abc import Callable, Iterable
-from fnmatch import filter as matching
+from collections.abc import Callable
 from typing import NamedTuple, NoReturn
 
 from leanfeed._errors import InputError, printable
+from leanfeed._sources.opening.choosing import DELTA, HUDI, ICEBERG
 from leanfeed._sources.opening.listing import Listing
 from leanfeed._sources.source import Reading, Source
 
@@ -35,13 +35,12 @@ def _unread(what: str, marker: str, remedy: str) -> Described:
 
 
 DESCRIBED = (
-    Described("a Delta table", "_delta_log", _delta, _delta),
+    Described(*DELTA, _delta, _delta),
     _unread(
-        "an Iceberg table",
-        "metadata/[v0-9][0-9]*.metadata.json*",
+        *ICEBERG,
         "Pass a Spark DataFrame of it, or PyIceberg's table.scan().to_arrow_batch_reader().",
     ),
-    _unread("a Hudi table", ".hoodie", 'Pass spark.read.format("hudi").load(path).'),
+    _unread(*HUDI, 'Pass spark.read.format("hudi").load(path).'),
 )
 
 
@@ -62,10 +61,3 @@ def open_described(listing: Listing, reading: Reading) -> Source | None:
             if any(path.endswith(_TABLES_FILES) for path in inside):
                 return kind.open_part(folder, reading, listing)
     return None
-
-
-def refuse_tables_in(archive: str, names: Iterable[str]) -> None:
-    paths = [f"/{name}/" for name in names]
-    for kind in DESCRIBED:
-        if kind.open_part and matching(paths, f"*/{kind.marker}/*"):
-            raise InputError(f"{printable(archive)} holds {kind.what}.\nUnpack it first.")

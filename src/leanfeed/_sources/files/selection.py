@@ -5,7 +5,6 @@ from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 
 from leanfeed._errors import InputError
-from leanfeed._sources.files.described import refuse_tables_in
 from leanfeed._sources.files.formats import format_of, reader_for
 from leanfeed._sources.files.pictures import are_pictures, choose_split, class_of, is_picture
 from leanfeed._sources.opening.archives import Archive, Unpacker
@@ -15,6 +14,7 @@ from leanfeed._sources.opening.choosing import (
     choose,
     choose_by_columns,
     listed,
+    refuse_tables_in,
     shared_root,
 )
 from leanfeed._sources.opening.inputs import OpenedFile, Stream, opened

@@ -10,6 +10,10 @@ from fnmatch import fnmatchcase
 from leanfeed._errors import InputError, printable, quote
 
 EVERYTHING = "*"
+# Tables that keep the files of deleted rows, and a pattern of what their folders hold.
+DELTA = "a Delta table", "_delta_log"
+ICEBERG = "an Iceberg table", "metadata/[v0-9][0-9]*.metadata.json*"
+HUDI = "a Hudi table", ".hoodie"
 
 _COMPRESSED = re.compile(r"(\.(gz|gzip|zst|zstd|bz2|xz|lz4|zip))+$", re.IGNORECASE)
 _ARCHIVED = re.compile(r"\.(zip|tgz|tar(\.\w+)?)$", re.IGNORECASE)
@@ -110,6 +114,13 @@ def choose_by_columns(
     shown = [some[0][root:] for some in families.values()]
     example = families[(labelled or strangers)[0]][0][root:]
     return Choice(paths, refusal=several_tables(origin, "different tables", shown, example))
+
+
+def refuse_tables_in(archive: str, names: Iterable[str]) -> None:
+    paths = [f"/{name}/" for name in names]
+    for what, marker in (DELTA, ICEBERG, HUDI):
+        if any(fnmatchcase(path, f"*/{marker}/*") for path in paths):
+            raise InputError(f"{printable(archive)} holds {what}.\nUnpack it first.")
 
 
 def several_tables(origin: str, what: str, names: Iterable[str], example: str) -> str:
