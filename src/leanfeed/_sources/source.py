@@ -82,6 +82,7 @@ class SourceFacts:
     """What a source or its reader says of the rows. It may change as they are read."""
 
     summary: str = ""  # what was found out about the format, in a few words
+    separator: str = ""  # of cells, in text of several columns
     named: bool = False  # whether columns are fields as they stand, unless a label makes a table
     label: str | None = None  # the label, in a format that has one
     passed_over: Collection[str] = ()  # columns that `Reading.is_chosen` kept out of batches

@@ -37,7 +37,7 @@ class Findings:
         self._markers = NUMBER_MARKERS if options.default_missing else frozenset()
         self.names = dict.fromkeys(name for batch in sample for name in batch.names)
         self._plain = self._plain_numbers()
-        self.spelling = self._spelling("separated by commas" in names.source.summary, known)
+        self.spelling = self._spelling(names.source.separator == ",", known)
         if self.spelling.decimal != ".":
             self._plain = set()
 

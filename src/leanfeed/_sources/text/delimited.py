@@ -122,6 +122,7 @@ class Delimited(TextReader):
         self._dialect = dialect
         self._layout = layout
         self._positions = _positions(layout)
+        self.separator = dialect.separator if len(layout.names) > 1 else ""
         self._preamble = (
             text.head[: layout.start] if (has_header and not names) or reading.header else b""
         )
