@@ -121,7 +121,7 @@ def test_a_file_that_is_clearly_quoted_stays_so(tmp_path):
 def test_a_cell_that_holds_rows_is_reported_where_it_cannot_be_corrected(tmp_path, separator):
     _, content = sentences({500: '"it opens', 700: 'it closes"'}, separator)
     packed = pack(io.StringIO(content), tmp_path / "store")
-    assert packed.rows == 800 and "line 502: a quoted cell runs on" in packed.reports
+    assert packed.rows == 800 and "line 502: a quoted cell runs on over 200 lines" in packed.reports
 
 
 def test_ordinary_cells_of_several_lines_are_not_reported(tmp_path):
@@ -211,3 +211,45 @@ def test_a_spreadsheet_shows_bad_rows_as_text(tmp_path):
         rows = list(csv.DictReader(file))
     assert [row["text"] for row in rows] == [*(f"'{line}" for line in lines[:5]), *lines[5:]]
     assert rows[-1]["column"] == "'=b"
+
+
+def test_apostrophes_that_looked_like_quotes_are_text(tmp_path):
+    changed = {3: "'tis the season", 40: "the dogs'", 50: "'em", 70: "runnin'"}
+    texts, content = sentences(changed, ",")
+    assert pack_text(tmp_path, content)["text"] == texts
+
+
+@pytest.mark.parametrize(
+    ("part", "report"),
+    [
+        ("\ufeffcity,land\r\n", "2 rows that hold nothing but separators, or that repeat"),
+        ("# made by Ann, in May\ncity,land\n", "Skipped 2 comment lines"),
+    ],
+    ids=["byte-order marks", "comments"],
+)
+def test_joined_files_repeat_what_stands_above_their_rows(tmp_path, part, report):
+    content = gzip.compress((part + "Rome,Italy\nOslo,Norway\n" * 20).encode()) * 3
+    packed = pack_text(tmp_path, content, label="land")
+    assert packed["city"] == ["Rome", "Oslo"] * 60 and report in packed.reports
+
+
+@pytest.mark.parametrize("first", ["0,1,2,3,4", "400.5,401,401.5,402,402.5"])
+def test_numbers_that_may_be_a_header_are_reported(tmp_path, first):
+    packed = pack_text(tmp_path, f"{first}\n" + "7,0,3,3,1\n" * 9)
+    assert packed.rows == 10 and "pass header=True" in packed.reports
+    assert not pack_text(tmp_path, f"{first}\n" + "5,6,7,8,9\n" * 9).reports
+
+
+@pytest.mark.parametrize(
+    ("start", "row"),
+    [("", '{"a": "é"}'), ("", "1 1:2 2:3 # é"), ("@relation r\n@attribute a string\n@data\n", "é")],
+    ids=["jsonl", "libsvm", "arff"],
+)
+def test_a_line_that_cannot_be_decoded_is_a_bad_row(tmp_path, start, row):
+    sound = f"{row}\n".encode()
+    content = start.encode() + sound * 5 + f"{row}\n".encode("cp1252") + sound
+    line = 6 + start.count("\n")
+    with pytest.raises(lf.InputError, match=f"line {line}: .*not utf-8"):
+        pack_text(tmp_path, content, "data")
+    packed = pack_text(tmp_path, content, "data", bad_rows="skip")
+    assert packed.rows == 6 and "Skipped 1 bad row" in packed.reports

@@ -60,6 +60,21 @@ def test_words_as_keys_are_kept(tmp_path):
     }
 
 
+def test_lists_are_rows_without_a_header_and_strings_are_text(tmp_path):
+    packed = pack_text(tmp_path, '[[1.5, "a", 0], [3, "a", 1]]', "data", label=2)
+    assert packed.table == {"c0": [1.5, 3], "c1": ["a", "a"], "c2": [0, 1]}
+    assert pack_text(tmp_path, '["so it is", null]', "a.json").table == {"text": ["so it is", None]}
+    with pytest.raises(lf.InputError, match="row 2: expected 2 values"):
+        pack_text(tmp_path, "[[1, 2], [3]]", "a.json")
+
+
+@pytest.mark.parametrize(
+    "page", ['[{"y": 1}, {"y": 0}]', '{"y": 1}\n{"y": 0}', '{\n"data": [{"y": 1}, {"y": 0}]}']
+)
+def test_files_that_were_joined_give_all_their_rows(tmp_path, page):
+    assert pack_text(tmp_path, f"\ufeff{page}\n" * 3, "a.json", label="y")["y"] == [1, 0] * 3
+
+
 def test_several_lists_are_never_merged(tmp_path):
     text = json.dumps({"train": [{"a": 1, "y": 0}], "test": [{"a": 2}]})
     with pytest.raises(lf.InputError, match=r'(?s)"train".*"test".*table='):

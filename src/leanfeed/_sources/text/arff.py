@@ -47,23 +47,25 @@ class Arff(TextReader):
     summary = "ARFF"
 
     def read(self, file: OpenedFile, room: Room, wanted: Collection[str] | None) -> Jobs:
-        with TextFile(file, self.charset, replace(room, block=room.block // 8)) as text:
-            attributes: list[Attribute] = []
-            table = None
-            for block, line in text.lines():
-                if table is None:
-                    if (data := _read_header(block, line, attributes, text.name)) is None:
-                        continue
-                    block, line = data
-                    table = _ArffTable(attributes, file.name)
-                    self.types = {**self.types, **table.types}
-                    yield table.batch(b"", line)
-                rows = room.rows_of(_CELL_BYTES * len(attributes))
-                for piece, first in at_most(block, line, rows):
-                    yield partial(table.batch, piece, first)
+        attributes: list[Attribute] = []
+        table: _ArffTable | None = None
+
+        def of_lines(block: bytes, line: int) -> Jobs:
+            nonlocal table
             if table is None:
-                raise InputError(f"{text.name} has no @data line, which an ARFF file needs.")
-            yield from text.reports()
+                if (data := _read_header(block, line, attributes, text.name)) is None:
+                    return
+                block, line = data
+                table = _ArffTable(attributes, file.name)
+                self.types = {**self.types, **table.types}
+                yield table.batch(b"", line)
+            for piece, first in at_most(block, line, room.rows_of(_CELL_BYTES * len(attributes))):
+                yield partial(table.batch, piece, first)
+
+        with TextFile(file, self.charset, replace(room, block=room.block // 8)) as text:
+            yield from text.jobs(of_lines)
+        if table is None:
+            raise InputError(f"{text.name} has no @data line, which an ARFF file needs.")
 
 
 class _ArffTable:

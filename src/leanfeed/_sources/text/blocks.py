@@ -2,7 +2,7 @@
 
 import codecs
 from collections import Counter
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
 from functools import cache, partial
 from typing import NoReturn, Self
@@ -10,14 +10,14 @@ from typing import NoReturn, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from leanfeed._errors import InputError, printable
+from leanfeed._errors import InputError, printable, quote
 from leanfeed._kernels.records import is_ascii
-from leanfeed._schema.raw import RawBatch
+from leanfeed._schema.raw import BadRow, RawBatch
 from leanfeed._sources.opening.inputs import OpenedFile, fill
 from leanfeed._sources.reader import FormatReader
-from leanfeed._sources.source import MOST_ROW_BYTES, Reading
+from leanfeed._sources.source import MOST_ROW_BYTES, Job, Jobs, Reading
 from leanfeed._sources.text.encoding import ENCODING_REMEDY, Charset, Utf8Stream
-from leanfeed._sources.text.recognising import is_binary
+from leanfeed._sources.text.recognising import is_binary, marked_encoding
 from leanfeed._system import Room, format_size
 from leanfeed._system.threads import Threads
 
@@ -59,6 +59,7 @@ class TextFile:
         self.whole = False
         head = self._read(min(_HEAD, len(file.head) * 3 + 1))
         self.head = head.tobytes().removeprefix(codecs.BOM_UTF8)
+        self.is_marked = marked_encoding(file.head) is not None
         while not self.whole and (found := _line_count(self.head)) < lines:
             if len(self.head) > 2 * _HEAD and found > 1:
                 break
@@ -117,8 +118,8 @@ class TextFile:
         block[: len(rest)] = rest
         return block
 
-    def lines(self) -> Iterator[tuple[bytes, int]]:
-        """Blocks of whole lines, each with the number of its first line."""
+    def jobs(self, of_lines: Callable[[bytes, int], Iterable[Job]]) -> Jobs:
+        """What `of_lines` makes of each block of whole lines, given the number of its first."""
         block = self.first_block()
         line = 1
         blank = 0
@@ -128,16 +129,32 @@ class TextFile:
             start = 0
             while start < end:
                 stop = text.find(b"\n", start + self._room.block, end) + 1 or end
-                self.check_encoding(block[start:stop], line)
                 lines = text[start:stop]
+                if self.first_invalid(block[start:stop]) is not None:
+                    lines, bad_rows = self._without_undecodable(lines, line)
+                    yield RawBatch(0, self._origin, lines=np.arange(0), bad_rows=bad_rows)
                 blank = blank + len(lines) if lines.isspace() else 0
                 self.check_blank_run(blank, line)
-                yield lines, line
+                yield from of_lines(lines, line)
                 line += text.count(b"\n", start, stop)
                 start = stop
             if self.whole:
+                yield from self.reports()
                 return
             block = self.next_block(block[end:], line, b"\n")
+
+    def undecodable(self, line: int, spelled: str) -> BadRow:
+        problem = f"{self.encoding_problem}, in {quote(spelled)}"
+        return BadRow(line, problem, ENCODING_REMEDY, text=spelled)
+
+    def _without_undecodable(self, block: bytes, first: int) -> tuple[bytes, list[BadRow]]:
+        lines = block.split(b"\n")
+        bad_rows = []
+        for number, line in enumerate(lines):
+            if (spelled := line.decode("utf-8", "backslashreplace")).encode() != line:
+                bad_rows.append(self.undecodable(first + number, spelled.removesuffix("\r")))
+                lines[number] = b""
+        return b"\n".join(lines), bad_rows
 
     def check_blank_run(self, size: int, line: int) -> None:
         if size > MOST_ROW_BYTES:

@@ -37,8 +37,8 @@ class Dialect:
 
     @property
     def may_be_unquoted(self) -> bool:
-        """Tools that separate by tabs or pipes often don't quote. With commas, they all do."""
-        return self.separator not in ",;"
+        """Tools that separate by tabs or pipes often don't quote, and apostrophes are common."""
+        return self.separator not in ",;" or self.quote == "'"
 
     def __str__(self) -> str:
         parts = [f"separated by {_NAMES.get(self.separator) or printable(self.separator)}"]

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import NamedTuple
 
 from leanfeed._schema.spelling import NUMBER_MARKERS
@@ -40,6 +41,7 @@ class TableStart:
     spare: int = 0  # empty cells that may end a row
     lacking: int = 0  # cells that a row's end may lack
     is_sure: bool = True  # whether the first line is clearly a header, or clearly a row
+    has_comments: bool = False  # above it, and so perhaps among its rows too
     has_hashes: bool = False  # whether rows start with "#", which then marks no comment
 
 
@@ -70,6 +72,7 @@ def find_table(
         del comments[-own:]
     line = found.line + head.count(newline, 0, start)
     titles = found.titles + len(comments)
+    found = replace(found, has_comments=bool(comments))
     return dialect, replace(found, start=start + found.start, line=line, titles=titles)
 
 
@@ -245,7 +248,8 @@ def _judge(row: Row, body: list[Row], known: Collection[str]) -> _Verdict:
     if _are_numbered(values, not all(map(is_value, row))):
         return _Verdict(True)
     if names < len(values):
-        return _Verdict(False)
+        is_scale = _is_scale(row) and len(body) >= 5 and not any(map(_is_scale, body[:5]))
+        return _Verdict(False, not is_scale)
     # Names don't come again in their own columns, unless the whole header does.
     again = sum(column.count(cell) - body.count(row) for cell, column in pairs)
     if names:
@@ -277,6 +281,13 @@ def _are_numbered(values: list[tuple[str, list[str]]], beside_names: bool) -> bo
     fractions = any(not text.lstrip("-").isdigit() for _, below in values for text in below)
     years = 1800 < first < 2200 and not any(cell[:2] == below[0][:2] for cell, below in values)
     return counting and (years or (first <= 1 and fractions))
+
+
+def _is_scale(row: Row) -> bool:
+    """Whether a row's numbers go in even steps, as positions or wavelengths do in a header."""
+    numbers = [float(cell) for cell in row[:50] if re.fullmatch(r"\d{1,9}(\.\d+)?", cell)]
+    steps = {round(after - before, 6) for before, after in pairwise(numbers)}
+    return len(steps) == 1 and steps != {0} and (len(numbers) >= 5 or numbers[:3] == [0, 1, 2])
 
 
 def _lacks_row_name(header: bytes, names: list[str], body: list[Row]) -> bool:

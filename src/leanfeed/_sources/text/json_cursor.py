@@ -12,7 +12,7 @@ from leanfeed._sources.text.encoding import ENCODING_REMEDY
 from leanfeed._sources.text.json_rows import OBJECT_BYTES
 from leanfeed._system import Room
 
-_MARK = re.compile(r"[^ \t\r\n]")
+_MARK = re.compile(r"[^ \t\r\n\ufeff]")  # files that were joined bring their byte-order marks
 _STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"', re.DOTALL)
 _LONGEST_WORD = 32  # a number, a constant or an escape that ends this near the edge may be cut
 _STEP = 1 << 15

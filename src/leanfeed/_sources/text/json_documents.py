@@ -2,7 +2,7 @@
 
 import json
 import marshal
-from collections.abc import Collection, Generator, Iterator
+from collections.abc import Collection, Generator, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from itertools import zip_longest
@@ -26,7 +26,7 @@ Rows = Generator[tuple[object, int], None, None]  # each with the length of its 
 
 _WHOLE = "."  # as `table`: the document itself is the row
 _AS_A_ROW = f'If each document is one row, pass table="{_WHOLE}".'
-_REMEDY = "Each row is an object. For rows that are lists, name their columns with names=."
+_REMEDY = "Rows are objects, or lists of one length. To keep lists whole, give one name in names=."
 _VALUE_BYTES = 8  # what a value counts for at least, as if it had a key and a comma
 
 
@@ -39,6 +39,7 @@ class JsonDocuments(TextReader):
         super().__init__(reading)
         self._form: Form | None = "row" if reading.table == _WHOLE else None
         self._path: Path = ()
+        self._names: Sequence[str] | None = None  # of the columns, where rows aren't objects
 
     def read(self, file: OpenedFile, room: Room, wanted: Collection[str] | None) -> Jobs:
         room = replace(room, block=room.block // 2)
@@ -81,7 +82,7 @@ class JsonDocuments(TextReader):
     def _rows(self, cursor: JsonCursor, room: Room) -> Rows:
         while opening := cursor.peek():
             if opening == "[":
-                yield from _listed(cursor, self.reading.names)
+                yield from self._named(_listed(cursor))
             elif opening != "{" or self._form == "row":
                 yield _sized(cursor)
             elif self._form == "keyed":
@@ -98,6 +99,20 @@ class JsonDocuments(TextReader):
                     "Choose the files with a pattern, or write them all in one way."
                 )
 
+    def _named(self, rows: Rows) -> Rows:
+        """Lists are the rows of a table without a header, and single values have one column."""
+        for row, size in rows:
+            if self._names is None:
+                self._names = self._names_for(row)
+            yield _as_object(row, self._names), size
+
+    def _names_for(self, first: object) -> Sequence[str]:
+        if isinstance(first, list) and dict not in map(type, first):
+            return self.reading.names_for(len(first)) or [f"c{n}" for n in range(len(first))]
+        if isinstance(first, str | int | float):
+            return self.reading.names_for(1) or ["text" if isinstance(first, str) else "c0"]
+        return self.reading.names or ()
+
     def _batches(self, rows: Rows, origin: str, room: Room) -> Iterator[RawBatch]:
         count = 0
         while True:
@@ -110,7 +125,8 @@ class JsonDocuments(TextReader):
                 count += 1
                 if not isinstance(row, dict):  # it ends the batch, whose rows are consecutive
                     text = json.dumps(row, ensure_ascii=False)
-                    problem = f"expected a JSON object, found {quote(text)}"
+                    usual = f"{len(self._names):,} values" if self._names else "a JSON object"
+                    problem = f"expected {usual}, found {quote(text)}"
                     bad_rows.append(BadRow(count, problem, _REMEDY, text=text))
                     break
                 gathered.add(
@@ -136,14 +152,15 @@ def _sized(cursor: JsonCursor) -> tuple[object, int]:
     return cursor.value(), cursor.position - start + _VALUE_BYTES
 
 
-def _listed(cursor: JsonCursor, names: Collection[str] | None = None) -> Rows:
+def _listed(cursor: JsonCursor) -> Rows:
     for _ in cursor.members():
-        row, size = _sized(cursor)
-        if names and isinstance(row, list) and len(row) == len(names):
-            row = dict(zip(names, row, strict=True))
-        elif names and len(names) == 1 and not isinstance(row, dict):
-            row = dict.fromkeys(names, row)
-        yield row, size
+        yield _sized(cursor)
+
+
+def _as_object(row: object, names: Sequence[str]) -> object:
+    if names and isinstance(row, list) and len(row) == len(names):
+        return dict(zip(names, row, strict=True))
+    return {names[0]: row} if len(names) == 1 and not isinstance(row, dict) else row
 
 
 def _keyed(cursor: JsonCursor) -> Rows:
@@ -177,7 +194,7 @@ def _split(cursor: JsonCursor) -> Rows:
         elif key == "data":
             if names is None or cursor.peek() != "[":
                 raise _unlike(cursor, 'needs a list of "columns", and then a list of "data"')
-            yield from _listed(cursor, names)
+            yield from ((_as_object(row, names), size) for row, size in _listed(cursor))
         elif key != "columns":
             cursor.skip()
 

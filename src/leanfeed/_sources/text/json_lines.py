@@ -35,13 +35,14 @@ class JsonLines(TextReader):
         self._schema: pa.Schema | None = None
 
     def read(self, file: OpenedFile, room: Room, wanted: Collection[str] | None) -> Jobs:
+        def of_lines(block: bytes, line: int) -> Jobs:
+            what = f"{text.name}, line {line:,}: this long line"
+            room.require(what, (len(block) - room.block) * OBJECT_BYTES // 2)
+            if block and not block.isspace():
+                yield partial(self._parse, block, line, file.name, room, wanted is not None)
+
         with TextFile(file, self.charset, replace(room, block=room.block // 2)) as text:
-            for block, line in text.lines():
-                what = f"{text.name}, line {line:,}: this long line"
-                room.require(what, (len(block) - room.block) * OBJECT_BYTES // 2)
-                if not block.isspace():
-                    yield partial(self._parse, block, line, file.name, room, wanted is not None)
-            yield from text.reports()
+            yield from text.jobs(of_lines)
 
     def _parse(self, block: bytes, line: int, origin: str, room: Room, hasty: bool) -> RawBatch:
         batch = (
@@ -118,7 +119,7 @@ def _row_of(text: bytes) -> dict[str, object]:
     too_deep = f"nested deeper than the limit of {MOST_NESTING}"
     remedy = 'JSON Lines has one object a line. For an array or a document, pass format="json".'
     try:
-        row = json.loads(text.decode())
+        row = json.loads(text.decode().removeprefix("\ufeff"))  # where files were joined
     except RecursionError:
         raise _NoRow(too_deep) from None
     except json.JSONDecodeError as error:

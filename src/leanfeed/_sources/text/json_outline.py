@@ -39,8 +39,10 @@ class Outline:
         members = self.members
         names = {*known, *(name.partition(".")[0] for name in known)}
         openings = {member.opening for member in members.values()}
+        is_in_a_list = any(names.intersection(keys) for keys in self.lists.values())
+        is_on_top = bool(names & members.keys())
         if self.is_followed or openings <= {""}:
-            return "row"
+            return "list" if is_in_a_list and not is_on_top else "row"
         if {"columns", "data"} <= members.keys() <= {"columns", "index", "data"}:
             return "split"
         if openings == {"{"} and (form := self._form_of_objects(names)):
@@ -48,8 +50,6 @@ class Outline:
         are_even = len({member.length for member in members.values()}) == 1
         if openings == {"["} and are_even and any((name,) not in self.lists for name in members):
             return "columns"
-        is_in_a_list = any(names.intersection(keys) for keys in self.lists.values())
-        is_on_top = bool(names & members.keys())
         return "list" if self.lists and (is_in_a_list or not is_on_top) else "row"
 
     def _form_of_objects(self, names: set[str]) -> Form | None:

@@ -53,15 +53,16 @@ class Libsvm(TextReader):
             self._most = self._width or None
 
     def read(self, file: OpenedFile, room: Room, wanted: Collection[str] | None) -> Jobs:
+        def of_lines(block: bytes, line: int) -> Jobs:
+            for piece, first in at_most(block, line, room.rows_of(4 * (self._width or 0))):
+                yield partial(self._batch, piece, first, file.name)
+
         # Each pair passes through several arrays, and dense rows may be mostly zeros.
         with TextFile(file, self.charset, replace(room, block=room.block // 4)) as text:
             if self._width is None and text.head.strip():
                 end = text.head.find(b"\n", _SAMPLE_BYTES) + 1 or len(text.head)
                 self._choose(_parse(text.head[:end], 1), file.repeatable)
-            for block, line in text.lines():
-                for piece, first in at_most(block, line, room.rows_of(4 * (self._width or 0))):
-                    yield partial(self._batch, piece, first, file.name)
-            yield from text.reports()
+            yield from text.jobs(of_lines)
 
     def _choose(self, rows: _ParsedLines, repeatable: bool) -> None:
         self._base = self._base if rows.indices.all() else 0

@@ -46,8 +46,8 @@ class QuoteJudge:
         numeric = [column for column in columns if is_value(column[0]) or is_value(column[-1])]
         return all(sum(map(could_be_value, it)) >= _SHARE * len(it) for it in numeric)
 
-    def swallower(self, block: Array, places: Array) -> int | None:
-        """The line of a row that holds other rows. Counting separators rules most of them out."""
+    def swallower(self, block: Array, places: Array) -> tuple[int, int] | None:
+        """The line of a row that holds other rows, and how many. Separators rule most out."""
         if not len(places):
             return None
         first = places[0, 1]
@@ -63,8 +63,8 @@ class QuoteJudge:
             is_suspect &= _SHARE * separators <= expected
         longest = np.argsort(-breaks[is_suspect], kind="stable")[:_MOST_SUSPECTS]
         for line, start, end in places[is_suspect][longest].tolist():
-            if self.holds_rows(block[start:end].tobytes()):
-                return int(line)
+            if self.holds_rows(record := block[start:end].tobytes()):
+                return line, record.count(self.dialect.newline.encode())
         return None
 
     def _unquoted(self, text: bytes) -> list[list[str]]:

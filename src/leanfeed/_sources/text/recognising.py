@@ -15,7 +15,7 @@ _MARKS = (
 _CONTROLS = bytes([*range(0x04, 0x09), *range(0x0E, 0x1A)])  # exports separate by the others
 _JSON_NAME = re.compile(r"\.(json|jsonl|ndjson)(\.\w+)?$", re.IGNORECASE)
 _LINES_NAME = re.compile(r"(\.(jsonl|ndjson)|\bpart-\d[^/]*)(\.\w+)?$", re.IGNORECASE)
-_JSON_START = re.compile(rb'\s*(\[\s*)?\{\s*("[^"\n]*"\s*:|\})')
+_JSON_START = re.compile(rb'\s*(\[\s*)?\{\s*("[^"\n]*"\s*:|\})|\s*\[\s*\[\s*[-\d"]')
 _ARFF_START = re.compile(rb"(?:\s*+%.*+)*+\s*@relation\s", re.IGNORECASE)
 _LIBSVM_LINE = re.compile(rb"[-+.,\w]+(?:[ \t]+(?:qid|\d+):[-+.\w]*)+[ \t]*(?:#.*)?")
 
@@ -80,7 +80,7 @@ def is_arff(file: OpenedFile) -> bool:
 
 
 def is_libsvm(file: OpenedFile) -> bool:
-    lines = [line.strip() for line in ascii_start(file.head[:4096]).split(b"\n")]
+    lines = [line.strip() for line in re.split(rb"[\r\n]", ascii_start(file.head[:4096]))]
     lines = [line for line in lines[:-1] or [lines[0].rpartition(b" ")[0] or lines[0]] if line]
     rows = [line for line in lines[:50] if line[:1] != b"#" and len(line.split(None, 1)) > 1]
     fitting = [row for row in rows if _LIBSVM_LINE.fullmatch(row)]

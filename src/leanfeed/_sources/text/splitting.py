@@ -1,5 +1,6 @@
 """Cuts a delimited file into batches, so that each line is in a row or in a report."""
 
+import codecs
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -14,7 +15,6 @@ from leanfeed._schema.raw import BadRow, RawBatch
 from leanfeed._sources.source import LookAgain, Reading
 from leanfeed._sources.text.blocks import TextFile, first_invalid
 from leanfeed._sources.text.dialect import Dialect, Record
-from leanfeed._sources.text.encoding import ENCODING_REMEDY
 from leanfeed._sources.text.header import TableStart
 from leanfeed._sources.text.quoting import QuoteJudge
 from leanfeed._system import Room
@@ -38,6 +38,11 @@ class _Stretch:
     fillers: int
     padded: int
     odd: list[Record]
+    comments: int = 0  # that have the width of a row
+
+    @property
+    def skipped(self) -> int:
+        return self.fillers + self.comments
 
 
 @dataclass
@@ -68,6 +73,8 @@ class Splitter:
             original = block.copy() if self.reading.keep_lines else block
             at = 0
             while at < len(block) and (found := self._next_stretch(block, original, at)).end > at:
+                if self.table.has_comments or text.is_marked:
+                    self._drop_later_starts(found, original)
                 batch = self._batch(found, original)
                 if text.first_invalid(block[at : found.end]) is not None:
                     _set_aside_undecodable(batch, found.places, block, text)
@@ -126,6 +133,25 @@ class Splitter:
             found.lines += 1
         return found
 
+    def _drop_later_starts(self, found: _Stretch, block: Array) -> None:
+        """Files that were joined repeat their comments, or their header after a byte-order mark."""
+        is_row = np.ones(len(found.places), np.bool_)
+        for row in np.flatnonzero(np.isin(block[found.places[:, 1]], (ord("#"), 0xEF))):
+            spelled = _spelled(block[slice(*found.places[row, 1:])])
+            if spelled.encode() == codecs.BOM_UTF8 + self.table.header:
+                found.fillers += 1
+                is_row[row] = False
+            elif self.table.has_comments and spelled.startswith("# ") and self._is_comment(spelled):
+                found.comments += 1
+                is_row[row] = False
+        if not is_row.all():
+            found.cells = found.cells[is_row]
+            found.places = found.places[is_row]
+
+    def _is_comment(self, spelled: str) -> bool:
+        is_one_line = self.dialect.newline not in spelled
+        return spelled.startswith("#") and is_one_line and not self.table.has_hashes
+
     def _doubt_quoting(self, line: int) -> None:
         if self.drop_quoting and self._width > 1 and not self._judge.is_quoting_proved:
             place = f"{self.text.name}, line {self._line + line:,}"
@@ -136,13 +162,14 @@ class Splitter:
         batch = RawBatch(len(found.places), "", grid=found.cells)
         batch.lines = found.places[:, 0] + self._line
         batch.spelled_row = partial(_row_at, original, batch.lines, found.places)
-        batch.notes.update({_FILLERS: found.fillers, _PADDED: found.padded})
-        if found.lines > batch.rows + found.fillers + len(found.odd):
+        batch.notes.update(
+            {_FILLERS: found.fillers, _PADDED: found.padded, _COMMENTS: found.comments}
+        )
+        if found.lines > batch.rows + found.skipped + len(found.odd):
             self._account_for_lines(batch, found, original)
         for record in found.odd:
             spelled = _spelled(original[record.start : record.end])
-            is_comment = spelled.startswith("#") and self.dialect.newline not in spelled
-            if is_comment and not self.table.has_hashes:
+            if self._is_comment(spelled):
                 batch.notes[_COMMENTS] += 1
             else:
                 batch.bad_rows.append(self._bad_row(record, spelled))
@@ -154,15 +181,16 @@ class Splitter:
             spans = np.array([*found.places.tolist(), *(it[:3] for it in found.odd)], np.int64)
             breaks = np.flatnonzero(block[: found.end] == self._newline[0])
             inner = np.diff(breaks.searchsorted(spans.reshape(-1, 3)[:, 1:])).sum()
-            batch.notes[_EMPTY] = max(found.lines - found.fillers - len(spans) - int(inner), 0)
+            batch.notes[_EMPTY] = max(found.lines - found.skipped - len(spans) - int(inner), 0)
         if self.dialect.quote and not self._has_warned:
             lines = np.diff(found.places[:, 0], append=found.lines)
-            if (line := self._judge.swallower(block, found.places[lines > 1])) is not None:
+            if (record := self._judge.swallower(block, found.places[lines > 1])) is not None:
+                line, more = record
                 self._doubt_quoting(line)
                 self._has_warned = True
                 batch.notes[
                     f"{self.text.name}, line {self._line + line:,}: a quoted cell runs on over "
-                    f"lines that look like rows, and was packed as one cell. {_UNQUOTED}"
+                    f"{more:,} lines that look like rows, and was packed as one cell. {_UNQUOTED}"
                 ] = 1
 
     def _bad_row(self, record: Record, text: str) -> BadRow:
@@ -212,9 +240,7 @@ def _set_aside_undecodable(batch: RawBatch, places: Array, block: Array, text: T
         ):
             sound[row] = False
             line = batch.place(row)
-            spelled = batch.spelled_row(line)
-            problem = f"{text.encoding_problem}, in {quote(spelled)}"
-            batch.bad_rows.append(BadRow(line, problem, ENCODING_REMEDY, text=spelled))
+            batch.bad_rows.append(text.undecodable(line, batch.spelled_row(line)))
     batch.grid = batch.grid[sound]
     batch.lines = batch.lines[sound]
     batch.rows = int(sound.sum())
