@@ -100,6 +100,7 @@ WRITERS = {
 
 
 @pytest.mark.parametrize("kind", WRITERS)
+@pytest.mark.slow
 def test_each_format_gives_its_rows_by_content_and_is_refused_when_cut_off(tmp_path, kind):
     WRITERS[kind](tmp_path / "data")
     content = (tmp_path / "data").read_bytes()
@@ -121,7 +122,7 @@ def test_a_table_is_chosen_by_name_or_by_its_label(tmp_path, write):
         pack(source, store, table="shop")
     packed = pack(source, store, label="z")
     assert packed["z"] == [6] and 'lack the label: "jan", "feb"' in packed.reports
-    assert pack(source, store, table=1)["a"] == [3]
+    assert pack(source, store, table=2 if write is xlsx else 1)["a"] == [3]  # after an empty sheet
     pack(source, store, table="jan")
     for _ in range(2):
         assert pack(source, store, table="feb", append=True)["a"] == [1, 3]
@@ -144,6 +145,55 @@ def test_a_sheet_as_people_lay_it_out(tmp_path):
     assert packed["note"][:2] == ['a, "b"\nc', None] and "never computed" in packed.reports
 
 
+def test_numbers_in_a_sheet_stay_numbers_beside_text_with_commas(tmp_path):
+    source, store = tmp_path / "book", tmp_path / "store"
+    xlsx(source, rows=[["number", "text"], *[[1.125, "1.000,5"]] * 20])
+    packed = pack(source, store)
+    assert packed["number"][0] == 1.125 and '"1.000,5", which stays text' in packed.reports
+    packed = pack(source, store, decimal=",", thousands=".")
+    assert (packed["number"][0], packed["text"][0]) == (1.125, 1000.5)
+
+
+def test_footnotes_are_no_rows_and_a_dictionary_is_no_table(tmp_path):
+    source, store = tmp_path / "book", tmp_path / "store"
+    rows = [["shop", "y"], ["a", 1], [], ["b"], ["c", "#N/A"], *[["d", 2]] * 9]
+    about = [["column", "meaning"], ["y", "sales"]]
+    xlsx(source, about=about, sales=[*rows, [], ["Source: a survey"], ["1) In euros"]])
+    packed = pack(source, store, label="y")
+    assert packed["shop"] == [*"abc", *"d" * 9] and packed["y"][:4] == [1, None, None, 2]
+    assert "2 rows of notes below the table" in packed.reports
+    with pytest.raises(lf.InputError, match='sheet "Sheet" is empty'):
+        pack(source, store, table=0)
+    assert pack(source, store, table=2).rows == 12
+
+
+def test_a_database_that_was_imported_from_csv(tmp_path):
+    source, store = tmp_path / "a.db", tmp_path / "store"
+    with closing(sqlite3.connect(source)) as database:
+        database.executescript(
+            "create table t (price text, zip text, town text);"
+            "insert into t values ('1.5', '0150', cast(x'c57265' as text)), ('', '0151', 'Oslo')"
+        )
+    with pytest.raises(lf.InputError, match="Name its encoding"):
+        pack(source, store)
+    packed = pack(source, store, encoding="cp1252")
+    assert packed.table == {"price": [1.5, None], "zip": ["0150", "0151"], "town": ["Åre", "Oslo"]}
+
+
+def test_statas_periods_and_portable_files(tmp_path):
+    days = [datetime(1959, 7, 1), None, datetime(2024, 1, 1)]
+    periods = {"month": "tm", "quarter": "tq", "half": "th", "year": "ty"}
+    rows = importorskip("pandas").DataFrame(dict.fromkeys(periods, days))
+    importorskip("pyreadstat").write_por(frame()[["n"]], tmp_path / "data")
+    assert pack(tmp_path / "data", tmp_path / "store")["N"] == TABLE["n"]
+    rows.to_stata(tmp_path / "data", convert_dates=periods, write_index=False)
+    packed = pack(tmp_path / "data", tmp_path / "store")
+    for name in ("month", "quarter", "half"):
+        assert packed.field(name).astype("datetime64[s]").tolist() == days
+    assert packed["year"] == [1959, None, 2024]
+
+
+@pytest.mark.slow
 def test_a_workbook_that_will_not_fit_is_refused_before_it_is_read(tmp_path):
     with importorskip("xlsxwriter").Workbook(tmp_path / "book") as book:  # shares strings, as Excel
         book.add_worksheet().write_column(
@@ -167,20 +217,28 @@ def test_a_database_in_use_gives_its_latest_rows_and_views(tmp_path):
     assert pack(source, store)["a"] == [1, 2] and len([*tmp_path.iterdir()]) == 2
 
 
+def test_an_avro_record_may_hold_its_own_kind(tmp_path):
+    fields = [{"name": "n", "type": "int"}, {"name": "next", "type": ["null", "row"]}]
+    write_avro(tmp_path / "data", fields, [{"n": 1, "next": {"n": 2, "next": None}}])
+    assert pack(tmp_path / "data", tmp_path / "store")["next.n"] == [2]
+
+
 def test_avros_records_maps_and_arrays(tmp_path):
     place = {"type": "record", "name": "place", "fields": [{"name": "lat", "type": "float"}]}
     fields = [
         {"name": "place", "type": ["null", place]},
+        {"name": "before", "type": ["null", "place"]},
         {"name": "tags", "type": {"type": "map", "values": "int"}},
         {"name": "ids", "type": {"type": "array", "items": "long"}},
     ]
     rows = [
-        {"place": None, "tags": {"a": 1}, "ids": [2**60 + 1]},
+        {"place": None, "before": {"lat": 1}, "tags": {"a": 1}, "ids": [2**60 + 1]},
         {"place": {"lat": 0.5}, "tags": {"b": 2}, "ids": [1, 2]},
     ]
     write_avro(tmp_path / "data", fields, rows)
     assert pack(tmp_path / "data", tmp_path / "store").table == {
         "place.lat": [None, 0.5],
+        "before.lat": [1, None],
         "tags": [[["a", 1]], [["b", 2]]],
         "ids": [[2**60 + 1], [1, 2]],
     }
@@ -201,6 +259,7 @@ def test_value_labels_make_categories_only_where_they_cover_the_values(tmp_path)
     assert '"refused" for 99' in packed.reports and packed.rows == 6001
 
 
+@pytest.mark.slow
 def test_tensorflows_examples(tmp_path):
     packed = pack(FIXTURES / "examples.tfrecord.gz", tmp_path / "store", label="y", memory="30MB")
     assert packed.rows == 3000 and packed["y"][:3] == [0, 1, 0]
@@ -217,6 +276,7 @@ def test_a_damaged_record_is_found(tmp_path, fault):
         pack_text(tmp_path, fault((FIXTURES / "sequences.tfrecord").read_bytes()), "data")
 
 
+@pytest.mark.slow
 def test_safetensors(tmp_path):
     arrays = {"x": np.arange(60_000, dtype="f2").reshape(-1, 2, 3), "y": np.arange(10_000)}
     content = importorskip("safetensors.numpy").save(arrays, {"made": "here"})
@@ -272,6 +332,7 @@ def test_links_in_hdf5(tmp_path):
         *((pickle.dumps({"a": [1]}, protocol), "a pickle") for protocol in (2, 3, 4, 5)),
         (zlib.compress(b"a,b\n1,2\n"), "it is compressed"),
         (gzip.compress(b"RDX3\nX\n" + struct.pack(">i", 3)), "an R data file"),
+        (np.random.default_rng(0).bytes(5000), "is not text"),
         (b"<!doctype HTML>\n<p>a,b\n", "a web page"),
     ],
     ids=lambda value: repr(value)[:20],
@@ -293,6 +354,7 @@ def test_other_documents_are_refused(tmp_path):
         pack(tmp_path / "a.docx", tmp_path / "store")
 
 
+@pytest.mark.slow
 def test_a_missing_library_names_its_extra(tmp_path):
     avro(tmp_path / "data")
     code = """

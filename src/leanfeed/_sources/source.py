@@ -49,6 +49,8 @@ class Reading:
     encoding: str | None = None
     pad_rows: bool | None = None
     table: str | None = None
+    decimal: str | None = None
+    thousands: str | None = None
     expected: tuple[str, ...] = ()  # column names that the other options speak of
     is_table: bool = False  # whether a label or a weight is asked for
     is_chosen: Callable[[str], bool] = lambda name: True  # by `columns` and `exclude`
@@ -84,6 +86,7 @@ class SourceFacts:
     summary: str = ""  # what was found out about the format, in a few words
     separator: str = ""  # of cells, in text of several columns
     named: bool = False  # whether columns are fields as they stand, unless a label makes a table
+    has_plain_numbers: bool = False  # whether their marks are known, and mustn't be guessed
     label: str | None = None  # the label, in a format that has one
     passed_over: Collection[str] = ()  # columns that `Reading.is_chosen` kept out of batches
     types: Mapping[str, str] = {}  # of columns whose type the format settles

@@ -37,6 +37,7 @@ class Findings:
         self._markers = NUMBER_MARKERS if options.default_missing else frozenset()
         self.names = dict.fromkeys(name for batch in sample for name in batch.names)
         self._plain = self._plain_numbers()
+        self._has_plain_numbers = names.source.has_plain_numbers
         self.spelling = self._spelling(names.source.separator == ",", known)
         if self.spelling.decimal != ".":
             self._plain = set()
@@ -88,6 +89,8 @@ class Findings:
         if options.decimal or options.thousands is not None:
             decimal = options.decimal or ("," if options.thousands == "." else ".")
             return replace(spelling, decimal=decimal, thousands=options.thousands or "")
+        if self._has_plain_numbers:
+            return spelling
         spelled = {name for b in self._sample if isinstance(b.grid, Cells) for name in b.positions}
         wanted = [name for name in self.names if name in spelled and options.is_chosen(name)]
         odd = [name for name in wanted if name not in self._plain]

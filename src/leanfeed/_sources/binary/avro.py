@@ -53,7 +53,7 @@ def _rows(file: OpenedFile, room: Room) -> Iterator[Mapping[str, object]]:
     stream = _Metered(file, room)
     try:
         blocks = fastavro.block_reader(stream)
-        schema = blocks.writer_schema
+        schema = fastavro.schema.expand_schema(blocks.writer_schema)
         irregular = [it for it in _fields(schema) if _kind(it["type"]) in ("record", "map")]
         for block in blocks:
             stream.make_room(len(block.bytes_.getvalue()))

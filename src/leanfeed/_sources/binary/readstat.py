@@ -6,11 +6,13 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from leanfeed._errors import printable, quote, require
 from leanfeed._schema.cells import Cells
 from leanfeed._schema.objects import column_of, spell
 from leanfeed._schema.raw import RawBatch, Values
-from leanfeed._sources.opening.inputs import OpenedFile, damaged
+from leanfeed._sources.opening.inputs import OpenedFile, damaged, not_in_encoding
 from leanfeed._sources.reader import FormatReader
 from leanfeed._sources.source import SAMPLE_ROWS, Jobs, Reading
 from leanfeed._system import MB, Room
@@ -20,6 +22,9 @@ Columns = Mapping[str, Sequence[object]]
 
 _CELL_BYTES = 72  # a Python object and its place in a list
 _MOST_RUN_BYTES = 256 * MB
+# Stata's months, quarters and half years, which pyreadstat leaves as counts.
+_PERIOD_MONTHS = {"%tm": 1, "%tq": 3, "%th": 6}
+_EPOCH = np.datetime64("1960-01")
 _TRANSPORT = b"HEADER RECORD"
 _CARD = 80  # SAS transport files state no count of rows, but come in records of this length
 
@@ -45,10 +50,14 @@ class Stata(FormatReader):
             if file.head.startswith(_TRANSPORT) and os.path.getsize(path) % _CARD:
                 raise damaged(file.name, self.summary, "it ends within a record")
             function = getattr(pyreadstat, self.function(file))
-            read = partial(function, path, output_format="dict", encoding=self.reading.encoding)
+            read = partial(function, path, output_format="dict")
+            if self.reading.encoding and function is not pyreadstat.read_por:  # which is ASCII
+                read = partial(read, encoding=self.reading.encoding)
             try:
                 yield from self._batches(read, file, room)
-            except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError, UnicodeError) as error:
+            except UnicodeDecodeError as error:
+                raise not_in_encoding(file.name, error) from None
+            except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError) as error:
                 raise damaged(file.name, self.summary, error) from None
 
     def _batches(self, read: partial[Any], file: OpenedFile, room: Room) -> Iterator[RawBatch]:
@@ -99,9 +108,17 @@ class Stata(FormatReader):
                     )
 
     def _column(self, name: str, values: Sequence[object], about: Metadata) -> Values:
+        if months := _PERIOD_MONTHS.get((about.original_variable_types.get(name) or "")[:3]):
+            since = (np.array(values, np.float64) * months).astype("m8[M]")
+            return np.asarray(_EPOCH + since, "M8[s]")
         if not self.remember["labelled"].get(name):
             return column_of(name, values)
         labels = about.variable_value_labels.get(name, {})
+        if unknown := {*values} - {*labels, None, ""}:
+            self.report(
+                f"Column {quote(name)} has values without a label, such as "
+                f"{printable(min(map(spell, unknown)))}, which became categories as they stand."
+            )
         words = [None if value is None else labels.get(value) or spell(value) for value in values]
         return Cells.of(words, "category")
 

@@ -5,13 +5,14 @@ import sqlite3
 from collections.abc import Collection, Iterator
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from leanfeed._errors import printable
-from leanfeed._schema.cells import Cells
+from leanfeed._schema.cells import Cells, Holding
 from leanfeed._schema.raw import RawBatch
 from leanfeed._sources.binary.records import batches_of
-from leanfeed._sources.opening.inputs import OpenedFile, damaged
+from leanfeed._sources.opening.inputs import OpenedFile, damaged, not_in_encoding
 from leanfeed._sources.reader import FormatReader
 from leanfeed._sources.source import Jobs
 from leanfeed._system import MB, Room
@@ -27,7 +28,10 @@ class Sqlite(FormatReader):
         with file.on_disk() as path:
             try:
                 with closing(_connect(path, file.head)) as database:
+                    database.text_factory = partial(str, encoding=self.reading.encoding or "utf-8")
                     yield from self._batches(database, file, room)
+            except UnicodeDecodeError as error:
+                raise not_in_encoding(file.name, error) from None
             except sqlite3.Error as error:
                 if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_TOOBIG:
                     what = f"{printable(file.name)}: one of its values"
@@ -54,10 +58,15 @@ class Sqlite(FormatReader):
         found = database.execute(f"select * from {_quoted(table)}")
         done = 0
         file.progress = lambda: done / max(rows, 1)
+        # Times are text here, and so is everything in a table that was imported from CSV.
+        declared = {
+            it[2].upper() for it in database.execute(f"pragma table_info({_quoted(table)})")
+        }
+        holds: Holding = "spelled" if declared == {"TEXT"} else "quoted"
         for batch in batches_of((dict(zip(names, r, strict=True)) for r in found), file.name, room):
             for name, values in batch.values.items():
                 if isinstance(values, Cells) and values.holds == "text":
-                    batch.values[name] = replace(values, holds="quoted")  # times are text here
+                    batch.values[name] = replace(values, holds=holds)
             done += batch.rows
             yield batch
 

@@ -73,6 +73,13 @@ def damaged(name: str, kind: str, cause: object) -> InputError:
     )
 
 
+def not_in_encoding(name: str, error: UnicodeDecodeError) -> InputError:
+    return InputError(
+        f"{printable(name)} has text that isn't {error.encoding}: {printable(error.object[:60])}.\n"
+        'Name its encoding, as with encoding="cp1252".'
+    )
+
+
 def fill(stream: Stream, buffer: Any) -> int:
     """Read until `buffer` is full or the stream ends, and return the count of bytes."""
     view = memoryview(buffer)
