@@ -58,3 +58,23 @@ def test_memory_does_not_grow_with_the_store(tmp_path):
     pytest.importorskip("pandas")
     assert memory_added(code, tmp_path / "store", tmp_path / "out", setup=setup) < x.nbytes / 2
     assert parquet.read_metadata(tmp_path / "out").num_rows == len(x)
+
+
+@pytest.mark.parametrize(
+    ("name", "cell", "expected"),
+    [
+        ("v", "=1+1", '1 of the cells as formulas, such as "=1+1" in column "v"'),
+        ("v", "@SUM(A1)", '"@SUM(A1)"'),
+        ("v", "-2+3", '"-2+3"'),
+        ("=2+2", "plain", '"=2+2" in the header'),
+        ("v", "-5", None),
+        ("v", "-", None),
+    ],
+)
+@pytest.mark.slow
+def test_csv_stays_exact_and_warns_of_formulas(tmp_path, name, cell, expected):
+    lf.pack({name: [cell, "a = b"], "n": [-1.5, 2]}, tmp_path / "store")
+    said = run_command("export", tmp_path / "store", tmp_path / "out.csv").stderr
+    with open(tmp_path / "out.csv", newline="") as file:
+        assert list(csv.reader(file)) == [[name, "n"], [cell, "-1.5"], ["a = b", "2"]]
+    assert expected in " ".join(said.split()) if expected else "formula" not in said

@@ -229,14 +229,15 @@ def test_its_settings_convert_values_as_pack_did(stores):
         assert kind.is_missing(stored).sum() == example.missing
 
 
+@pytest.mark.slow
 def test_a_feed_keeps_the_least_budget_that_it_accepts(stores):
     """A batch of these rows takes megabytes, so a form that misjudges its cost shows."""
     rows = 2_000 if stores.name == "image" else 100_000
     repeated = lf.mix([stores.whole], [1], rows=2 * rows)
-    least = repeated.batches(rows).plan().least
+    least = repeated.batches(rows, shuffle=True).plan().least
     feed = f"""
     data = lf.mix([lf.open(sys.argv[1])], [1], rows={2 * rows})
-    for batch in data.batches({rows}, memory={least}):
+    for batch in data.batches({rows}, shuffle=True, memory={least}):
         pass
     """
     assert memory_added(feed, stores.folder / "whole") <= least

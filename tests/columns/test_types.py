@@ -94,9 +94,8 @@ def test_a_type_of_a_later_release_says_to_upgrade(tmp_path, where):
 def test_a_feed_imports_nothing_that_only_packing_needs(tmp_path):
     rows = {"x": np.zeros((2, 2)), "text": ["a b", "c"], "list": [[1], [2, 3]]}
     lf.pack(rows, tmp_path / "store")
-    script = (
-        "import sys, leanfeed as lf; list(lf.open(sys.argv[1]).batches(2)); print(*sys.modules)"
-    )
+    feed = "lf.open(sys.argv[1]).batches(2, shuffle=True)"
+    script = f"import sys, leanfeed as lf; list({feed}); print(*sys.modules)"
     modules = run_python(script, tmp_path / "store").split()
     assert "leanfeed._columns.strings" in modules
     assert not {"leanfeed._columns.packing.conversion", "leanfeed._schema.spelling"} & {*modules}

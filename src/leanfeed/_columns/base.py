@@ -94,16 +94,17 @@ class ColumnType(TypeSettings, ABC):
         """A user's values as `pack` would have stored them. `name` is for messages."""
         from leanfeed._columns.packing.typed import read_typed
 
-        return read_typed(values, name, self._as_typed, self.read)
+        return read_typed(values, name, self.as_typed, self.read)
 
     def spell(self, values: Typed, name: str = "") -> list[str]:
         """A user's values as the words that `pack` would have seen, with "" for missing."""
         from leanfeed._columns.packing.typed import read_typed, read_words
 
-        return list(read_typed(values, name, self._as_typed, read_words))
+        return list(read_typed(values, name, self.as_typed, read_words))
 
     @property
-    def _as_typed(self) -> TypeSettings:
+    def as_typed(self) -> Self:
+        """The type as it reads a user's values."""
         return self
 
     def lacks(self, values: Typed) -> Array:

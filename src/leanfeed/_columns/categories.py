@@ -9,7 +9,7 @@ import numpy as np
 
 from leanfeed._columns.base import ABSENT, Typed
 from leanfeed._columns.codes import Coded, Coder
-from leanfeed._columns.packing.conversion import Conversion, as_cells, marked_rows
+from leanfeed._columns.packing.conversion import Conversion
 from leanfeed._columns.packing.frequent import Spool
 from leanfeed._columns.packing.output import AnyOutput, Output, Statistics
 from leanfeed._columns.packing.plans import Target, Terms
@@ -101,10 +101,7 @@ class _Buckets(Coder):
         room.take(f"buckets of {target.name}", what, 28 * buckets, "Use fewer")
 
     def codes(self, cells: Cells) -> Array:
-        # In a typed source "NA" is a word, and the buckets' names won't show that it was one.
-        if cells.holds != "spelled" and (markers := self.type.all_markers):
-            words = cells[marked_rows(cells, markers)].distinct()[0][1:]
-            self.words_like_markers.update(words)
+        self.note_markers(cells)
         return self.type.encode(cells)
 
     def values(self) -> Strings:
@@ -129,6 +126,7 @@ class _Commonest(Coder):
         self.spool = None if self.known else Spool()
 
     def codes(self, cells: Cells) -> Array:
+        self.note_markers(cells)
         if self.spool is not None:
             self.spool.write(cells)
             return np.zeros(len(cells), np.int32)
@@ -180,12 +178,16 @@ class _CodeMatrix(Output[Category, _WordColumns]):
         }
 
     def convert(self, rows: Conversion) -> _WordColumns:
-        return _WordColumns([as_cells(rows, target) for target in self.targets])
+        return _WordColumns([coder.read(rows) for coder in self._coders])
 
     def commit(self, values: _WordColumns) -> Array:
         pairs = zip(self._coders, values.columns, strict=True)
         columns = [coder.encode(cells) for coder, cells in pairs]
         return np.ascontiguousarray(np.array(columns, _CODE).T)
+
+    def review(self) -> None:
+        for coder in self._coders:
+            coder.review()
 
     def finish(self, folder: Folder, parts: list[Part]) -> list[Part]:
         if not self._waiting:

@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 
 from leanfeed._columns.codes import Coded, Coder
-from leanfeed._columns.packing.conversion import Conversion, as_cells
+from leanfeed._columns.packing.conversion import Conversion
 from leanfeed._columns.packing.output import AnyOutput, Output, Statistics
 from leanfeed._columns.packing.plans import Target, Terms
 from leanfeed._columns.packing.remarks import Remark, RemarkKind
@@ -54,12 +54,15 @@ class _Labels(Output[Class, Cells]):
         self._classes: list[str] = []
 
     def convert(self, rows: Conversion) -> Cells:
-        cells = as_cells(rows, self.target)
+        cells = self._coder.read(rows)
         rows.drop_unlabeled(self.target, cells.lengths == 0)
         return cells
 
     def commit(self, values: Cells) -> Array:
         return self._coder.encode(values) - np.int64(1)
+
+    def review(self) -> None:
+        self._coder.review()
 
     def finish(self, folder: Folder, parts: list[Part]) -> list[Part]:
         coder = self._coder

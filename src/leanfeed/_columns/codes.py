@@ -1,29 +1,37 @@
 """What categories and classes share: whole numbers that stand for words."""
 
 import unicodedata
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 from itertools import compress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
 from leanfeed._columns.base import ABSENT, ColumnType, Typed, unlike
-from leanfeed._columns.packing.conversion import Conversion, as_cells
-from leanfeed._columns.packing.plans import AnyTarget, Target
+from leanfeed._columns.packing.conversion import Conversion, as_cells, marked_rows
+from leanfeed._columns.packing.finding import Finding
+from leanfeed._columns.packing.inference import are_short_codes, no_numbers, why_no_number
+from leanfeed._columns.packing.plans import AnyTarget, Surprise, Target
 from leanfeed._columns.packing.remarks import Remark, RemarkKind
-from leanfeed._columns.settings import TypeSettings
 from leanfeed._errors import quote
 from leanfeed._kernels.codebook import Codebook
 from leanfeed._schema import Array, Ragged, Strings
 from leanfeed._schema.cells import Cells
+from leanfeed._schema.spelling import Spelling
 from leanfeed._system import Room
 
 if TYPE_CHECKING:
     from leanfeed._columns.arrow import ArrowArray
 
 _MOST_COMPARED = 2000  # values, when looking for two spellings of one
+_MOST_JUDGED = 200
+_LOST_NA = RemarkKind(
+    'Column {column} has codes of two letters, and "NA" was taken for a missing value. If it is a '
+    "code, pass default_missing=False."
+)
 _TWINS = RemarkKind(
     "Column {column} has both {about}, which differ only in case, accents, spaces or a period. "
     "They were kept apart."
@@ -45,11 +53,11 @@ class Coded(ColumnType):
         return Cells.of([]) if self.values is None else cells_of(self.values.ragged)
 
     @cached_property
-    def _as_typed(self) -> TypeSettings:
+    def as_typed(self) -> Self:
         """A usual marker among the values came from a typed source, and is a word here."""
         markers = sorted(self.all_markers)
         words = compress(markers, self.places(Cells.of(markers)) > 0)
-        return replace(self, keeps=(*self.keeps, *words))
+        return replace(self, keeps=tuple(sorted({*self.keeps, *words})))
 
     def places(self, cells: Cells) -> Array:
         """Each cell's place among the values, from 1; 0 if it is empty, and -1 if absent."""
@@ -133,6 +141,7 @@ class Coder:
     """One column's codes while it is packed, given in the order in which its values first come."""
 
     def __init__(self, target: Target[Coded], room: Room) -> None:
+        self.target = target
         self.name = target.name
         self.type = target.type
         self.room = room
@@ -143,6 +152,13 @@ class Coder:
             room.require(f"The categories of {quote(self.name)}", 24 * len(self.type.values))
             self.type.cells.codes(self.book)
         self.known = len(self.book)
+        self._lost_na = False
+
+    def read(self, rows: Conversion) -> Cells:
+        cells = as_cells(rows, self.target)
+        if self.name in rows.lost_na and "NA" not in self.type.markers:
+            self._lost_na = True
+        return cells
 
     def encode(self, cells: Cells) -> Array:
         present = int(np.count_nonzero(cells.ends != cells.starts))
@@ -153,10 +169,41 @@ class Coder:
     def codes(self, cells: Cells) -> Array:
         return cells.codes(self.book)
 
+    def note_markers(self, cells: Cells) -> None:
+        """In a typed source "NA" is a word, which values that are hashed or cut won't show."""
+        if cells.holds != "spelled" and (markers := self.type.all_markers):
+            self.words_like_markers.update(cells[marked_rows(cells, markers)].distinct()[0][1:])
+
     def values(self) -> Strings:
         return values_of(self.book)
 
+    def review(self) -> None:
+        """Whether "NA" is a word depends on all the values, and so not on the rows' order."""
+        kept_na = "NA" in self.type.keeps and Cells.of(["NA"]).codes(self.book, add=False)[0] > 0
+        if (self._lost_na and self._has_short_codes) or (kept_na and not self._has_short_codes):
+            finding = Finding("category", keeps=() if kept_na else ("NA",))
+            message = f'Column {quote(self.name)}: "NA" may be a word, or mark a missing value.'
+            raise Surprise(message, self.name, finding)
+
+    @property
+    def _has_short_codes(self) -> bool:
+        return len(self.book) <= _MOST_COMPARED and are_short_codes(list(values_of(self.book)))
+
     def remarks(self) -> Iterator[Remark]:
+        if self._lost_na and self._has_short_codes:
+            yield Remark(_LOST_NA, self.name)
+        if not (self.target.told or self.target.is_reported) and (why := self._why_no_number()):
+            yield no_numbers(self.name, why, self.type.name)
+        yield from self._twins()
+
+    def _why_no_number(self) -> str:
+        """The first rows may have shown no number, or the source may have called it a category."""
+        some = slice(None, None, len(self.book) // _MOST_JUDGED + 1)
+        words = cells_of(values_of(self.book).ragged)[some].strings()
+        counts = Counter(dict(zip(words, self.book.counts[some].tolist(), strict=True)))
+        return why_no_number(counts, Spelling())
+
+    def _twins(self) -> Iterator[Remark]:
         if len(self.book) > _MOST_COMPARED:
             return
         seen: dict[str, str] = {}

@@ -20,7 +20,7 @@ from leanfeed._columns.packing.figures import ColumnFigures, changed_remark
 from leanfeed._columns.packing.output import AnyOutput, Output, Statistics
 from leanfeed._columns.packing.plans import AnyTarget, Target, Terms
 from leanfeed._columns.packing.remarks import Remark, RemarkKind
-from leanfeed._columns.settings import Options
+from leanfeed._columns.settings import Options, TypeSettings
 from leanfeed._errors import InputError, quote
 from leanfeed._files import Folder
 from leanfeed._schema import Array, Column, DType, Field
@@ -33,6 +33,9 @@ if TYPE_CHECKING:
     from leanfeed._columns.arrow import ArrowArray
 
 _INT64 = np.dtype(np.int64)
+_NOT_BOOLEAN = RemarkKind(
+    "Column {column} has numbers besides true and false, so those became the numbers 1 and 0."
+)
 _UNWEIGHTED = RemarkKind("{count} rows have no weight, and were given the weight 1.", adds_up=True)
 _NEGATIVE = RemarkKind("{count} rows have a negative weight, which was kept.", adds_up=True)
 
@@ -134,7 +137,15 @@ class _Figured(Output[Number, Array]):
         return self._figures.statistics()
 
     def remarks(self) -> Iterator[Remark]:
-        return self._figures.remarks()
+        yield from self._figures.remarks()
+        for slot, target in enumerate(self.targets):
+            if target.type.is_boolean and not self._figures.is_binary(slot):
+                yield Remark(_NOT_BOOLEAN, target.name)
+
+    def column(self, settled: TypeSettings, index: int | None = None) -> Column:
+        if isinstance(settled, Boolean) and not self._figures.is_binary(index or 0):
+            settled = Number.of(vars(settled))
+        return super().column(settled, index)
 
 
 class _Matrix(_Figured):

@@ -30,6 +30,7 @@ class TypeSettings:
     values: Strings | None = dataclasses.field(default=None, repr=False)  # what codes stand for
     role: str | None = None
     day_first: bool | None = None
+    zone: str | None = None  # of times, which are then stored in UTC
     markers: tuple[str, ...] = ()  # the user's, for missing
     keeps: tuple[str, ...] = ()  # usual markers that are values here
     default_missing: bool = True
@@ -77,6 +78,7 @@ class TypeSettings:
 _SAVED = (
     "role",
     "day_first",
+    "zone",
     "markers",
     "keeps",
     "default_missing",

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from leanfeed._columns import ColumnType, type_of
-from leanfeed._errors import InputError, printable, quote, require, suggest
+from leanfeed._errors import InputError, printable, quote, require, suggest, warn
 from leanfeed._files import Location, exists, replacing
 from leanfeed._progress import Activity, progress_bar
 from leanfeed._schema import Batch
@@ -28,6 +28,8 @@ Batches: TypeAlias = Iterator[pa.RecordBatch]
 _BATCH_BYTES = 4 * MB
 _MOST_BATCH_ROWS = 1 << 16
 _GROUP_BYTES = 32 * MB
+_FORMULA = r"^\s*[-+=@]\s*\S"
+_SIGNED_NUMBER = r"^\s*[-+][\d.,]+([eE][-+]?\d+)?%?\s*$"
 
 
 def arrow_reader(view: View) -> pa.RecordBatchReader:
@@ -129,8 +131,14 @@ def _write_parquet(file: BinaryIO, schema: pa.Schema, batches: Batches) -> None:
 def _write_csv(file: BinaryIO, schema: pa.Schema, batches: Batches) -> None:
     from pyarrow import csv
 
+    formulas = _Formulas()
+    formulas.add("the header", pa.array(schema.names, pa.string()))
+
     def flat(batch: pa.RecordBatch) -> pa.RecordBatch:
         arrays = [as_cells(array) for array in batch.columns]
+        for name, array in zip(schema.names, arrays, strict=True):
+            if array.type == pa.string():
+                formulas.add(f"column {quote(name)}", array)
         if len(arrays) == 1 and arrays[0].null_count:  # readers skip blank lines
             arrays = [arrays[0].cast(pa.string()).fill_null("")]
         return pa.RecordBatch.from_arrays(arrays, schema.names)
@@ -138,6 +146,32 @@ def _write_csv(file: BinaryIO, schema: pa.Schema, batches: Batches) -> None:
     csv.write_csv(flat(pa.RecordBatch.from_pylist([], schema)), file)
     for batch in batches:
         csv.write_csv(flat(batch), file, csv.WriteOptions(include_header=False))
+    formulas.report()
+
+
+class _Formulas:
+    """Counts the cells that a spreadsheet would run. Escaping them would change the data."""
+
+    def __init__(self) -> None:
+        self._count = 0
+        self._first = ""
+
+    def add(self, where: str, cells: pa.Array) -> None:
+        from pyarrow import compute
+
+        found = cells.filter(compute.match_substring_regex(cells, _FORMULA))
+        found = found.filter(compute.invert(compute.match_substring_regex(found, _SIGNED_NUMBER)))
+        if len(found) and not self._count:
+            self._first = f"{quote(found[0].as_py())} in {where}"
+        self._count += len(found)
+
+    def report(self) -> None:
+        if self._count:
+            warn(
+                f"A spreadsheet may run {self._count:,} of the cells as formulas, such as "
+                f"{self._first}. They were written exactly as they are.\n"
+                "Import the file with its columns set to text, or export it as Parquet."
+            )
 
 
 def _write_gzipped_csv(file: BinaryIO, schema: pa.Schema, batches: Batches) -> None:

@@ -70,6 +70,8 @@ class Attempts:
 
             with closing(source.read(room, packer.wanted)) as jobs:
                 pipeline.run(jobs, packer, room, threads, advance)
+            if plan.can_restart:
+                packer.review()
             return plan, packer.finish()
 
     def _survey(self) -> None:

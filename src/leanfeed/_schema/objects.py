@@ -15,6 +15,7 @@ from leanfeed._errors import InputError, quote
 from leanfeed._schema.cells import Cells, offsets_of
 from leanfeed._schema.fields import Array
 from leanfeed._schema.raw import Lists, Values
+from leanfeed._schema.zones import UNIVERSAL, name_of, zoned
 
 MOST_NESTING = 32
 
@@ -62,7 +63,7 @@ def column_of(name: str, values: Sequence[Any], stack: bool = True) -> Values:
     if are(*_NUMBERS):
         return _numbers(values, gaps, are(bool, np.bool_), are(int, np.integer, np.bool_))
     if are(date, np.datetime64):
-        return as_times(np.array([_time(value) for value in values]))
+        return _times(values)
     if are(*_NUMBERS, *_WORDS, date):
         spelled = [None if value is None else spell(value) for value in values]
         return Cells.of(spelled, "text" if are(*_WORDS) else "spelled")
@@ -117,6 +118,24 @@ def _numbers(values: Sequence[object], gaps: bool, booleans: bool, whole: bool) 
     if not booleans and filled.dtype.kind == "b":
         filled = filled.astype(np.int64)
     return np.ma.MaskedArray(filled, [value is None for value in values]) if gaps else filled
+
+
+def _times(values: Sequence[object]) -> Values:
+    """Times that share no zone or no unit are spelled, so that each row keeps its own."""
+    present = (value for value in values if value is not None and value == value)
+    zones = {name_of(it) if isinstance(it, datetime) else None for it in present} or {None}
+    each = [_time(value) for value in values]
+    times = as_times(np.array(each))
+    is_exact = times.dtype != "M8[ns]" or np.array_equal(
+        times.astype("M8[s]"), np.array(each, "M8[s]"), equal_nan=True
+    )
+    if len(zones) == 1 and is_exact:
+        return zoned(times, zones.pop())
+    if None not in zones and is_exact:
+        return zoned(times, UNIVERSAL)
+    ends = ("Z" if getattr(value, "tzinfo", None) else "" for value in values)
+    spelled = [None if it != it else f"{it}{end}" for it, end in zip(each, ends, strict=True)]
+    return Cells.of(spelled, "quoted")
 
 
 def _time(value: Any) -> np.datetime64:

@@ -11,17 +11,21 @@ from dataclasses import dataclass, field
 from datetime import date
 from decimal import Decimal
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from leanfeed._kernels.numbers import parse_floats, parse_integers
 from leanfeed._schema.cells import Cells
+from leanfeed._schema.fields import Array, DType
 from leanfeed._schema.markers import NUMBER_MARKERS as NUMBER_MARKERS
 from leanfeed._schema.markers import WORD_MARKERS as WORD_MARKERS
+from leanfeed._schema.zones import UNIVERSAL, offset_name
 
 GAP = np.iinfo(np.int64).min  # a missing whole number or time
+MICROSECONDS = np.dtype("datetime64[us]")
+NANOSECONDS = np.dtype("datetime64[ns]")
 
 _SPACES = " \u00a0\u202f\u2009"
 _MONTHS = "january february march april may june july august september october november december"
@@ -36,7 +40,7 @@ _DATE = re.compile(
     r"|(\d{1,4})(?:st|nd|rd|th|\.)?[-/ ]?([a-z]{3,9})\.?,?[-/ ]?(\d{1,4})"  # 31 Jan 2024
     r"|([a-z]{3,9})\.?[-/ ](\d{1,2})(?:st|nd|rd|th)?,?[-/ ](\d{4}))"  # Jan 31, 2024
     r"(?:(?:t|,? +|:)(\d{1,2})[:.](\d\d)(?:[:.](\d\d)(?:[.,](\d{1,9}))?)? ?([ap]m)?"
-    r" ?(?:z|utc|gmt)?(?:([-+])(\d\d):?(\d\d)?)?)?",
+    r" ?(z|utc|gmt)?(?:([-+])(\d\d):?(\d\d)?)?)?",
     re.ASCII,
 )
 _EPOCH = date(1970, 1, 1).toordinal()
@@ -95,11 +99,23 @@ class Spelling:
         return int(number) if GAP <= number <= ~GAP and number == int(number) else None
 
 
-def nanoseconds(text: str, day_first: bool | None) -> int | None:
-    """A date or time since 1970, in UTC if it names a zone; None if `text` is none.
+class Moment(NamedTuple):
+    nanoseconds: int  # since 1970, in UTC if it has a zone
+    zone: str | None
 
-    A date such as 01/02/2024 is read only if `day_first` says how.
-    """
+    @property
+    def is_far(self) -> bool:
+        """Whether it lies beyond the years that 64 bits of nanoseconds reach."""
+        return not GAP < self.nanoseconds <= ~GAP
+
+
+def nanoseconds(text: str, day_first: bool | None) -> int | None:
+    found = moment(text, day_first)
+    return None if found is None else found.nanoseconds
+
+
+def moment(text: str, day_first: bool | None) -> Moment | None:
+    """A date or time, if `text` is one. 01/02/2024 is read only if `day_first` says how."""
     found = _DATE.fullmatch(text.strip().lower()) if len(text) < 64 else None
     if not found:
         return None
@@ -124,26 +140,27 @@ def nanoseconds(text: str, day_first: bool | None) -> int | None:
         return None  # 1.2.10 is a version
     else:
         year, month, day = (last, int(middle), first) if day_first else (last, int(first), middle)
-    seconds = _seconds(*rest[3:6], *rest[7:])
-    if len(year) not in (2, 4) or len(day) > 2 or seconds is None:
+    hour, minute, second, fraction, half, universal, sign, hours, minutes = rest[3:]
+    seconds = _seconds(int(hour or 0), int(minute or 0), int(second or 0), half)
+    if len(year) not in (2, 4) or len(day) > 2 or seconds is None or int(hours or 0) > 23:
         return None
     century = 0 if len(year) == 4 else 1900 if int(year) > 68 else 2000
     try:
         days = date(century + int(year), month or 0, int(day)).toordinal() - _EPOCH
     except ValueError:
         return None
-    return (days * 86400 + seconds) * 10**9 + int((rest[6] or "").ljust(9, "0"))
+    offset = (int(hours or 0) * 60 + int(minutes or 0)) * (-1 if sign == "-" else 1)
+    seconds += days * 86400 - offset * 60
+    zone = offset_name(offset) if sign or universal else None
+    return Moment(seconds * 10**9 + int((fraction or "").ljust(9, "0")), zone)
 
 
-def _seconds(*parts: str | None) -> int | None:
-    half, sign = parts[3:5]
-    hour, minute, second, zone_hours, zone_minutes = (int(p or 0) for p in parts[:3] + parts[5:])
-    if hour > (12 if half else 23) or minute > 59 or second > 59 or zone_hours > 23:
+def _seconds(hour: int, minute: int, second: int, half: str | None) -> int | None:
+    if hour > (12 if half else 23) or minute > 59 or second > 59:
         return None
     if half:
         hour = hour % 12 + (12 if half == "pm" else 0)
-    zone = (zone_hours * 60 + zone_minutes) * (-1 if sign == "-" else 1)
-    return (hour * 60 + minute - zone) * 60 + second
+    return (hour * 60 + minute) * 60 + second
 
 
 def read_floats(
@@ -188,26 +205,61 @@ def read_integers(
     return values, gaps, _read_left(left, spelling.whole, markers, GAP, values, unknown)
 
 
+@dataclass(frozen=True)
+class Times:
+    """A column of times, with what each row was like before it took their unit."""
+
+    values: Array
+    zones: Array  # places in `names`, and -1 where the time is missing
+    names: list[str | None]  # of zones, led by None
+    cut: Array  # whether it had finer digits
+    too_far: Array  # whether the unit doesn't reach it
+
+    def __getitem__(self, rows: Array) -> "Times":
+        zones = self.zones[rows]
+        return Times(self.values[rows], zones, self.names, self.cut[rows], self.too_far[rows])
+
+    @property
+    def is_bare(self) -> Array:
+        """Which times name no zone."""
+        return np.asarray(self.zones == 0)
+
+    @property
+    def zones_named(self) -> set[str | None]:
+        return {name for place, name in enumerate(self.names) if name and place in self.zones}
+
+
 def read_times(
-    cells: Cells, day_first: bool | None, unit: str, markers: Collection[str]
-) -> tuple[NDArray[Any], NDArray[np.bool_] | None]:
-    """A column as datetime64 in "us" or "ns", and a mask of unreadable cells if any are."""
-    values = np.full(len(cells), GAP)
-    unknown = np.zeros(len(cells), np.bool_)
-    if unit == "us":
-        parse_integers(cells.text, cells.starts, cells.ends, True, values, unknown.view(np.uint8))
+    cells: Cells, day_first: bool | None, dtype: DType, markers: Collection[str]
+) -> tuple[Times, NDArray[np.bool_]]:
+    """A column in microseconds or nanoseconds, and a mask of its unreadable cells."""
+    ticks = np.full(len(cells), GAP)
+    left = np.zeros(len(cells), np.bool_)
+    zones = np.full(len(cells), -1, np.int16)
+    if dtype == NANOSECONDS:
+        left = cells.lengths > 0
     else:
-        unknown = cells.lengths > 0
+        parse_integers(cells.text, cells.starts, cells.ends, True, ticks, left.view(np.uint8))
+        plain = (ticks != GAP) & ~left
+        zones[plain] = cells.text[cells.ends[plain] - 1] == ord("Z")
+    names = {None: 0, UNIVERSAL: 1}
+    cut, too_far, bad = np.zeros((3, len(cells)), np.bool_)
 
-    def read(text: str) -> int | None:
-        time = nanoseconds(text, day_first)
-        if time is None:
-            return None
-        ticks, lost = divmod(time, 1000 if unit == "us" else 1)
-        return ticks if GAP < ticks <= ~GAP and not lost else None
+    def read(text: str) -> tuple[int, int, bool, bool, bool]:
+        is_marker = _is_marker(text, markers)
+        found = None if is_marker else moment(text, day_first)
+        if found is None:
+            return GAP, -1, False, False, not is_marker
+        zone = names.setdefault(found.zone, len(names))
+        if dtype != NANOSECONDS:
+            return found.nanoseconds // 1000, zone, found.nanoseconds % 1000 > 0, False, False
+        return GAP if found.is_far else found.nanoseconds, zone, False, found.is_far, False
 
-    bad = _read_left(cells[unknown], read, markers, GAP, values, unknown) if unknown.any() else None
-    return values.view(f"datetime64[{unit}]"), bad
+    if left.any():
+        strings, codes = cells[left].distinct()
+        readings = np.array([read(text) for text in strings], np.int64)[codes]
+        ticks[left], zones[left], cut[left], too_far[left], bad[left] = readings.T
+    return Times(ticks.view(dtype), zones, list(names), cut, too_far), bad
 
 
 def _is_marker(text: str, markers: Collection[str]) -> bool:

@@ -17,6 +17,7 @@ from leanfeed._schema.cells import Cells
 from leanfeed._schema.objects import MOST_NESTING, as_json, as_times, column_of, spell
 from leanfeed._schema.raw import Lists, RawBatch, Values, distinct_names
 from leanfeed._schema.spelling import GAP
+from leanfeed._schema.zones import zoned
 from leanfeed._sources.opening.inputs import damaged
 from leanfeed._system import Room
 
@@ -251,7 +252,8 @@ def _times(array: pa.Array) -> Array:
     if gaps is not None:
         ticks[gaps] = GAP
     unit = kind.unit if is_a.is_timestamp(kind) else "D" if is_a.is_date32(kind) else "ms"
-    return as_times(ticks.view(f"datetime64[{unit}]"))
+    zone = kind.tz if is_a.is_timestamp(kind) else None
+    return zoned(as_times(ticks.view(f"datetime64[{unit}]")), zone)
 
 
 def _is_block(kind: pa.DataType) -> bool:

@@ -8,7 +8,6 @@ from functools import cached_property
 import numpy as np
 
 from leanfeed._columns import batch_form, field_type, kind_of, type_of
-from leanfeed._columns.classes import in_order
 from leanfeed._errors import InputError, quote, warn
 from leanfeed._schema import Array, Batch, Column, DType, Field, Schema, Strings
 from leanfeed._store import storable
@@ -146,6 +145,8 @@ class Placing:
                 )
         found = list(words)[1:]
         if self.column.field == "y":
+            from leanfeed._columns.classes import in_order  # which a feed needn't import
+
             return replace(self.column, kind="class", values=Strings.of(in_order(found)))
         return replace(self.column, kind="category", values=Strings.of(found))
 

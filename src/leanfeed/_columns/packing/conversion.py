@@ -9,7 +9,7 @@ from typing import TypeVar
 import numpy as np
 
 from leanfeed._columns.packing.finding import Finding
-from leanfeed._columns.packing.inference import find_kind
+from leanfeed._columns.packing.inference import find_kind, option_that_reads
 from leanfeed._columns.packing.plans import AnyTarget, Surprise, Terms
 from leanfeed._errors import InputError, quote
 from leanfeed._kernels import numbers
@@ -17,20 +17,20 @@ from leanfeed._kernels.codebook import Codebook
 from leanfeed._kernels.words import split
 from leanfeed._schema import Array, DType
 from leanfeed._schema.cells import Cells, offsets_of
+from leanfeed._schema.markers import GAP_SIGNS
 from leanfeed._schema.objects import as_json, spell
 from leanfeed._schema.raw import BadRow, Lists, RawBatch, Values
 from leanfeed._schema.spelling import (
-    GAP,
     has_leading_zero,
     read_floats,
     read_integers,
-    read_times,
 )
 
 Sized = TypeVar("Sized", Cells, Lists)
 
 PIECE = 1 << 15  # bytes of text that are split into words at once
 _LARGEST_ID = 1e20
+_NA = frozenset(["NA"])
 
 
 @dataclass
@@ -43,6 +43,8 @@ class Conversion:
     dropped: list[tuple[Array, str]] = field(default_factory=list)  # masks, with their reports
     notes: Counter[str] = field(default_factory=Counter)
     changed: dict[str, float] = field(default_factory=dict)  # a value that its type can't hold
+    signs: Counter[tuple[str, str]] = field(default_factory=Counter)  # gaps, by column and sign
+    lost_na: set[str] = field(default_factory=set)  # the columns of words in which it was a gap
 
     def fault(self, where: Array, target: AnyTarget, expected: str, remedy: str = "") -> None:
         """Set down the rows at a mask as bad. `remedy` may speak of the value as {}."""
@@ -80,8 +82,23 @@ class Conversion:
             finding,
         )
 
+    def without_gap_signs(self, where: Array, target: AnyTarget) -> Array:
+        """A mask of unreadable cells, less those such as ":", which are counted as gaps."""
+        cells = self.batch.column(target.name)
+        if not target.type.default_missing or not isinstance(cells, Cells):
+            return where
+        strings, codes = cells[where].distinct()
+        is_sign = np.array([text.strip() in GAP_SIGNS for text in strings])
+        for code in np.flatnonzero(is_sign):
+            self.signs[target.name, strings[code].strip()] += int(np.count_nonzero(codes == code))
+        left = where.copy()
+        left[where] = ~is_sign[codes]
+        return left
+
     def unreadable(self, where: Array, target: AnyTarget, expected: str) -> None:
         """Cells that aren't what their column is: faults, unless the sample was misleading."""
+        if not (where := self.without_gap_signs(where, target)).any():
+            return
         values = self.batch.column(target.name)
         if not target.told and isinstance(values, Cells):
             rows = np.flatnonzero(where)
@@ -89,12 +106,14 @@ class Conversion:
             if target.loose or any(ids):
                 row = int(rows[0 if target.loose else ids.index(True)])
                 found = find_kind([values[row : row + 1]], self.terms.spelling, ())
-                is_first = target.is_blank and found.kind not in ("number", "time")
+                is_first = target.is_blank and found.kind != "number"
                 finding = replace(found, remark="") if is_first else Finding("category")
                 raise self.surprise(row, target, finding, f"found {quote(_shown(values, row))}")
         name = quote(target.name)
         remedy = "If that marks a missing value, pass missing=[{}]. "
         remedy += f'If the column holds words, pass types={{{name}: "category"}}.'
+        if isinstance(values, Cells):
+            remedy = option_that_reads(_shown(values, int(where.argmax()))) + remedy
         self.fault(where, target, expected, remedy)
 
     def column(self, target: AnyTarget, has_shape: bool = False) -> Values:
@@ -159,6 +178,10 @@ def as_integers(rows: Conversion, target: AnyTarget, dtype: DType) -> tuple[Arra
     if isinstance(values, Cells):
         cells = values
         values, gaps, bad = read_integers(cells, rows.terms.spelling, target.type.all_markers)
+        if bad is not None:
+            gaps = gaps | bad
+            bad = rows.without_gap_signs(bad, target)
+            gaps &= ~bad
         if dtype == np.uint64 and bad is not None:
             values, bad = _with_large(cells, values, gaps, bad)
     else:
@@ -179,30 +202,6 @@ def as_integers(rows: Conversion, target: AnyTarget, dtype: DType) -> tuple[Arra
         remedy = "If that marks a missing value, pass missing=[{}]. Or choose another type."
         rows.fault(bad, target, f"a whole number that fits {dtype}", remedy)
     return values, gaps
-
-
-def as_times(rows: Conversion, target: AnyTarget) -> Array:
-    values = rows.column(target)
-    dtype = target.type.dtype
-    if values is None:
-        return np.full(rows.batch.rows, GAP).view(dtype)
-    if isinstance(values, Cells):
-        unit = np.datetime_data(dtype)[0]
-        times, bad = read_times(values, target.type.day_first, unit, target.type.all_markers)
-        if bad is not None:
-            remedy = "If that marks a missing value, pass missing=[{}]. Or check day_first=, "
-            remedy += f'or pass types={{{quote(target.name)}: "text"}}.'
-            rows.fault(bad, target, "a date or time", remedy)
-        return times
-    if not isinstance(values, np.ndarray) or values.dtype.kind != "M":
-        raise rows.mismatch(target, values)
-    times = values.astype(dtype, copy=False)
-    if (
-        times is not values
-        and (lost := (times.astype(values.dtype) != values) & (values == values)).any()
-    ):
-        rows.fault(lost, target, f"a time that fits {dtype}")
-    return times
 
 
 def as_cells(rows: Conversion, target: AnyTarget) -> Cells:
@@ -227,7 +226,11 @@ def as_cells(rows: Conversion, target: AnyTarget) -> Cells:
     if not markers:
         return values
     marked = marked_rows(values, markers)
-    return values.emptied(marked) if len(marked) else values
+    if not len(marked):
+        return values
+    if len(marked_rows(values[marked], _NA)):
+        rows.lost_na.add(target.name)
+    return values.emptied(marked)
 
 
 def marked_rows(cells: Cells, markers: frozenset[str]) -> Array:

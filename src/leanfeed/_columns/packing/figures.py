@@ -32,6 +32,12 @@ class ColumnFigures:
     def statistics(self) -> Statistics:
         return {name: self._moments.of(n).to_json() for n, name in enumerate(self._names)}
 
+    def is_binary(self, column: int) -> bool:
+        """Whether a column has no value but 0 and 1."""
+        extremes = self._moments.extremes(column)
+        is_bounded = not self._moments.of(column).infinite
+        return is_bounded and all(it in (0, 1) for it in extremes if np.isfinite(it))
+
     def remarks(self) -> Iterator[Remark]:
         suspects: dict[int, list[str]] = {}
         infinite = []

@@ -13,6 +13,8 @@ class Finding:
     dtype: DType | None = None
     shape: Shape = ()
     day_first: bool | None = None
+    zone: str | None = None
+    is_wide: bool = False  # whether times lie beyond the years that nanoseconds reach
     ambiguous: str = ""  # a date that may be day first or month first
     is_blank: bool = False  # whether the sample had no value, so that the kind is a mere default
     has_gaps: bool = False  # whether whole numbers are masked

@@ -1,6 +1,7 @@
 """What a column holds, judged from a sample of its values."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
@@ -8,13 +9,28 @@ from dataclasses import replace
 import numpy as np
 
 from leanfeed._columns.packing.finding import Finding
+from leanfeed._columns.packing.remarks import Remark, RemarkKind
 from leanfeed._errors import InputError, quote
 from leanfeed._schema import Array
 from leanfeed._schema.cells import Cells
 from leanfeed._schema.raw import Lists, Values
-from leanfeed._schema.spelling import Spelling, has_leading_zero, nanoseconds
+from leanfeed._schema.spelling import (
+    MICROSECONDS,
+    NANOSECONDS,
+    Moment,
+    Spelling,
+    has_leading_zero,
+    moment,
+    nanoseconds,
+)
+from leanfeed._schema.zones import zone_of
 
 _UNITS = re.compile(r"\(?[-+]?[$€£¥]? ?[-+]?\d[\d.,]*(\)|-| ?[%$€£°]| ?°[CF]| [A-Za-z/]{1,5})?")
+_SIGN = r"(?:[A-Z]{0,3}\$|[%‰元円원]|USD|EUR|GBP|JPY|CHF|CNY|INR|CAD|AUD|BRL|RUB|kr\.?|Rs\.?|zł|Kč)"
+_DIGITS = r"[-+\u2212]?[.,]?\d[\d.,' ]*[kKmMbB]?"
+_AMOUNT = re.compile(rf"[-+\u2212(]? ?(?:{_SIGN} ?\(?{_DIGITS}|{_DIGITS} ?{_SIGN})[-)]?")
+_NO_NUMBERS = RemarkKind("Column {column} {about}.")
+_MOST_JUDGED = 200  # different values
 _BOTH = (True, False)
 _COMMAS = Spelling(".", ","), Spelling(",", "."), Spelling(",", " "), Spelling(".", " ")
 _SPELLINGS = (Spelling(), Spelling(","), *_COMMAS, Spelling(".", "'"))
@@ -73,6 +89,15 @@ def find_spelling(
     )
 
 
+def option_that_reads(text: str) -> str:
+    """A sentence with the options by which `text` is a number, if there are any."""
+    for it in _SPELLINGS:
+        if it.plain(text):
+            marks = f"decimal={quote(it.decimal)}, thousands={quote(it.thousands)}"
+            return f"If numbers are written so, pass {marks}. "
+    return ""
+
+
 def find_kind(
     pieces: Sequence[Values],
     spelling: Spelling,
@@ -100,8 +125,10 @@ def find_kind(
         )
     if others or "spelled" in holds:
         return _of_spelled(counts, spelling, markers, day_first)
-    times = _of_times(counts, day_first) if "quoted" in holds else None
-    return times or _of_strings(counts, spelling)
+    present = Counter({text: n for text, n in counts.items() if text not in markers})
+    times = _of_times(present, day_first) if "quoted" in holds else None
+    finding = times or _of_strings(counts, spelling)
+    return finding if times or finding.remark else replace(finding, remark=_as_amounts(counts))
 
 
 def _of_arrays(pieces: Sequence[Array | Lists]) -> Finding:
@@ -115,7 +142,9 @@ def _of_arrays(pieces: Sequence[Array | Lists]) -> Finding:
     dtype = np.result_type(*{array.dtype for array in arrays})
     shapes = {piece.shape[1:] for piece in pieces if not isinstance(piece, Lists)}
     if not lists and shapes == {()}:
-        kinds = {"b": "boolean", "M": "time", "c": "array"}
+        if dtype.kind == "M":
+            return _of_typed_times(arrays)
+        kinds = {"b": "boolean", "c": "array"}
         has_gaps = any(hasattr(array, "mask") for array in arrays)
         kind = kinds.get(dtype.kind, "number")
         return Finding(kind, np.dtype(np.int64) if has_gaps else dtype, has_gaps=has_gaps)
@@ -141,11 +170,16 @@ def _of_spelled(
     if not any(map(has_leading_zero, values)) and _are_faults(words, values):
         return Finding("number")
     finding = _of_times(values, day_first) or _of_strings(values, None)
-    if "NA" in counts and 2 * sum(len(t) == 2 and t.isupper() for t in values) > len(values):
-        finding = replace(finding, keeps=("NA",))  # Namibia, or North America
-    if finding.kind != "time" and words and not any(map(has_leading_zero, values)):
-        finding = replace(finding, remark=_why_no_number(words, values))
-    return finding
+    if finding.kind == "time":
+        return finding
+    keeps = ("NA",) if are_short_codes(values) else ()
+    return replace(finding, keeps=keeps, remark=why_no_number(values, spelling))
+
+
+def are_short_codes(words: Collection[str]) -> bool:
+    """Whether most words are two capitals, among which "NA" is Namibia or North America."""
+    others = [word for word in words if word != "NA"]
+    return 2 * sum(len(word) == 2 and word.isupper() for word in others) > len(others)
 
 
 def _are_faults(words: Counter[str], values: Counter[str]) -> bool:
@@ -160,13 +194,44 @@ def _are_faults(words: Counter[str], values: Counter[str]) -> bool:
     return is_measure and (len(words) <= 2 or count <= total / 10)
 
 
-def _why_no_number(words: Counter[str], values: Counter[str]) -> str:
+def why_no_number(values: Counter[str], spelling: Spelling) -> str:
+    """What to say of a column of words that was likely meant to hold numbers, or else ""."""
+    words = Counter({text: n for text, n in values.items() if spelling.plain(text) is None})
+    if amounts := _as_amounts(values):
+        return amounts
+    if not words or any(map(has_leading_zero, values)):
+        return ""
     word = next(iter(words))
-    if all(map(_UNITS.fullmatch, list(words)[:200])) and len(words) > 1:
+    if all(map(_UNITS.fullmatch, list(words)[:_MOST_JUDGED])) and len(words) > 1:
         return f"has numbers with a unit or another mark, such as {quote(word)}"
     if 2 * words.total() <= values.total() and not all(map(_is_hex, values)):
         return f"mixes numbers with words such as {quote(word)}"
     return ""
+
+
+def no_numbers(name: str, why: str, kind: str) -> Remark:
+    remedy = f'If it holds numbers, mend them and pass types={{{quote(name)}: "number"}}'
+    return Remark(_NO_NUMBERS, name, about=f"{why}, so it was packed as {kind}. {remedy}")
+
+
+def _as_amounts(values: Counter[str]) -> str:
+    """What to say if there are prices or shares, and most different values are those or numbers."""
+    some = list(values)[:: len(values) // _MOST_JUDGED + 1]
+    amounts = [text for text in some if len(text) < 40 and _is_amount(text)]
+    if not amounts:
+        return ""
+    numbers = sum(re.fullmatch(_DIGITS, text) is not None for text in some)
+    is_common = 2 * sum(values[text] for text in amounts) >= sum(values[text] for text in some)
+    if is_common or 2 * (len(amounts) + numbers) >= len(some):
+        return f"has numbers with a unit or another mark, such as {quote(amounts[0])}"
+    return ""
+
+
+def _is_amount(text: str) -> bool:
+    if not text.isascii():
+        plain = unicodedata.normalize("NFKC", text)
+        text = "".join("$" if unicodedata.category(it) == "Sc" else it for it in plain)
+    return _AMOUNT.fullmatch(text.strip()) is not None
 
 
 def _is_hex(text: str) -> bool:
@@ -179,14 +244,13 @@ def _of_times(counts: Counter[str], day_first: bool | None) -> Finding | None:
     ):
         return None
     orders = _BOTH if day_first is None else (day_first,)
-    readings = {order: [nanoseconds(text, order) for text in counts] for order in orders}
+    readings = {order: [moment(text, order) for text in counts] for order in orders}
     order = min(orders, key=lambda order: readings[order].count(None))
     times = readings[order]
     unread = sum(n for n, time in zip(counts.values(), times, strict=True) if time is None)
     if 2 * unread >= counts.total() or unread > max(2, counts.total() / 10):
         return None
-    unit = "ns" if any(time and time % 1000 for time in times) else "us"
-    finding = Finding("time", np.dtype(f"datetime64[{unit}]"), day_first=order)
+    finding = replace(_of_moments([time for time in times if time]), day_first=order)
     if day_first is not None or readings[not order].count(None) > times.count(None):
         return finding
     open_dates = [t for t, time in zip(counts, times, strict=True) if time is not None]
@@ -194,6 +258,21 @@ def _of_times(counts: Counter[str], day_first: bool | None) -> Finding | None:
     if open_dates and all(re.match(r"\d\d?\.\d\d?\.", text) for text in open_dates):
         return replace(finding, day_first=True)  # nobody writes the month first with points
     return replace(finding, day_first=None, ambiguous=open_dates[0] if open_dates else "")
+
+
+def _of_moments(times: Sequence[Moment]) -> Finding:
+    is_wide = any(time.is_far for time in times)
+    is_fine = not is_wide and any(time.nanoseconds % 1000 for time in times)
+    zone = next((time.zone for time in times if time.zone), None)
+    return Finding("time", NANOSECONDS if is_fine else MICROSECONDS, zone=zone, is_wide=is_wide)
+
+
+def _of_typed_times(arrays: Sequence[Array]) -> Finding:
+    coarse = [array[array == array] for array in arrays if array.dtype != NANOSECONDS]
+    is_wide = any((it.astype(NANOSECONDS).astype(it.dtype) != it).any() for it in coarse)
+    is_fine = not is_wide and len(coarse) < len(arrays)
+    zone = next(filter(None, map(zone_of, arrays)), None)
+    return Finding("time", NANOSECONDS if is_fine else MICROSECONDS, zone=zone, is_wide=is_wide)
 
 
 def _of_strings(counts: Counter[str], spelling: Spelling | None) -> Finding:
@@ -207,7 +286,7 @@ def _of_strings(counts: Counter[str], spelling: Spelling | None) -> Finding:
         total >= 1000 or (total >= 50 and words > 2 * total)
     )
     finding = Finding("text" if total and (is_prose or is_unique) else "category")
-    some = list(counts)[:200]
+    some = list(counts)[:_MOST_JUDGED]
     if spelling and some and all(spelling.plain(t) and not has_leading_zero(t) for t in some):
         return replace(finding, remark=f"has numbers written as text, such as {quote(some[0])}")
     return finding

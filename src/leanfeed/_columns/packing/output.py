@@ -61,6 +61,9 @@ class Output(ABC, Generic[T, V]):
     def commit(self, values: V) -> Array | Ragged:
         """The rows to write, from converted values without the bad rows."""
 
+    def review(self) -> None:
+        """Raise a `Surprise` if all rows together show a type to be wrong."""
+
     def finish(self, folder: Folder, parts: list[Part]) -> list[Part]:
         return parts
 

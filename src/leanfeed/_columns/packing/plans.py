@@ -24,6 +24,8 @@ class Target(Generic[T_co]):
     told: bool = False  # whether its type was given, and so can't be revised
     loose: bool = False  # whether the sample said too little for a word in it to be a fault
     is_blank: bool = False  # whether the sample had no value, so that its type is a mere default
+    is_wide: bool = False  # whether its times are known to need a wider unit than nanoseconds
+    is_reported: bool = False  # whether the user has been told why it holds no numbers
 
 
 AnyTarget = Target[TypeSettings]
@@ -37,6 +39,7 @@ class Terms:
     skip_bad_rows: bool = False
     like: Schema | None = None  # whose codes are kept
     appending: bool = False  # whether the fields must be exactly those of `like`
+    can_restart: bool = False  # whether a `Surprise` leads to another pass, with other types
 
 
 @dataclass(eq=False)

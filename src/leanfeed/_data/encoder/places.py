@@ -13,6 +13,7 @@ from leanfeed._data.floats import as_floats
 from leanfeed._data.labels import class_names
 from leanfeed._errors import InputError, quote, suggest
 from leanfeed._schema import Array, Batch, Column, Schema
+from leanfeed._schema.zones import to_local
 from leanfeed._views.names import all_columns
 from leanfeed._views.steps import dense
 
@@ -24,6 +25,7 @@ class Block(NamedTuple):
     width: int | None = None
     gap: int | None = None
     part: str | None = None
+    zone: str | None = None  # whose clocks the part is read from
 
     def read(self, batch: Batch) -> Array:
         values = batch[self.field]
@@ -38,7 +40,7 @@ class Block(NamedTuple):
             )
         elif values.ndim > 2:  # the rows of windows
             values = values.reshape(-1, self.width)
-        return values if self.part is None else part_of(values, self.part)
+        return values if self.part is None else part_of(to_local(values, self.zone), self.part)
 
     def floats(self, batch: Batch) -> Array:
         return as_floats(self.read(batch), self.gap)
@@ -69,7 +71,7 @@ class Spot(NamedTuple):
     @classmethod
     def of(cls, column: Column, type_: ColumnType, part: str | None) -> "Spot":
         width = None if column.index is None else batch_form(type_.stored)[1][-1]
-        return cls(Block(column.field, width, type_.gap, part), column.index or 0)
+        return cls(Block(column.field, width, type_.gap, part, type_.zone), column.index or 0)
 
 
 @dataclass(frozen=True)
@@ -108,6 +110,8 @@ def _spot_of(rule: Rule, columns: Mapping[str, Column], schema: Schema) -> Spot:
             f"the kind {type_.kind}.\nPack it with like= the data that the encoder was fitted on."
         )
     place = Spot.of(columns[name], type_, rule.part)
+    if rule.origin.type.is_time:
+        return place._replace(block=place.block._replace(zone=rule.origin.type.zone))
     if type_.values is None:
         return place
     words = as_packed(type_.values, type_.buckets, rule.origin)

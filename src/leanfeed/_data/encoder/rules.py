@@ -55,11 +55,7 @@ class Origin:
 
     @classmethod
     def of(cls, name: str, stored: ColumnType) -> "Origin":
-        alone = replace(stored, shape=(), field=None, values=None)
-        if stored.values is not None:  # which may show that a usual marker is a word here
-            words = sorted(alone.all_markers - stored.all_markers)
-            alone = replace(alone, keeps=(*alone.keeps, *words))
-        return cls(name, alone)
+        return cls(name, replace(stored.as_typed, shape=(), field=None, values=None))
 
 
 @dataclass(frozen=True)

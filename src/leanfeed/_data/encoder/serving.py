@@ -24,7 +24,10 @@ class RawEncode:
     def __init__(self, learned: Learned) -> None:
         rules = {rule.origin.column: rule for rule in learned.rules}
         self._readers = {name: _ColumnReader(rule) for name, rule in rules.items()}
-        places = [Spot(Block(rule.origin.column, part=rule.part)) for rule in learned.rules]
+        places = [
+            Spot(Block(it.origin.column, part=it.part, zone=it.origin.type.zone))
+            for it in learned.rules
+        ]
         self._encode = Encode(learned, Seating(places, list(rules)))
 
     def __call__(self, table: Foreign) -> Batch:
@@ -59,8 +62,6 @@ class _ColumnReader:
             return self._words(values)
         if self._type.is_whole and self._rule.takes_words:
             return self._ids(values)
-        if self._type.is_time and values.dtype.kind == "M":
-            values = values.astype(self._wide.dtype)  # a finer time is no fault here
         return self._wide.convert(values, self._name)
 
     def _words(self, values: Array) -> Array:

@@ -15,7 +15,7 @@ from leanfeed._files import Folder
 from leanfeed._kernels.codebook import Codebook
 from leanfeed._packing.blueprint import Blueprint
 from leanfeed._packing.cluster.tasks import NUMBERS, Partition, Recoded, Recoding, SpilledValues
-from leanfeed._schema import Array, Column, Schema
+from leanfeed._schema import Array, Column, Schema, Strings
 from leanfeed._schema.cells import Cells
 from leanfeed._store.manifest import TEXT
 from leanfeed._system import Room
@@ -59,6 +59,7 @@ class _Gathered:
             self._book = Codebook()
             Cells.of(names[: self.known] + in_order(names[self.known :])).codes(self._book)
         elif cut:
+            cut = replace(cut, keeps=replace(self._type, values=Strings.of(found)).as_typed.keeps)
             kept, counts = kept_of(cells_of(found), self._counts, cut.max_categories, cut.min_count)
             self._book = Codebook()
             for cells in (Cells.of([OTHER]), kept):

@@ -12,7 +12,7 @@ from leanfeed._packing.blueprint import Planned
 from leanfeed._packing.options import PackOptions
 from leanfeed._packing.planning.names import ColumnNames
 from leanfeed._schema.cells import Cells
-from leanfeed._schema.markers import NUMBER_MARKERS
+from leanfeed._schema.markers import GAP_SIGNS, NUMBER_MARKERS
 from leanfeed._schema.raw import RawBatch, Values
 from leanfeed._schema.spelling import Spelling, read_floats
 
@@ -34,7 +34,7 @@ class Findings:
         for name, markers in names.settings("missing", options.missing):
             self.missing.setdefault(name, []).extend(markers)
         self.are_optional = any(batch.optional for batch in sample)  # whether columns may be absent
-        self._markers = NUMBER_MARKERS if options.default_missing else frozenset()
+        self._markers = NUMBER_MARKERS | GAP_SIGNS if options.default_missing else frozenset()
         self.names = dict.fromkeys(name for batch in sample for name in batch.names)
         self._plain = self._plain_numbers()
         self._has_plain_numbers = names.source.has_plain_numbers
@@ -56,7 +56,7 @@ class Findings:
         day_first = self._options.day_first
         cells = [piece for piece in self.pieces(name) if isinstance(piece, Cells)]
         quoted = [replace(piece, holds="quoted") for piece in cells]
-        found = find_kind(quoted, self.spelling, (), day_first)
+        found = find_kind(quoted, self.spelling, self._markers, day_first)
         return found if named(found.kind).is_time else Finding("time", day_first=day_first)
 
     def markers_in(self, targets: Sequence[Planned]) -> tuple[str, ...]:

@@ -11,7 +11,7 @@ from leanfeed._columns.categories import Category, Cut, Hashed
 from leanfeed._columns.classes import Class
 from leanfeed._columns.numbers import Number
 from leanfeed._columns.packing.finding import Finding
-from leanfeed._columns.packing.inference import strings_of
+from leanfeed._columns.packing.inference import no_numbers, strings_of
 from leanfeed._columns.packing.plans import Role, Target
 from leanfeed._columns.registry import named, type_found
 from leanfeed._columns.strings import Bytes, Json, Text
@@ -94,17 +94,17 @@ class Fresh:
         if role == "y" and type(kind) in (Text, Bytes, Json, Time) and told != Time.name:
             kind = Category(keeps=kind.keeps)
         if found.remark and not told:
-            self.reports.append(
-                f"Column {quote(name)} {found.remark}, so it was packed as {kind.name}. "
-                f'If it holds numbers, mend them and pass types={{{quote(name)}: "number"}}.'
-            )
+            self.reports.append(str(no_numbers(name, found.remark, kind.name)))
         if isinstance(kind, Number) and told not in DTYPES and (is_table or role):
             kind = replace(kind, dtype=Number.dtype, is_open=True)
         if role is None:
             role, kind = self._placed(kind, told)
         loose = found.is_blank or name in self.revised or name in self.names.source.loose
         field = name if role == "field" else role
-        return Target(name, role, field, kind, bool(told), loose, found.is_blank)
+        if kind.is_time and name in self.revised:  # for its unit or zone, which excuses no word
+            loose = self.findings.of(name).is_blank
+        target = Target(name, role, field, kind, bool(told), loose, found.is_blank)
+        return replace(target, is_wide=found.is_wide, is_reported=bool(found.remark))
 
     def _placed(self, kind: ColumnType, told: str | None) -> tuple[Role, ColumnType]:
         """The role of a column that was given none, and its type there."""

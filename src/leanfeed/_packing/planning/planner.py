@@ -16,6 +16,7 @@ from leanfeed._packing.planning.findings import Findings
 from leanfeed._packing.planning.fresh import Fresh
 from leanfeed._packing.planning.names import ColumnNames
 from leanfeed._schema import Schema
+from leanfeed._schema.markers import GAP_SIGNS
 from leanfeed._schema.raw import RawBatch
 from leanfeed._schema.spelling import Spelling
 from leanfeed._sources import Source
@@ -61,6 +62,7 @@ class Planner:
             skip_bad_rows=options.bad_rows == "skip",
             like=self.like,
             appending=self.appending,
+            can_restart=self.source.repeatable and self.like is None,
         )
 
     def wants(self, name: str) -> bool:
@@ -105,7 +107,7 @@ class Planner:
             with closing(self.source.read(room, {target.name})) as jobs:
                 for job in jobs:
                     values = (job() if callable(job) else job).column(target.name)
-                    order = find_kind([values], spelling, time.all_markers).day_first
+                    order = find_kind([values], spelling, time.all_markers | GAP_SIGNS).day_first
                     if order is not None:
                         return replace(target, type=replace(time, day_first=order))
         raise InputError(

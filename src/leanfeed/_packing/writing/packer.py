@@ -45,6 +45,7 @@ class Converted:
     bad_rows: list[BadRow]
     notes: Counter[str]
     changed: dict[str, float]
+    signs: Counter[tuple[str, str]]
 
 
 class Packer:
@@ -80,6 +81,7 @@ class Packer:
         self._checked: tuple[list[str], Counter[str]] = ([], Counter())
         self._notes: Counter[str] = Counter()
         self._changed: dict[str, float] = {}
+        self._signs: Counter[tuple[str, str]] = Counter()
         self.rows = 0
 
     def __enter__(self) -> Self:
@@ -108,7 +110,9 @@ class Packer:
             kept &= ~dropped
         if (count := int(kept.sum())) < batch.rows:
             values = {name: column[kept] for name, column in values.items()}
-        return Converted(batch.origin, count, values, bad_rows, rows.notes, rows.changed)
+        return Converted(
+            batch.origin, count, values, bad_rows, rows.notes, rows.changed, rows.signs
+        )
 
     def commit(self, converted: Converted) -> None:
         if converted.rows:
@@ -119,7 +123,13 @@ class Packer:
             if count and (report in self._notes or len(self._notes) < 100):
                 self._notes[report] += count
         self._changed = converted.changed | self._changed
+        self._signs.update(converted.signs)
         self.rows += converted.rows
+
+    def review(self) -> None:
+        """Raise a `Surprise` if all rows together show what the first ones didn't."""
+        for output in self._outputs:
+            output.review()
 
     def finish(self) -> Packed:
         parts = self._writer.finish()
@@ -138,7 +148,7 @@ class Packer:
 
     def tally(self) -> Converted:
         """What was noted of all rows so far, for another packer to `commit`."""
-        return Converted("", 0, {}, [], self._notes, self._changed)
+        return Converted("", 0, {}, [], self._notes, self._changed, self._signs)
 
     def general_reports(self, statistics: Statistics) -> Iterator[str]:
         names = [target.name for target in self.plan.targets]
@@ -147,6 +157,8 @@ class Packer:
             yield report.replace("{}", f"{count:,}", 1)
         if changed := {name: self._changed[name] for name in names if name in self._changed}:
             yield str(changed_remark(changed, self.plan.dtype))
+        if self._signs:
+            yield _signs_report(self._signs, names)
         for label in self.plan.of_role("y")[:1]:
             if missing := statistics.get(label.name, {}).get("missing"):
                 yield _UNLABELED.format(missing)
@@ -175,3 +187,13 @@ class Packer:
                 notes[f"{{}} rows lack {listed(absent)}, and have missing values there."] = 1
             self._checked = names, notes
         return Counter(dict.fromkeys(notes, batch.rows))
+
+
+def _signs_report(found: Counter[tuple[str, str]], names: list[str]) -> str:
+    columns = {name for name, _ in found}
+    signs = ", ".join(map(quote, sorted({sign for _, sign in found})))
+    where = listed([name for name in names if name in columns])
+    return (
+        f"Took {signs} for missing values, in {found.total():,} cells of {where}. "
+        "If that is right, say so with missing=. If not, mend the cells, or name a type in types=."
+    )
