@@ -55,6 +55,8 @@ def test_notes_are_left_out_and_parts_keep_their_order(download, store):
     [
         ("loans.csv", "LCDataDictionary.xlsx"),
         ("loans.csv", "metadata.csv"),
+        ("loans.csv", "Metadata_Country.csv"),
+        ("part-0", "schema.json"),
         ("loans.csv", "loans.csv.gz"),
         ("loans/1.csv", "loans.zip"),
         ("loans.data", "about.txt"),
@@ -110,6 +112,10 @@ def test_roles_are_never_merged_unasked(download, store):
     ("names", "are_roles"),
     [
         (["adult.data", "adult.test"], True),
+        (["trainset.csv", "testdata.csv"], True),
+        (["train.csv", "holdout.csv"], True),
+        (["jan.csv", "feb.csv", "test.csv"], True),
+        (["prod.csv", "staging.csv", "dev.csv"], False),
         (["train/0.csv", "dev/0.csv"], True),
         (["bus.csv", "car.csv", "train.csv"], False),
         (["split=train/0.csv", "split=test/0.csv"], False),
@@ -133,6 +139,16 @@ def test_of_different_tables_the_one_with_the_label_is_taken(download, store):
     assert pack(source, store, table="tags").rows == 1
 
 
+def test_tables_are_told_apart_by_their_widths_or_their_label(tmp_path, store):
+    folder = written(tmp_path / "set", {"ratings.dat": "1::2::3\n", "users.dat": "1::30\n"})
+    with pytest.raises(lf.InputError, match=r"different tables: ratings.dat, users.dat"):
+        pack(folder, store)
+    files = {"sales.csv": "a,y\n1,2\n", "sales_more.csv": "3,4\n"}
+    assert pack(written(tmp_path / "parts", files), store, label="y")["y"] == [2, 4]
+    files = {"sales.csv": "a,y\n1,2\n", "shops.csv": "shop,size\n3,4\n"}
+    assert pack(written(tmp_path / "two", files), store, label="y")["y"] == [2]
+
+
 def picture(tmp_path):
     pytest.importorskip("PIL.Image").new("RGB", (4, 4)).save(tmp_path / "a.png")
     return (tmp_path / "a.png").read_bytes()
@@ -149,6 +165,11 @@ def test_splits_of_images_are_no_classes(download, tmp_path, store, layout):
     assert pack(source, store, table="train")["label"] == ["cat", "dog", "dog"]
     assert pack(source, store, table="validation")["label"] == ["cat", "dog"]
     assert sorted(pack(source, store, table="*")["label"]) == ["cat"] * 2 + ["dog"] * 3
+
+
+def test_a_folder_around_the_classes_is_reported(tmp_path, store):
+    folder = written(tmp_path / "set", {f"pets/{it}/1.png": picture(tmp_path) for it in "ab"})
+    assert 'All images have the label "pets"' in pack(folder, store).reports
 
 
 def test_classes_may_be_called_as_splits_are(download, tmp_path, store):

@@ -140,8 +140,15 @@ class Pictures(Source):
         self._root = len(given) if is_folder else shared_root(folders)
         self._choice, self._splits = choose_split(name, listing.paths, self._root, table)
         listing.keep_paths(self._choice.kept)
-        if any(class_of(it, self._root, self._splits) for it in listing.paths if is_picture(it)):
+        kept = {posixpath.dirname(it) + "/" for it in listing.paths if is_picture(it)}
+        classes = {class_of(folder, self._root, self._splits) for folder in kept}
+        if any(classes):
             self.label = "label"
+            if len(classes) == 1 and len(kept) > 1:
+                listing.reports.append(
+                    f"All images have the label {quote(min(classes))}. If the folders within it "
+                    "are the classes, pack that folder."
+                )
 
     def prepare(self) -> None:
         self._choice.check()

@@ -139,11 +139,10 @@ class Selection:
         return choose_by_columns(origin, paths, columns_of, self.reading.labels)
 
     def _columns_of(self, file: OpenedFile, room: Room) -> Collection[str]:
-        """None are known of a file without a header, or of one whose fault the real pass names."""
+        """None are known of a file with a fault, which the real pass will name."""
         with suppress(InputError):
             if file.head and (found := format_of(file, self._format)) == self._format:
                 with closing(reader_for(found, self.reading).read(file, room, None)) as jobs:
                     for job in jobs:
-                        names = (job() if callable(job) else job).names
-                        return () if names[:2] in (["c0"], ["c0", "c1"]) else names
+                        return (job() if callable(job) else job).names
         return ()

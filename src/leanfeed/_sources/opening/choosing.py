@@ -21,8 +21,10 @@ _SHARD = re.compile(r"-[0-9]+-of-[0-9]+$")
 _NOTE = re.compile(
     r"([\w -]*[_ -])?(read[_ -]?me|licen[cs]e|changelog)([_ -][\w -]*)?(\.txt|\.md|\.rst)?"
     r"|(copying|notice|citation|authors|terms|index|version|md5sums?|sha\d+sums?)(\.txt)?"
+    r"|(about|info|notes|description|requirements|makefile)(\.txt)?|(schema|config|features)\.json"
     r"|(dataset[_-](infos?|dict|metadata)|state|datapackage|metadata|croissant)\.json"
-    r"|(.*data[_ -]?(dictionary|description)|(.*[_ -])?code_?book|dictionary|metadata)\.\w+"
+    r"|(.*data[_ -]?(dictionary|description)|(.*[_ -])?code_?book|dictionary)\.\w+"
+    r"|metadata([_ -][a-z].*)?\.\w+"
     r"|thumbs\.db|desktop\.ini|~\$.*|.*\.(db|sqlite)3?-(wal|shm|journal)"
 )
 _DOCUMENTS = (
@@ -40,6 +42,7 @@ _ROLES = {
     **dict.fromkeys(["test", "testing"], "test"),
     **dict.fromkeys(["validation", "valid", "val", "dev", "eval", "evaluation"], "validation"),
     **dict.fromkeys(["submission", "submissions"], "submission"),
+    **dict.fromkeys(["holdout", "heldout"], "holdout"),
 }
 _MOST_DOCUMENTS = 10  # more of them than of tables are a corpus
 _MOST_OTHERS = 16  # among more names than this, "train" is just a word
@@ -97,7 +100,8 @@ def choose_by_columns(
         return Choice(paths)
     columns = {family: {*columns_of(some[0])} for family, some in families.items()}
     labelled = [family for family, names in columns.items() if labels and {*labels} <= names]
-    widest = max((columns[family] for family in labelled or columns), key=len)
+    main = max(labelled or columns, key=lambda family: len(columns[family]))
+    widest = columns[main]
     strangers = [
         family
         for family, names in columns.items()
@@ -112,7 +116,7 @@ def choose_by_columns(
         report = f"Left out the tables in {printable(origin)} that lack the label: {others}."
         return Choice(kept, [report])
     shown = [some[0][root:] for some in families.values()]
-    example = families[(labelled or strangers)[0]][0][root:]
+    example = families[main][0][root:]
     return Choice(paths, refusal=several_tables(origin, "different tables", shown, example))
 
 
@@ -140,7 +144,8 @@ def role_of(path: str) -> str:
     """Such as "test" for data/X_test.csv, or else "". A partition keeps its role in a column."""
     plain = re.sub(r"[^/]*=[^/]*/", "", path)
     words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", plain)
-    return " and ".join(sorted({_ROLES[w.lower()] for w in words if w.lower() in _ROLES}))
+    stems = {re.sub(r"(set|data)$", "", word.lower()) for word in words}
+    return " and ".join(sorted({_ROLES[stem] for stem in stems if stem in _ROLES}))
 
 
 def names_role(table: str, path: str) -> bool:
@@ -214,8 +219,10 @@ def _by_role(paths: Sequence[str]) -> dict[str, list[str]]:
     groups = _grouped(paths, lambda path: role_of(path[root:]))
     others = len(set(map(_family, groups.get("", ()))))
     roles = groups.keys() - {""}
-    is_held_out = others == 1 and bool(roles - {"train"})  # as in adult.data and adult.test
-    return groups if (len(roles) > 1 and others <= _MOST_OTHERS) or is_held_out else {}
+    # Beside files that name no role, as with adult.data and adult.test, a held-out one is enough.
+    held_out = roles - ({"train"} if others == 1 else {"train", "validation"})
+    has_several = len(roles) > 1 or (others and held_out)
+    return groups if has_several and others <= _MOST_OTHERS else {}
 
 
 def _grouped(paths: Iterable[str], key: Callable[[str], str]) -> dict[str, list[str]]:
@@ -232,6 +239,15 @@ def _group_name(role: str, paths: Sequence[str], root: int) -> str:
 
 def _are_strangers(one: set[str], other: set[str], lacks_label: bool) -> bool:
     """Parts of a table may lack some columns, or have no header and so share no name."""
-    if one <= other or other <= one or (len(one) == len(other) and not one & other):
+    if one and (_are_nameless(one) or _are_nameless(other)):
+        return len(one) != len(other)
+    if one <= other or other <= one:
         return False
-    return lacks_label or 2 * len(one & other) <= len(one | other)
+    if lacks_label:
+        return True
+    may_lack_header = len(one) == len(other) and not one & other
+    return not may_lack_header and 2 * len(one & other) <= len(one | other)
+
+
+def _are_nameless(names: set[str]) -> bool:
+    return names == {f"c{number}" for number in range(len(names))}
