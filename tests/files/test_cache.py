@@ -3,12 +3,14 @@
 import errno
 import hashlib
 import itertools
+import math
 import os
 import shutil
 import signal
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -109,6 +111,7 @@ def test_processes_that_cache_at_once_download_each_byte_once(bucket, s3_server)
 @pytest.mark.parametrize("can_punch", [True, False])
 def test_the_limit_holds_while_threads_read(in_memory, monkeypatch, can_punch):
     monkeypatch.setenv("LEANFEED_CACHE_SIZE", "8MB")
+    monkeypatch.setattr(cache, "_WAIT_FOR_READERS", math.inf)
     if not can_punch:
         monkeypatch.setattr(cache, "_punch", lambda *arguments: False)
     uploaded(in_memory)
@@ -120,6 +123,34 @@ def test_the_limit_holds_while_threads_read(in_memory, monkeypatch, can_punch):
     with ThreadPoolExecutor(3) as threads:
         list(threads.map(read, range(3)))
     assert 0 < on_disk() <= 8 * MB
+
+
+def test_pages_on_their_way_to_the_disk_are_not_overlooked(in_memory, monkeypatch):
+    """Other downloads try to overtake one that has been given room, and isn't written yet."""
+    monkeypatch.setenv("LEANFEED_CACHE_SIZE", "8MB")
+    monkeypatch.setattr(cache, "_WAIT_FOR_READERS", math.inf)
+    file = uploaded(in_memory).open("parts/file")
+    size = 3 << 20
+
+    def keep(piece):
+        file._cache.keep(file._copy, piece * size, CONTENT[piece * size :][:size])
+
+    turn = file._cache.turn
+    others = []
+
+    @contextmanager
+    def overtaken(name):
+        with turn(name):
+            yield
+        if not others:
+            others.append(threading.Thread(target=lambda: [keep(1), keep(2), keep(3)]))
+            others[0].start()
+            others[0].join(0.5)  # they should have to wait
+
+    monkeypatch.setattr(file._cache, "turn", overtaken)
+    keep(0)
+    others[0].join()
+    assert size <= on_disk() <= 8 * MB
 
 
 def test_a_read_larger_than_the_cache_goes_past_it(in_memory, monkeypatch):

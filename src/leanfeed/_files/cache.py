@@ -15,7 +15,7 @@ import struct
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
@@ -122,25 +122,33 @@ class Cache:
     def copy_of(self, key: str, size: int) -> Copy:
         return Copy(self.folder / f"{key}.{size}.copy", size)
 
-    def admit(self, size: int) -> int:
-        """Make room for `size` more bytes, and return their stamp."""
-        size += 2 * _DISK_PAGE + size // 256  # with their stamps, and the file system's rounding
-        with self.turn("ledger"):
-            newest, dropped = self._read_ledger()
-            if not newest or newest + size - dropped > self.limit:
-                dropped = max(0, min(newest, newest + size - int(self.limit * _KEPT)))
-                for path in self.folder.glob("*.*.copy"):
-                    with suppress(FileNotFoundError):
-                        Copy(path, int(path.name.split(".")[1])).keep_only(dropped + 1, newest)
-                self._clear_locks()
-            with open(os.open(self.folder / "ledger", os.O_WRONLY | os.O_CREAT), "wb") as ledger:
-                ledger.write(_LEDGER.pack(newest + size, dropped))
-        return newest + size
+    def keep(self, copy: Copy, start: int, data: bytes) -> None:
+        """Make room for whole pages of a copy, and fill them."""
+        with ExitStack() as stack:
+            with self.turn("ledger"):
+                stamp = self._admit(len(data))
+                # Pinned within the turn, or the next to make room would overlook these pages.
+                descriptor = stack.enter_context(copy.pinned())
+            copy.fill(descriptor, start, data, stamp)
 
     def turn(self, name: str) -> AbstractContextManager[None]:
         """Wait for every other thread and process that is at work under this name."""
         self.folder.mkdir(parents=True, exist_ok=True)
         return turn_at(self.folder / f"{name}.lock")
+
+    def _admit(self, size: int) -> int:
+        """Make room for `size` more bytes, and return their stamp."""
+        size += 2 * _DISK_PAGE + size // 256  # with their stamps, and the file system's rounding
+        newest, dropped = self._read_ledger()
+        if not newest or newest + size - dropped > self.limit:
+            dropped = max(0, min(newest, newest + size - int(self.limit * _KEPT)))
+            for path in self.folder.glob("*.*.copy"):
+                with suppress(FileNotFoundError):
+                    Copy(path, int(path.name.split(".")[1])).keep_only(dropped + 1, newest)
+            self._clear_locks()
+        with open(os.open(self.folder / "ledger", os.O_WRONLY | os.O_CREAT), "wb") as ledger:
+            ledger.write(_LEDGER.pack(newest + size, dropped))
+        return newest + size
 
     def _clear_locks(self) -> None:
         for lock in self.folder.glob("*.lock"):  # those that nobody holds are killed processes'

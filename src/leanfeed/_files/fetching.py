@@ -173,10 +173,8 @@ def _fill(
         with copy.pinned() as descriptor:
             starts, stops = copy.absent(descriptor, np.array([start]), np.array([stop]))
         if len(starts):
-            data = download(int(starts[0]), int(stops[-1]))
-            stamp = cache.admit(len(data))
-            with copy.pinned() as descriptor:
-                copy.fill(descriptor, int(starts[0]), data, stamp)
+            first = int(starts[0])
+            cache.keep(copy, first, download(first, int(stops[-1])))
 
 
 def _without(starts: Offsets, stops: Offsets, spans: Offsets) -> tuple[Offsets, Offsets]:
