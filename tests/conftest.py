@@ -12,6 +12,7 @@ os.environ.update(
     SPARK_LOCAL_IP="127.0.0.1",
     GLOO_SOCKET_IFNAME="lo",
     AWS_EC2_METADATA_DISABLED="true",
+    HF_HUB_OFFLINE="1",
     TF_CPP_MIN_LOG_LEVEL="3",
     # Tests run more processes than there are cores, so idle threads must sleep and not spin.
     OMP_WAIT_POLICY="PASSIVE",
@@ -43,9 +44,13 @@ def own_cache():
 
 
 @pytest.fixture(scope="session")
-def real_data():
-    """The folder of real files, which are not ours to ship."""
-    folder = os.environ.get("LEANFEED_TEST_DATA")
-    if not folder:
-        pytest.skip("LEANFEED_TEST_DATA doesn't name a folder of real files")
-    return Path(folder)
+def real_data(tmp_path_factory):
+    """The folder of real files, which are not ours to ship, or else generated ones like them."""
+    if folder := os.environ.get("LEANFEED_TEST_DATA"):
+        return Path(folder)
+    pytest.importorskip("pandas")
+    import stand_ins
+
+    folder = tmp_path_factory.mktemp("stand-ins")
+    stand_ins.write_all(folder)
+    return folder

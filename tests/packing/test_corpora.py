@@ -1,6 +1,7 @@
 """Text files and text columns, as text and as tokens."""
 
 import gzip
+import itertools
 import json
 import pickle
 import re
@@ -356,14 +357,44 @@ def test_the_command_packs_a_pair(pair, tmp_path):
     assert decoded(lf.open(tmp_path / "s"), "target") == GERMAN
 
 
-@pytest.fixture(scope="module")
-def t5_file():
+@pytest.fixture
+def t5_file(tmp_path, monkeypatch):
+    """A tokenizer of T5's kind and size, in the Hub's cache as a download would leave it."""
     pytest.importorskip("tokenizers")
-    hub = pytest.importorskip("huggingface_hub")
-    try:
-        return hub.hf_hub_download("google-t5/t5-small", "tokenizer.json")
-    except hub.errors.LocalEntryNotFoundError:
-        pytest.skip("the Hugging Face Hub can't be reached")
+    constants = pytest.importorskip("huggingface_hub.constants")
+    letters = "abdeghilmnorstuäöüEH0123456789.▁"
+    pieces = ["".join(it) for size in (1, 2, 3) for it in itertools.product(letters, repeat=size)]
+    scores = [[piece, -5 - n / 10_000] for n, piece in enumerate(pieces)]
+    marks = [["<pad>", 0.0], ["</s>", 0.0], ["<unk>", 0.0]]
+    flags = dict.fromkeys(["single_word", "lstrip", "rstrip", "normalized"], False)
+    added = [{"id": n, "content": it, "special": True, **flags} for n, (it, _) in enumerate(marks)]
+    spaces = {"type": "Metaspace", "replacement": "▁", "prepend_scheme": "always", "split": True}
+    ended = [
+        {"Sequence": {"id": "A", "type_id": 0}},
+        {"SpecialToken": {"id": "</s>", "type_id": 0}},
+    ]
+    definition = {
+        "version": "1.0",
+        "added_tokens": added,
+        "pre_tokenizer": spaces,
+        "post_processor": {
+            "type": "TemplateProcessing",
+            "single": ended,
+            "pair": [*ended, {"Sequence": {"id": "B", "type_id": 0}}],
+            "special_tokens": {"</s>": {"id": "</s>", "ids": [1], "tokens": ["</s>"]}},
+        },
+        "decoder": spaces,
+        "model": {"type": "Unigram", "unk_id": 2, "vocab": [*marks, *scores][:32_100]},
+    }
+    commit = "0" * 40
+    model = tmp_path / "hub/models--google-t5--t5-small"
+    file = model / "snapshots" / commit / "tokenizer.json"
+    for path, text in ((file, json.dumps(definition)), (model / "refs/main", commit)):
+        path.parent.mkdir(parents=True)
+        path.write_text(text)
+    monkeypatch.setenv("HF_HUB_CACHE", str(model.parent))
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(model.parent))
+    return str(file)
 
 
 def runnable(tokenizer):
