@@ -54,7 +54,7 @@ def may_share_rows(view: View) -> bool:
     seen = {origin: np.zeros(rows, bool) for origin, rows in sizes.items()}
     for origin, rows in _stored_rows(view):
         seen[origin][rows] = True
-    return sum(map(np.count_nonzero, seen.values())) < len(view)
+    return sum(int(it.sum()) for it in seen.values()) < len(view)
 
 
 def warn_of_series_apart(view: View, sides: Sequence[View]) -> None:
