@@ -10,6 +10,8 @@ from pathlib import Path
 import psutil
 from support import start_python
 
+_EXITING = 0x4
+
 
 def added_by_stages(code, *arguments, setup=""):
     """Watch a script from outside. At each `stage()` it starts a new reading of its process tree.
@@ -21,27 +23,40 @@ def added_by_stages(code, *arguments, setup=""):
     with start_python(setup + textwrap.dedent(code), *arguments) as process:
         root = psutil.Process(process.pid)
         while process.stdout.readline():
-            peak = before = _held(root)
+            readings = [_held(root)]
             print(file=process.stdin, flush=True)
             while not select.select([process.stdout], [], [], 0.01)[0]:
-                peak = max(peak, _held(root))
-            peaks.append(max(peak, _held(root)) - before)
+                readings.append(_held(root))
+            readings.append(_held(root))
+            before, *later = readings
+            peaks.append(max(it for it in later if it is not None) - before)
     assert process.returncode == 0
     return peaks
 
 
 def _held(root):
-    """Heap and shared memory. Library files are left out, since other programs share them."""
+    """Heap and shared memory, or None once the script has ended.
+
+    Library files are left out, since other programs share them.
+    """
     while True:
         family = _family(root)
         try:
             held = _held_at_once(family)
         except (OSError, KeyError):  # one of them is ending
-            if root.status() == psutil.STATUS_ZOMBIE or len(family) == 1:
-                return 0
+            if root.status() == psutil.STATUS_ZOMBIE:
+                return None
+            if len(family) == 1 and not _ends(root):
+                raise
             continue
         if family == _family(root):  # else the shares of inherited pages moved
             return held
+
+
+def _ends(process):
+    """Whether a process is on its way out. Its memory goes before it turns into a zombie."""
+    flags = Path(f"/proc/{process.pid}/stat").read_text().rpartition(")")[2].split()[6]
+    return bool(int(flags) & _EXITING)
 
 
 def _held_at_once(family):
