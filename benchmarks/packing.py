@@ -3,6 +3,7 @@
     python benchmarks/packing.py make [WORKLOAD...]      # write the files, once
     python benchmarks/packing.py speed WORKLOAD [TOOL...]
     python benchmarks/packing.py memory [WORKLOAD...]
+    python benchmarks/packing.py against [WORKLOAD...] --other SRC    # another checkout, built
 
 Files go in LEANFEED_BENCH_DIR. Every measurement runs in a fresh process, with a warm page cache;
 imports aren't timed. `--scale 0.1` makes and uses files a tenth of the size.
@@ -264,7 +265,7 @@ def measure_here(tool, path, memory):
     print(json.dumps([rows, seconds, cpu, status("VmHWM:") - before]))
 
 
-def measure(tool, path, memory):
+def measure(tool, path, memory, env=None):
     files = list(path.iterdir()) if path.is_dir() else [path]
     size = sum(map(os.path.getsize, files))
     for each in files:
@@ -274,7 +275,7 @@ def measure(tool, path, memory):
     shutil.rmtree(OUTPUT, ignore_errors=True)
     OUTPUT.mkdir()
     command = [sys.executable, __file__, "child", tool, path, "--memory", memory]
-    rows, seconds, cpu, added = json.loads(subprocess.check_output(command))
+    rows, seconds, cpu, added = json.loads(subprocess.check_output(command, env=env))
     shutil.rmtree(OUTPUT)
     print(
         f"{path.name:15} {size / 1e6:6.0f} MB  {tool:9} {rows:11,} rows "
@@ -284,11 +285,20 @@ def measure(tool, path, memory):
     return seconds
 
 
+def against(other, path, memory):
+    """Packs with the leanfeed in `other` and with this one in turns."""
+    env = os.environ | {"PYTHONPATH": other}
+    pairs = [[measure("leanfeed", path, memory, it) for it in (env, None)] for _ in range(5)]
+    theirs, ours = np.median(pairs, axis=0)
+    print(f"{path.name}: {theirs:.2f} s there, {ours:.2f} s here, {theirs / ours:.2f}x as fast")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("task", choices=["make", "speed", "memory", "child"])
+    parser.add_argument("task", choices=["make", "speed", "memory", "against", "child"])
     parser.add_argument("names", nargs="*")
     parser.add_argument("--memory", default="128MB")
+    parser.add_argument("--other")
     parser.add_argument("--scale", type=float, default=1.0)
     given = parser.parse_args()
     folder = FOLDER / f"{given.scale:g}"
@@ -307,6 +317,8 @@ def main():
                 make(name, folder / name, given.scale)
             if given.task == "memory":
                 measure("leanfeed", folder / name, given.memory)
+            elif given.task == "against":
+                against(given.other, folder / name, given.memory)
 
 
 if __name__ == "__main__":

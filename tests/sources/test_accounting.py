@@ -253,3 +253,9 @@ def test_a_line_that_cannot_be_decoded_is_a_bad_row(tmp_path, start, row):
         pack_text(tmp_path, content, "data")
     packed = pack_text(tmp_path, content, "data", bad_rows="skip")
     assert packed.rows == 6 and "Skipped 1 bad row" in packed.reports
+
+
+@pytest.mark.parametrize("cell", ["2024-07-03 10:00", "Jan 31, 2024", "12 kg"])
+def test_a_single_column_may_have_spaces_in_its_cells(tmp_path, cell):
+    packed = pack_text(tmp_path, "name\n" + f"{cell}\n" * 9)
+    assert packed.rows == 9 and list(packed.columns) == ["name"]

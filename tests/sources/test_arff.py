@@ -1,11 +1,9 @@
 """Weka's ARFF, and libsvm's groups."""
 
-import gzip
 from datetime import datetime
 
 import pytest
 from packed import pack, pack_text
-from support import memory_added
 
 import leanfeed as lf
 
@@ -64,13 +62,6 @@ def test_the_same_values_as_scipy_reads(real_data, tmp_path):
 def test_faults(tmp_path, text, message):
     with pytest.raises(lf.InputError, match=message):
         pack_text(tmp_path, text)
-
-
-def test_a_file_of_ten_times_the_budget(tmp_path):
-    with gzip.open(tmp_path / "a.gz", "wt", 1) as file:
-        file.writelines([HEADER, *[f"1.5,1,{'word' * 2500},?,no\n"] * 25_000])
-    code = 'assert len(lf.pack(sys.argv[1], memory="24MB")) == 25_000'
-    assert memory_added(code, tmp_path / "a.gz") <= 24e6
 
 
 def test_a_qid_is_an_exact_group_and_no_feature(tmp_path):

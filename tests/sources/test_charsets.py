@@ -70,6 +70,7 @@ def test_utf16_that_is_cut_within_a_character_is_refused(tmp_path):
         pack_text(tmp_path, table(["Köln"]).encode("utf-16")[:-1])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("before", "budget"), [("", 60e6), (PLAIN, 100e6)], ids=["early", "late"])
 def test_the_guess_counts_in_the_budget(tmp_path, before, budget):
     (tmp_path / "a.csv").write_text(table(["München"], before) + PLAIN * 40, "cp1252")

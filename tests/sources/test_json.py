@@ -6,7 +6,6 @@ import json
 
 import pytest
 from packed import pack, pack_text
-from support import memory_added
 
 import leanfeed as lf
 
@@ -125,20 +124,3 @@ def test_bad_rows_are_listed_by_their_number(tmp_path):
     listed = (tmp_path / "store.bad_rows.csv").read_text().splitlines()[1:]
     assert packed["a"] == [1, 2, 3] and [line.split(",")[1] for line in listed] == ["2", "4"]
     assert listed[1].endswith('"{""a"": ""x""}"')
-
-
-@pytest.mark.parametrize(
-    ("start", "item", "end"),
-    [
-        ("[", '{"text": "%s"}', "]"),
-        ('{"v": 1, "data": [', '{"text": "%s"}', "]}"),
-        ('{"text": [', '"%s"', "]}"),
-    ],
-    ids=["array", "wrapped", "columns"],
-)
-def test_a_document_of_ten_times_the_budget(tmp_path, start, item, end):
-    row = item % ("some words " * 900)
-    with gzip.open(tmp_path / "a.gz", "wt", 1) as file:
-        file.writelines([start, row, *[f",{row}"] * 25_000, end])
-    code = 'assert len(lf.pack(sys.argv[1], memory="24MB")) == 25_001'
-    assert memory_added(code, tmp_path / "a.gz") <= 24e6

@@ -140,8 +140,11 @@ def _score(head: bytes, whole: bool, dialect: Dialect) -> tuple[int, float]:
     cells = [cell for row in rows for cell in row[:200]]
     values = sum(map(is_value, cells)) / max(len(cells), 1)
     lines = sum(lines_in(head, record, dialect) for record in fitting)
-    if dialect.separator == " ":  # prose has spaces too
+    if dialect.separator == " ":  # prose has spaces too, and so have times
+        are_times = all(is_value(" ".join(row)) for row in rows)
+        is_named = found[0].width == 1 and width == 2 and values < 1  # as in "weight", "12 kg"
         plausible = len(fitting) >= 0.9 * len(body) and values >= 0.5
+        plausible = plausible and not (are_times or is_named)
     elif dialect.separator == "," and fitting[0] != found[0] and _is_one_column(found, rows):
         plausible = False
     else:
