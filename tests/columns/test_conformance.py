@@ -109,6 +109,22 @@ EXAMPLES = {
     "ragged": Example(
         [[1], [2, 3], []], [[4, 5, 6], [7]], fed=("v", "int64", (3,)), missing=0, is_single=False
     ),
+    "nested": Example(
+        [[[1], [None, 2]], [[3], [], [4]]],
+        [[[4, 5, 6]], []],
+        {"types": {"v": "nested"}},
+        fed=("v", "int64", (3, 3)),
+        missing=0,
+        is_single=False,
+    ),
+    "bfloat16": Example(
+        [[1.5, -(2.0**100)], [3.0, 0.0]],
+        [[5.0, 6.0]],
+        {"types": {"v": "bfloat16"}},
+        fed=("v", "float32", (2,)),
+        missing=0,
+        is_single=False,
+    ),
     "sparse": MatrixExample(
         [[0.0, 2.0, 0.0], [0.0, 0.0, 0.0]],
         [[5.0, 0.0, 6.0]],
@@ -208,7 +224,7 @@ def test_a_batch_turns_back_into_the_stored_rows(stores, sparse, tmp_path):
 def test_describe_counts_its_values(stores):
     example = stores.example
     summary = stores.appended.describe().columns["v"]
-    cells = example.fed[2][0] if stores.name in ("array", "sparse") else 1
+    cells = example.fed[2][0] if stores.name in ("array", "sparse", "bfloat16") else 1
     assert summary.missing == example.missing
     assert summary.count == cells * len(example.rows) - example.missing
 

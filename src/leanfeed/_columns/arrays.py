@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
@@ -10,9 +11,11 @@ import numpy as np
 from leanfeed._columns.base import ColumnType
 from leanfeed._columns.packing.finding import Finding
 from leanfeed._columns.packing.output import AnyOutput, Output, Statistics
+from leanfeed._columns.settings import Options
 from leanfeed._errors import InputError, quote
-from leanfeed._schema import Array, Column, DType, Field, Ragged
+from leanfeed._schema import Array, Column, Field, Ragged
 from leanfeed._schema.cells import Cells
+from leanfeed._schema.nested import all_missing, as_lists, is_blank, is_masked
 from leanfeed._schema.raw import Lists, Values
 from leanfeed._system import Room
 
@@ -23,19 +26,35 @@ if TYPE_CHECKING:
 V = TypeVar("V")
 
 
-class FixedArray(ColumnType):
-    name = "array"
+@dataclass(frozen=True, kw_only=True)
+class _Numbers(ColumnType):
     kind = "list"
     is_shaped = True
+
+    missing: int | None = None  # the least of the dtype, once a whole number is missing
+
+    @property
+    def gap(self) -> int | None:
+        return self.missing
+
+    def options(self) -> Options:
+        marked = {} if self.missing is None else {"missing": self.missing}
+        return {**super().options(), **marked}
+
+    def unite(self, other: ColumnType, name: str) -> tuple[ColumnType, Array | None]:
+        united, _ = super().unite(other, name)
+        return other if self.gap is None and other.gap is not None else united, None
+
+
+class FixedArray(_Numbers):
+    name = "array"
 
     def writer(self, targets: Sequence[Target[ColumnType]], terms: Terms, room: Room) -> AnyOutput:
         return _Even(targets, terms, room)
 
 
-class RaggedArray(ColumnType):
+class RaggedArray(_Numbers):
     name = "ragged"
-    kind = "list"
-    is_shaped = True
     is_padded = True
 
     def writer(self, targets: Sequence[Target[ColumnType]], terms: Terms, room: Room) -> AnyOutput:
@@ -45,23 +64,59 @@ class RaggedArray(ColumnType):
 class Shaped(Output[ColumnType, V]):
     """The base of the writers of an array a row."""
 
+    _gap: int | None = None
+
     def start(self) -> None:
         self.field = Field(self.storable_dtype, self.type.shape)
 
     def statistics(self) -> Statistics:
         return {}
 
+    def columns(self) -> list[Column]:
+        if self._gap is None:
+            return [self.column(self.type)]
+        assert isinstance(self.type, _Numbers)
+        return [self.column(replace(self.type, missing=self._gap))]
+
     def cast(self, rows: Conversion, values: Array) -> Array:
-        """Values in the field's type, which is widened if it was only a guess."""
+        """Values in the field's type, with NaN or a whole number for the missing."""
+        cast = self.cast_with_mask(rows, values)
+        if not is_masked(cast):
+            return cast
+        gap = 0  # any value of a narrow type may be a real one
+        if cast.dtype.kind == "i" and cast.dtype.itemsize >= 4:
+            gap = self._gap = np.iinfo(cast.dtype).min
+        name = quote(self.target.name)
+        note = f"{{}} missing values in the arrays of column {name} were packed as {gap}."
+        rows.notes[note] += int(np.ma.getmaskarray(cast).sum())
+        return np.asarray(np.ma.filled(cast, gap))
+
+    def cast_with_mask(self, rows: Conversion, values: Array) -> Array:
+        """The same, but missing whole numbers stay masked."""
+        if not is_masked(values):
+            return self._exactly(rows, values)
+        gaps = np.ma.getmaskarray(values)
+        if gaps.all():
+            cast = np.zeros(values.shape, self.type.dtype)
+        else:
+            cast = self._exactly(rows, np.asarray(np.ma.filled(values, 0)))
+        if not gaps.any():
+            return cast
+        if cast.dtype.kind in "fc":
+            return np.where(gaps, np.nan, cast)
+        return np.ma.MaskedArray(cast, gaps)
+
+    def _exactly(self, rows: Conversion, values: Array) -> Array:
+        """The field's type is widened if it was only a guess."""
         from leanfeed._columns.packing.conversion import narrowed
 
         target = self.target
         dtype = self.type.dtype
-        if hasattr(values, "mask"):
-            values = np.where(np.ma.getmaskarray(values), np.nan, np.asarray(values))
         if values.dtype == dtype or not values.size:
             return values.astype(dtype, copy=False)
-        if dtype.kind == "f" and target.told:
+        if target.is_blank and not target.told:
+            raise rows.mismatch(target, rows.batch.column(target.name))
+        if dtype.kind == "f" and (target.told or (dtype.itemsize, values.dtype.kind) == (8, "i")):
             return narrowed(values, dtype, [target.name], rows)
         with np.errstate(invalid="ignore", over="ignore"):
             cast = values.astype(dtype)
@@ -77,13 +132,39 @@ class Shaped(Output[ColumnType, V]):
             raise rows.surprise(0, target, wider, f"soon after, it holds {values.dtype}")
         return cast
 
-    def other_shape(self, rows: Conversion, lists: Lists) -> Exception:
-        if not self.target.told:
-            return rows.surprise(0, self.target, Finding("json"), "its arrays have another shape")
-        return InputError(
-            f"{rows.batch.where(rows.batch.place(0))}, column {quote(self.target.name)}: expected "
-            f"arrays of shape {self.field.shape}, found {(None, *lists.values.shape[1:])}."
-        )
+    def other_shape(self, rows: Conversion, values: Values) -> Exception:
+        from leanfeed._columns.packing.inference import find_kind
+
+        target = self.target
+        found = find_kind([values], rows.terms.spelling, ())
+        if target.told:
+            return InputError(
+                f"{rows.batch.where(rows.batch.place(0))}, column {quote(target.name)}: expected "
+                f"arrays of shape {self.type.shape}, found {found.shape}."
+            )
+        depth = len(self.type.shape)
+        if target.is_blank:
+            finding = found
+        elif found.dtype is None or len(found.shape) != depth or found.kind == "sparse":
+            finding = Finding("json")
+        else:
+            dtype = np.result_type(self.type.dtype, found.dtype)
+            finding = Finding("nested", dtype, (None,) * depth)
+        return rows.surprise(0, target, finding, "its arrays have another shape")
+
+    def lists(self, rows: Conversion, values: Values, inner: tuple[int, ...]) -> Lists:
+        """The column as lists of items of the shape `inner`."""
+        if values is None:
+            values = Lists(np.empty(0), np.zeros(rows.batch.rows + 1, np.int64))
+        lists = as_lists(values) if isinstance(values, np.ndarray) else values
+        if isinstance(lists, Cells) or lists.width is not None:
+            raise self.other_shape(rows, values)
+        if lists.values.shape[1:] == inner:
+            return lists
+        if not is_blank(lists.values):
+            raise self.other_shape(rows, values)
+        shape = (len(lists.values), *inner)
+        return Lists(all_missing(shape, self.type.dtype), lists.offsets)
 
 
 class _Even(Shaped[Array]):
@@ -91,11 +172,13 @@ class _Even(Shaped[Array]):
         target = self.target
         shape = self.field.item_shape
         values = rows.column(target, has_shape=bool(shape))
+        if values is None:
+            values = all_missing((rows.batch.rows, *shape), self.field.dtype)
         if isinstance(values, np.ndarray) and values.shape[1:] == shape:
             return self.cast(rows, values)
-        lists = _as_lists(values, rows.batch.rows, self.field.dtype, shape[1:])
-        if not shape or lists.values.shape[1:] != shape[1:]:
-            raise self.other_shape(rows, lists)
+        if not shape:
+            raise self.other_shape(rows, values)
+        lists = self.lists(rows, values, shape[1:])
         if (odd := lists.lengths != shape[0]).any():
             if not target.told:
                 finding = Finding("ragged", self.type.dtype, (None, *shape[1:]))
@@ -111,27 +194,14 @@ class _Even(Shaped[Array]):
 
     def columns(self) -> list[Column]:
         """A matrix called `x` is a table's worth of columns, not one."""
-        return [] if self.name == self.target.name == "x" else [self.column(self.type)]
+        return [] if self.name == self.target.name == "x" else super().columns()
 
 
 class _Uneven(Shaped[Lists]):
     def convert(self, rows: Conversion) -> Lists:
         values = rows.column(self.target, has_shape=True)
-        shape = self.field.item_shape
-        lists = _as_lists(values, rows.batch.rows, self.field.dtype, shape)
-        if lists.width is not None or lists.values.shape[1:] != shape:
-            raise self.other_shape(rows, lists)
+        lists = self.lists(rows, values, self.field.item_shape)
         return Lists(self.cast(rows, lists.values), lists.offsets)
 
     def commit(self, values: Lists) -> Ragged:
         return Ragged(values.values, values.offsets)
-
-
-def _as_lists(values: Values, rows: int, dtype: DType, inner: tuple[int, ...]) -> Lists:
-    assert not isinstance(values, Cells)
-    if values is None or (isinstance(values, Lists) and not values.values.size):
-        return Lists(np.empty((0, *inner), dtype), np.zeros(rows + 1, np.int64))
-    if isinstance(values, Lists):
-        return values
-    flat = values.reshape(rows * values.shape[1], *values.shape[2:])
-    return Lists(flat, np.arange(rows + 1) * values.shape[1])

@@ -23,6 +23,8 @@ NAMEABLE = {
     "json": "strings.Json",
     "ragged": "arrays.RaggedArray",
     "image": "images.Image",
+    "nested": "nested.Nested",
+    "bfloat16": "bfloat.Bfloat16",
 }
 """The types that `types=` may name. A new one's name is also the `kind` of its fields."""
 

@@ -21,6 +21,7 @@ from leanfeed._files import Folder
 from leanfeed._kernels.words import split
 from leanfeed._schema import Array, Column, Field, Ragged, Strings
 from leanfeed._schema.cells import Cells
+from leanfeed._schema.nested import is_masked
 from leanfeed._schema.pretrained import Pretrained, download
 from leanfeed._schema.raw import Lists
 from leanfeed._schema.vocabulary import EMPTY, MARKS
@@ -213,8 +214,13 @@ class _Ids(_Tokenized):
         values = rows.column(self.target, has_shape=True)
         if not isinstance(values, Lists) or values.values.dtype.kind not in "iu":
             raise rows.mismatch(self.target, values)
+        if is_masked(values.values):
+            gaps = np.flatnonzero(np.ma.getmaskarray(values.values))
+            is_faulty = np.zeros(len(values), np.bool_)
+            is_faulty[values.offsets.searchsorted(gaps, "right") - 1] = True
+            rows.fault(is_faulty, self.target, "ids without gaps")
         rows.drop_empty(values)
-        return values
+        return Lists(np.asarray(values.values), values.offsets)
 
     def encode(self, piece: Cells | Lists) -> tuple[Array, Array]:
         if isinstance(piece, Cells):

@@ -220,9 +220,11 @@ class PackOptions:
         return Reading(
             **{it.name: vars(self)[it.name] for it in fields(Reading) if it.name in vars(self)},
             expected=tuple(key for key in (*self.label, *self.weight) if isinstance(key, str)),
+            named=tuple(map(str, (*(self.columns or ()), *self.exclude, *self.types))),
             is_table=bool(self.label or self.weight),
             is_chosen=self.is_chosen,
             is_raw=self.is_raw,
+            is_numeric=self.is_numeric,
             tokenized=tuple(self.tokenize),
             keep_lines=self.bad_rows == "skip",
         )
@@ -249,6 +251,14 @@ class PackOptions:
             for key in (*self.columns, *self.label, *self.weight)
         )
         return asked and not any(isinstance(k, str) and _matches(name, k) for k in self.exclude)
+
+    def is_numeric(self, name: str) -> bool:
+        """Whether the options take a column for numbers."""
+        keys = [key for key, kind in self.types.items() if kind in ("number", "ragged", *DTYPES)]
+        tags = [*self.positive, *self.negative]
+        if len(self.label) > 1 or (tags and all(tag.isdecimal() for tag in tags)):
+            keys += self.label
+        return any(isinstance(key, str) and _matches(name, key) for key in (*keys, *self.weight))
 
     def is_raw(self, name: str) -> bool:
         """Whether `types` asks for a binary column as it is."""

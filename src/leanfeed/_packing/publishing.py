@@ -11,12 +11,13 @@ from pathlib import Path
 from typing import Any, cast
 
 from leanfeed._columns.packing.figures import merged
+from leanfeed._columns.tags import Tags
 from leanfeed._data import Dataset
 from leanfeed._errors import InputError, StoreError, printable, quote
 from leanfeed._files import cache_folder, folder_at
 from leanfeed._packing import history, saving
 from leanfeed._packing.attempts import Attempts
-from leanfeed._packing.blueprint import Blueprint
+from leanfeed._packing.blueprint import Blueprint, Planned
 from leanfeed._packing.budget import Budget
 from leanfeed._packing.fingerprints import fingerprints
 from leanfeed._packing.options import PackOptions, Request
@@ -210,9 +211,17 @@ def _reading_notes(
         "labels": [target.name for target in plan.of_role("y")],
         "left_out": sorted(plan.ignored),
         "encoded": [t.name for t in plan.targets if t.type.is_binary],
+        "worded": [t.name for t in plan.targets if _is_worded(t)],
         "options": planner.options.heritage,
         **source.remember,
     }
+
+
+def _is_worded(target: Planned) -> bool:
+    kind = target.type
+    if isinstance(kind, Tags):
+        return not all(tag.isdecimal() for tag in (*kind.positive, *kind.negative))
+    return kind.has_words or kind.is_text
 
 
 def _check_fields(old: Store, packed: Packed) -> None:

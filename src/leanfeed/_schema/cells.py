@@ -11,8 +11,8 @@ from leanfeed._kernels.codebook import Codebook
 from leanfeed._kernels.records import gather
 
 # "spelled" cells come from a text file, so they may spell numbers, times or missing values.
-# "quoted" ones are JSON's strings, which may spell times.
-Holding = Literal["spelled", "quoted", "text", "category", "bytes", "json"]
+# "quoted" ones are JSON's strings, which may spell times. "arrays" are those of `nested.Levels`.
+Holding = Literal["spelled", "quoted", "text", "category", "bytes", "json", "arrays"]
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
+from itertools import chain
 from operator import attrgetter
 from pathlib import PurePath
 from typing import Any
@@ -14,12 +15,15 @@ import numpy as np
 from leanfeed._errors import InputError, quote
 from leanfeed._schema.cells import Cells, offsets_of
 from leanfeed._schema.fields import Array
+from leanfeed._schema.nested import NULL, Levels, all_missing, is_blank, is_masked, stacked
 from leanfeed._schema.raw import Lists, Values
 from leanfeed._schema.zones import UNIVERSAL, name_of, zoned
 
 MOST_NESTING = 32
 
 _NUMBERS = (int, float, Decimal, np.number, np.bool_)
+_FLOATS = ("float16", "float32", "float64")
+_LISTS = (list, tuple, np.ndarray)
 _WORDS = (str, time, UUID, PurePath)
 
 
@@ -67,7 +71,7 @@ def column_of(name: str, values: Sequence[Any], stack: bool = True) -> Values:
     if are(*_NUMBERS, *_WORDS, date):
         spelled = [None if value is None else spell(value) for value in values]
         return Cells.of(spelled, "text" if are(*_WORDS) else "spelled")
-    arrays = _arrays(name, values, stack and not gaps)
+    arrays = _arrays(values, stack)
     return Cells.of([as_json(name, v) for v in values], "json") if arrays is None else arrays
 
 
@@ -146,34 +150,90 @@ def _time(value: Any) -> np.datetime64:
     return np.datetime64("NaT", "us") if value is None else np.datetime64(value)
 
 
-def _arrays(name: str, values: Sequence[object], stack: bool) -> Values:
-    """Arrays of numbers that differ at most in their first axis, or else None."""
+def as_array(value: Any) -> Array:
+    """Any library's array as NumPy's. bfloat16 and its like become float32, which holds them."""
+    if hasattr(value, "detach"):  # a tensor of torch
+        value = value.detach().cpu()
+        if value.is_floating_point() and str(value.dtype).partition(".")[2] not in _FLOATS:
+            value = value.float()
+    array = value if is_masked(value) and isinstance(value, np.ndarray) else np.asarray(value)
+    return array.astype(np.float32) if array.dtype.type.__module__ == "ml_dtypes" else array
+
+
+def is_bfloat16(value: object) -> bool:
+    """Of an array, or of the first one in a list."""
+    if isinstance(value, list | tuple):
+        value = next((item for item in value if item is not None), None)
+    return "bfloat16" in str(getattr(value, "dtype", ""))
+
+
+def _arrays(values: Sequence[object], stack: bool) -> Values:
+    """Arrays or nested lists of numbers, or else None."""
     try:
-        arrays = [np.asarray(() if value is None else value) for value in values]
+        arrays = [as_array(() if value is None else value) for value in values]
     except (ValueError, TypeError):
-        return None
+        return _uneven(values, stack)
     shapes = set(map(attrgetter("shape"), arrays))
     filled = [array for array in arrays if array.shape != (0,)] if (0,) in shapes else arrays
     shapes.discard((0,))
-    if any(dtype.kind not in "biuf" for dtype in set(map(attrgetter("dtype"), filled))):
+    kinds = {dtype.kind for dtype in set(map(attrgetter("dtype"), filled))}
+    if not kinds <= {*"biufO"}:
         return None
-    if shapes == {()} and len(filled) == len(arrays):  # such as tensors of one number
-        return np.array(arrays)
-    if stack and len(shapes) == 1 and len(filled) == len(arrays):
-        return np.array(arrays)
+    if "O" in kinds or len({shape[1:] for shape in shapes}) > 1 or any(map(is_masked, filled)):
+        return _uneven(values, stack)
+    if shapes == {()}:  # such as tensors of one number
+        return column_of("", [None if array.ndim else array[()] for array in arrays])
     if () in shapes:
         return None
-    if len({shape[1:] for shape in shapes}) > 1:
-        if not any(hasattr(value, "shape") for value in values):
+    if stack and len(shapes) == 1 and len(filled) == len(arrays):
+        return np.array(arrays)
+    rows = zip(values, arrays, strict=True)
+    lengths = np.array([NULL if value is None else len(array) for value, array in rows], np.int64)
+    items = np.concatenate(filled) if filled else np.empty(0, np.bool_)
+    even = stacked(items, lengths) if stack else None
+    return Lists(items, offsets_of(np.maximum(lengths, 0))) if even is None else even
+
+
+def _uneven(values: Sequence[object], stack: bool) -> Values:
+    """Lists that have gaps, or whose inner lists differ in length."""
+    rows = []
+    for value in values:
+        if (row := _levels_of(value)) is None:
             return None
-        first = sorted(shapes)[0]
-        second = sorted(shapes, key=lambda shape: shape[1:])[-1]
-        raise InputError(
-            f"The arrays of {quote(name)} may differ only in their first axis, but there are "
-            f"shapes such as {first} and {second}. Pad or resize them, or pack them as bytes."
-        )
-    offsets = offsets_of(np.fromiter(map(len, arrays), np.int64, len(arrays)))
-    return Lists(np.concatenate(filled) if filled else np.empty(0, np.bool_), offsets)
+        rows.append(row)
+    if (levels := Levels.joined(rows)) is None:
+        return None
+    column = levels.column()
+    # A missing row is a masked one, so a list of nothing but gaps can't be.
+    if not stack or isinstance(column, Cells) or any(_is_all_gaps(row.values) for row in rows):
+        return column
+    even = stacked(column.values, levels.lengths[0])
+    return column if even is None else even
+
+
+def _is_all_gaps(values: Array) -> bool:
+    return bool(values.size) and is_blank(values)
+
+
+def _levels_of(value: object) -> Levels | None:
+    if hasattr(value, "__array__") and (array := as_array(value)).dtype.kind in "biuf":
+        return Levels.of_array(array) if array.ndim else None
+    items: list[Any] = [value]
+    lengths: list[Array] = []
+    while len(lengths) < MOST_NESTING:
+        lists = [item for item in items if item is not None]
+        if not all(isinstance(item, _LISTS) and getattr(item, "ndim", 1) for item in lists):
+            return None
+        lengths.append(np.array([NULL if item is None else len(item) for item in items], np.int64))
+        items = list(chain.from_iterable(lists))
+        kinds = set(map(type, items)) - {type(None)}
+        if not kinds:
+            return Levels(lengths, all_missing(len(items)))
+        if all(issubclass(kind, _NUMBERS) for kind in kinds):
+            numbers = column_of("", items)
+            is_real = isinstance(numbers, np.ndarray) and numbers.dtype.kind in "biuf"
+            return Levels(lengths, np.asanyarray(numbers)) if is_real else None
+    return None
 
 
 def size_of(value: object) -> int:
@@ -183,5 +243,6 @@ def size_of(value: object) -> int:
     if isinstance(value, (str, bytes)):
         return 64 + 2 * len(value)
     if isinstance(value, (list, tuple)):
-        return 64 + len(value) * (size_of(value[0]) if value and value[0] is not value else 0)
+        first = next((item for item in value if item is not None), None)
+        return 64 + len(value) * (0 if first is value else size_of(first))
     return 48 + int(getattr(value, "nbytes", 0))

@@ -8,10 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from leanfeed._errors import printable
+from leanfeed._errors import printable, quote
 from leanfeed._schema.cells import Cells, offsets_of
 
 UNKNOWN_INDICES = "Left out {} values whose index is beyond the other store's columns."
+
+
+def null_lists(name: str) -> str:
+    return f"{{}} missing lists were packed as empty ones, in column {quote(name)}."
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,6 +87,8 @@ class RawBatch:
     notes: Counter[str] = field(default_factory=Counter)  # reports, with {} for their count
     spelled_row: Callable[[int], str] | None = None  # a line's own text, for the file of bad rows
     optional: bool = False  # whether it is usual for a column to be absent
+    classes: Mapping[str, Sequence[str]] = field(default_factory=dict)  # in the source's order
+    types: Mapping[str, str] = field(default_factory=dict)  # of columns that the source settles
 
     @property
     def names(self) -> list[str]:
@@ -124,6 +130,12 @@ class RawBatch:
             elif values is not None:
                 sizes += values[:1].nbytes
         return sizes
+
+    def only(self, names: list[str]) -> "RawBatch":
+        """Some of the columns."""
+        values = {name: self.values[name] for name in names if name in self.values}
+        positions = {name: self.positions[name] for name in names if name in self.positions}
+        return replace(self, values=values, positions=positions, order=names)
 
     def cut(self, start: int, stop: int) -> "RawBatch":
         """Some of the rows. Reports and bad rows go with the piece that starts at 0."""

@@ -10,6 +10,7 @@ from typing import Any
 
 from leanfeed._errors import InputError
 from leanfeed._sources.files.described import open_described
+from leanfeed._sources.files.hub import open_hub_folder
 from leanfeed._sources.files.pictures import Pictures, are_pictures
 from leanfeed._sources.files.sides import Sides
 from leanfeed._sources.files.source import Files
@@ -27,7 +28,7 @@ def open_source(source: object, reading: Reading) -> Source:
     """The `Source` for whatever was passed to `pack`. Nothing is read yet."""
     for opener in _OPENERS:
         if (opened := opener(source, reading)) is not None:
-            if reading.table and opened.listing is None and not isinstance(opened, Files):
+            if reading.table and opened.listing is None and not opened.has_tables:
                 raise InputError(f"table= chooses within files, and {opened.name} is none.")
             return opened
     raise InputError(
@@ -58,6 +59,8 @@ def _files(source: Any, reading: Reading) -> Source | None:
 def _listed(listing: Listing, reading: Reading, name: str) -> Source:
     if described := open_described(listing, reading):
         return described
+    if hub_folder := open_hub_folder(listing, reading, name):
+        return hub_folder
     if reading.format is None and are_pictures(listing.paths, reading.table):
         return Pictures(listing, name, reading.table)
     return Files(listing, reading, name)
@@ -82,13 +85,14 @@ def _frame(source: Any, reading: Reading) -> Source | None:
     is_arrow = hasattr(source, "__arrow_c_stream__") or hasattr(source, "scanner")
     if not (is_arrow or libraries & {"pandas", "polars", "datasets", "duckdb", "_duckdb"}):
         return None
+    from leanfeed._sources.frames import hugging_face
     from leanfeed._sources.frames import tables as frames
 
     if "datasets" in libraries:
-        return frames.hugging_face(source)
+        return hugging_face.open_dataset(source, reading)
     tables = {"pandas": frames.Pandas, "polars": frames.Polars, "pyarrow": frames.SlicedTable}
     table = next((tables[name] for name in libraries & tables.keys()), None)
-    return table(source) if table and is_table else frames.ArrowStream(source)
+    return table(source, reading) if table and is_table else frames.ArrowStream(source, reading)
 
 
 def _in_memory(source: object, reading: Reading) -> Source | None:

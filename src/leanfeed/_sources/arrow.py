@@ -1,6 +1,6 @@
 """Arrow arrays as columns. Buffers are read directly, since `to_numpy` would import pandas."""
 
-import math
+import re
 import struct
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -14,22 +14,25 @@ from leanfeed._errors import Error, InputError, quote
 from leanfeed._files import scratch_file
 from leanfeed._schema import Array
 from leanfeed._schema.cells import Cells
+from leanfeed._schema.nested import NULL, Levels, all_missing
 from leanfeed._schema.objects import MOST_NESTING, as_json, as_times, column_of, spell
-from leanfeed._schema.raw import Lists, RawBatch, Values, distinct_names
+from leanfeed._schema.raw import Lists, RawBatch, Values, distinct_names, null_lists
 from leanfeed._schema.spelling import GAP
 from leanfeed._schema.zones import zoned
 from leanfeed._sources.opening.inputs import damaged
 from leanfeed._system import Room
 
-_PANDAS_INDEX = "__index_level_0__"  # an index without a name is no part of the data
 _GRID_FROM = 64  # columns of numbers; more than this are copied in one call
 _IN_GRID = frozenset(
     pa.type_for_alias(name).id for name in ("f4", "f8", "i1", "i2", "i4", "u1", "u2", "u4")
 )
 _BLOCKS = 1.9  # to a batch: typed values are copied half as often as text is
 _SPOOL_BUFFER = 1 << 18
-_NULL_LISTS = "{} missing lists were packed as empty ones."
 _TICKS = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+_LIST_TYPES = (
+    *(pa.ListType, pa.LargeListType, pa.FixedSizeListType),
+    *(pa.ListViewType, pa.LargeListViewType),
+)
 is_a = pa.types
 
 
@@ -72,13 +75,13 @@ def batch_of(arrays: pa.RecordBatch, origin: str, first: int = 0) -> RawBatch:
         if name in batch.positions:
             order.append(name)
             continue
-        for leaf, array in _leaves(name, arrays.column(n)) if name != _PANDAS_INDEX else ():
+        for leaf, array in _leaves(name, arrays.column(n)):
             while leaf != name and (leaf in names or leaf in batch.values):
                 leaf += "_"
             batch.values[leaf] = values = _values(leaf, array)
             order.append(leaf)
-            if isinstance(values, Lists):
-                batch.notes[_NULL_LISTS] += array.null_count
+            if isinstance(values, Lists) and array.null_count:
+                batch.notes[null_lists(leaf)] += array.null_count
     batch.order = order
     return batch
 
@@ -91,9 +94,28 @@ def empty_batch(schema: pa.Schema, origin: str) -> RawBatch:
 
 def named_columns(name: str, column: pa.Array | pa.ChunkedArray) -> Iterator[tuple[str, Values]]:
     """An array, chunked or not, as a column, or as one for each member of a struct."""
+    if message := unclear_axes(name, column.type):
+        raise InputError(message)
     if isinstance(column, pa.ChunkedArray):
         column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks(pool())
     return ((leaf, _values(leaf, array)) for leaf, array in _leaves(name, column))
+
+
+def unclear_axes(name: str, kind: pa.DataType) -> str:
+    """Why tensors can't be read, if their permutation differs from its inverse.
+
+    Arrow's specification means the one, and pyarrow writes the other for a NumPy array.
+    """
+    while isinstance(kind, _LIST_TYPES):
+        kind = kind.value_type
+    axes = kind.permutation if isinstance(kind, pa.FixedShapeTensorType) else None
+    if not axes or [axes[axis] for axis in axes] == sorted(axes):
+        return ""
+    return (
+        f"Column {quote(name)} has tensors with the permutation {axes}, which some writers mean "
+        "forwards and others backwards.\nMake them from np.ascontiguousarray(tensors), or leave "
+        "the column out with exclude=."
+    )
 
 
 def side_by_side(
@@ -156,13 +178,13 @@ def _values(name: str, array: pa.Array) -> Values:
         return _decimals(name, array)
     if is_a.is_timestamp(kind) or is_a.is_date(kind) or is_a.is_duration(kind):
         return _times(array)
-    if isinstance(kind, pa.BaseExtensionType):
-        stored = _values(name, array.storage)
-        is_tensor = isinstance(kind, pa.FixedShapeTensorType) and isinstance(stored, np.ndarray)
-        return np.reshape(stored, (len(array), *kind.shape)) if is_tensor else stored  # type: ignore[arg-type]
     if _is_block(kind):
         return _block(array)
-    if (is_a.is_list(kind) or is_a.is_large_list(kind)) and _is_block(kind.value_type):
+    if getattr(kind, "extension_name", None) == "arrow.variable_shape_tensor":
+        return _uneven_tensors(name, array)
+    if isinstance(kind, pa.BaseExtensionType):
+        return _values(name, array.storage)
+    if _is_numeric(kind):
         return _lists(array)
     if is_a.is_nested(kind):
         return Cells.of([as_json(name, value) for value in array.to_pylist()], "json")
@@ -202,7 +224,7 @@ def _with_gaps(values: Array, gaps: NDArray[np.bool_] | None) -> Array:
         return values
     if values.dtype.kind == "f":
         return np.where(gaps, np.nan, values)
-    return np.ma.MaskedArray(values, gaps)
+    return np.ma.MaskedArray(np.asarray(values), gaps)
 
 
 def _cells(array: pa.Array) -> Cells:
@@ -258,31 +280,76 @@ def _times(array: pa.Array) -> Array:
 
 def _is_block(kind: pa.DataType) -> bool:
     """Whether a type is a number, or an array of numbers of fixed shape."""
-    if is_a.is_fixed_size_list(kind):
+    if is_a.is_fixed_size_list(kind) or isinstance(kind, pa.FixedShapeTensorType):
         return _is_block(kind.value_type)
     return bool(is_a.is_integer(kind) or is_a.is_floating(kind) or is_a.is_boolean(kind))
 
 
+def _is_numeric(kind: pa.DataType) -> bool:
+    """Whether a type is lists of numbers, to any depth. Empty lists may have no type of item."""
+    if isinstance(kind, _LIST_TYPES) and not is_a.is_map(kind):
+        return is_a.is_null(kind.value_type) or _is_numeric(kind.value_type)
+    if isinstance(kind, pa.BaseExtensionType) and not _is_block(kind):
+        return _is_numeric(kind.storage_type)
+    return _is_block(kind)
+
+
 def _block(array: pa.Array) -> Array:
-    """Missing numbers become NaN, which makes whole numbers float64."""
-    if not is_a.is_fixed_size_list(array.type):
-        values = _numbers(array)
-        return values.astype(np.float64).filled(np.nan) if np.ma.isMaskedArray(values) else values  # type: ignore[attr-defined]
-    size = array.type.list_size
-    gaps = _gaps(array)
+    """What is missing is NaN among floats, and masked among whole numbers."""
+    kind = array.type
+    if isinstance(kind, pa.FixedShapeTensorType):
+        stored = _block(array.storage).reshape(len(array), *kind.shape)
+        axes = kind.permutation or range(len(kind.shape))
+        return stored.transpose(0, *(axis + 1 for axis in axes))
+    if not is_a.is_fixed_size_list(kind):
+        return _numbers(array)
+    size = kind.list_size
     inner = _block(array.values.slice(array.offset * size, len(array) * size))
     values = inner.reshape(len(array), size, *inner.shape[1:])
-    if gaps is not None:
-        values = np.where(gaps.reshape(-1, *[1] * (values.ndim - 1)), math.nan, values)
-    return values
+    if (gaps := _gaps(array)) is None:
+        return values
+    rows = gaps.reshape(-1, *[1] * (values.ndim - 1))
+    return _with_gaps(values, rows | np.ma.getmaskarray(values))
 
 
-def _lists(array: pa.Array) -> Lists:
-    dtype = np.int64 if is_a.is_large_list(array.type) else np.int32
-    offsets = _raw(array, dtype, more=1).astype(np.int64)
+def _lists(array: pa.Array) -> Lists | Cells:
+    lengths = []
+    while not (_is_block(array.type) or is_a.is_null(array.type)):
+        if isinstance(array.type, pa.BaseExtensionType):
+            array = array.storage
+        level, array = _items(array)
+        lengths.append(level)
+    values = all_missing(len(array)) if is_a.is_null(array.type) else _block(array)
+    whole = Levels.of_array(values) if len(lengths) > 1 else None
+    if whole is None or not values.size:
+        return Levels(lengths, values).column()
+    return Levels([*lengths, *whole.lengths[1:]], whole.values).column()
+
+
+def _items(array: pa.Array) -> tuple[Array, pa.Array]:
+    """The lengths of lists, and their items end to end."""
+    kind = array.type
     gaps = _gaps(array)
-    values = _block(array.values.slice(offsets[0], offsets[-1] - offsets[0]))
-    lists = Lists(values, offsets - offsets[0])
-    if gaps is None or not lists.lengths[gaps].any():
-        return lists
-    return Lists(lists[~gaps].values, np.append(0, np.cumsum(np.where(gaps, 0, lists.lengths))))
+    if is_a.is_list(kind) or is_a.is_large_list(kind):
+        offsets = _raw(array, np.int64 if is_a.is_large_list(kind) else np.int32, more=1)
+        lengths = np.diff(offsets).astype(np.int64)
+        if gaps is None or not lengths[gaps].any():
+            items = array.values.slice(offsets[0], offsets[-1] - offsets[0])
+            return lengths if gaps is None else np.where(gaps, NULL, lengths), items
+    elif is_a.is_fixed_size_list(kind):
+        lengths = np.full(len(array), kind.list_size)
+    else:
+        lengths = _numbers(array.sizes).astype(np.int64)
+    return lengths if gaps is None else np.where(gaps, NULL, lengths), array.flatten()
+
+
+def _uneven_tensors(name: str, array: pa.Array) -> Values:
+    # pyarrow has no attribute for this type's permutation.
+    found = re.search(r"permutation=\[([\d,]+)]", str(array.type))
+    axes = tuple(map(int, found[1].split(","))) if found else None
+    numbers, shapes = array.storage.flatten(pool())
+    lengths, items = _items(numbers)
+    pieces = np.split(_block(items), np.maximum(lengths, 0).cumsum()[:-1])
+    rows = zip(pieces, shapes.to_pylist(), strict=False)
+    tensors = [shape and piece.reshape(shape).transpose(axes) for piece, shape in rows]
+    return column_of(name, tensors, stack=False)

@@ -52,9 +52,11 @@ class Reading:
     decimal: str | None = None
     thousands: str | None = None
     expected: tuple[str, ...] = ()  # column names that the other options speak of
+    named: tuple[str, ...] = ()  # the keys of `columns`, `exclude` and `types`
     is_table: bool = False  # whether a label or a weight is asked for
     is_chosen: Callable[[str], bool] = lambda name: True  # by `columns` and `exclude`
     is_raw: Callable[[str], bool] = lambda name: False  # whether `types` keeps a column encoded
+    is_numeric: Callable[[str], bool] = lambda name: False  # whether options take it for numbers
     tokenized: tuple[str | int, ...] = ()  # the keys of `tokenize`
     needs_guess: bool = False  # at the encoding, by the first file, so the budget has chardet
     keep_lines: bool = False  # whether bad rows will be asked for their text
@@ -64,6 +66,17 @@ class Reading:
     def labels(self) -> Collection[str]:
         """The columns that the table to pack is known to have."""
         return self.expected or self.remembered.get("labels", ())
+
+    def speaks_of(self, name: str) -> bool:
+        """Whether an option, or the store to be like, has a column of just this name."""
+        known = self.remembered.get("names", ())
+        return name in self.expected or name in self.named or name in known
+
+    def keeps_codes(self, name: str) -> bool:
+        """Whether a column of codes should stay numbers, although their words are known."""
+        if name in self.remembered.get("names", ()):
+            return name not in self.remembered.get("worded", ())
+        return self.is_numeric(name)
 
     def names_for(self, width: int) -> Sequence[str] | None:
         """Names for columns that have none: the given ones, or those of the store to be like."""
@@ -101,6 +114,7 @@ class Source(SourceFacts, ABC):
     name = "the source"
     loose: Collection[str] = ()  # columns of which the first rows can't be a fair sample
     repeatable = True
+    has_tables = False  # whether `table` means something to it
     is_spread = False  # whether its rows lie on a cluster
     libraries: tuple[str, ...] = ()  # keys of IMPORT_BYTES
     held = 0  # bytes that stay in memory throughout, such as a list of files

@@ -18,6 +18,7 @@ from leanfeed._kernels.words import split
 from leanfeed._schema import Array, DType
 from leanfeed._schema.cells import Cells, offsets_of
 from leanfeed._schema.markers import GAP_SIGNS
+from leanfeed._schema.nested import rows_of
 from leanfeed._schema.objects import as_json, spell
 from leanfeed._schema.raw import BadRow, Lists, RawBatch, Values
 from leanfeed._schema.spelling import (
@@ -121,9 +122,10 @@ class Conversion:
         values = self.batch.column(target.name)
         if values is None or not len(values):
             return None
-        is_shaped = isinstance(values, Lists) or (
-            isinstance(values, np.ndarray) and values.ndim > 1
-        )
+        if isinstance(values, Cells):
+            is_shaped = values.holds == "arrays"
+        else:
+            is_shaped = isinstance(values, Lists) or values.ndim > 1
         if is_shaped != has_shape and target.type.name != "json":
             raise self.mismatch(target, values)
         return values
@@ -321,7 +323,9 @@ def _spelled(values: Array) -> Cells:
 def _as_json(target: AnyTarget, values: Array | Cells | Lists) -> Cells:
     if isinstance(values, Cells) and values.holds in ("json", "spelled"):
         return values
-    if isinstance(values, Lists):
+    if isinstance(values, Cells) and values.holds == "arrays":
+        items = [row.tolist()[0] for row in rows_of(values)]
+    elif isinstance(values, Lists):
         items = [piece.tolist() for piece in np.split(values.values, values.offsets[1:-1])]
     else:
         items = (

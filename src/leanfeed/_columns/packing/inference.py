@@ -13,6 +13,7 @@ from leanfeed._columns.packing.remarks import Remark, RemarkKind
 from leanfeed._errors import InputError, quote
 from leanfeed._schema import Array
 from leanfeed._schema.cells import Cells
+from leanfeed._schema.nested import Levels, is_blank, rows_of
 from leanfeed._schema.raw import Lists, Values
 from leanfeed._schema.spelling import (
     MICROSECONDS,
@@ -113,8 +114,10 @@ def find_kind(
         return Finding("number", is_blank=True)
     if not holds:
         return _of_arrays(others)
+    if holds == {"arrays"}:
+        return _of_uneven(typed)
     singles = [piece for piece in others if not isinstance(piece, Lists) and piece.ndim == 1]
-    if holds & {"json", "bytes"} or len(singles) < len(others):
+    if holds & {"json", "bytes", "arrays"} or len(singles) < len(others):
         return Finding("bytes" if holds == {"bytes"} else "json")
     if holds == {"category"}:
         return Finding("category")
@@ -139,7 +142,8 @@ def _of_arrays(pieces: Sequence[Array | Lists]) -> Finding:
         return Finding("sparse", lists[0].values.dtype["value"], (width,))
     if len({array.dtype.kind == "M" for array in arrays}) > 1:
         return Finding("category")
-    dtype = np.result_type(*{array.dtype for array in arrays})
+    filled = [array for array in arrays if not is_blank(array)]
+    dtype = np.result_type(*{array.dtype for array in filled or arrays})
     shapes = {piece.shape[1:] for piece in pieces if not isinstance(piece, Lists)}
     if not lists and shapes == {()}:
         if dtype.kind == "M":
@@ -150,11 +154,23 @@ def _of_arrays(pieces: Sequence[Array | Lists]) -> Finding:
         return Finding(kind, np.dtype(np.int64) if has_gaps else dtype, has_gaps=has_gaps)
     if not lists and len(shapes) == 1:
         return Finding("array", dtype, shapes.pop())
-    inner = {shape[1:] for shape in shapes} | {p.values.shape[1:] for p in lists if p.values.size}
+    inner = {shape[1:] for shape in shapes}
+    inner |= {piece.values.shape[1:] for piece in lists if not is_blank(piece.values)}
     if () in shapes or len(inner) > 1:
-        return Finding("json")
+        return _of_uneven(pieces)
     empty = lists[0].values.shape[1:] if lists else ()
-    return Finding("ragged", dtype, (None, *(inner.pop() if inner else empty)))
+    shape = (None, *(inner.pop() if inner else empty))
+    return Finding("ragged", dtype, shape, is_blank=not filled)
+
+
+def _of_uneven(pieces: Sequence[Array | Lists | Cells]) -> Finding:
+    """Lists whose inner lists differ in length. If they differ in depth, they are no array."""
+    if any(isinstance(piece, np.ndarray) and piece.ndim == 1 for piece in pieces):
+        return Finding("json")
+    levels = Levels.joined([row for piece in pieces for row in rows_of(piece)])
+    if levels is None:
+        return Finding("json")
+    return Finding("nested", levels.values.dtype, (None,) * len(levels.lengths))
 
 
 def _of_spelled(

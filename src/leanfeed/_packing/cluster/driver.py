@@ -35,12 +35,7 @@ class ClusterAttempts(Attempts):
     threads: int = 1  # in each task
 
     def __post_init__(self) -> None:
-        planner = self.planner
-        source = self.planner.source
-        self._engine, self._spread = _spreading(source, self.cluster)
-        if isinstance(source, Frame) and planner.like is None:
-            types = [*source.usual_types().items(), *planner.options.types.items()]
-            planner.options = planner.options.with_checked({"types": dict(types)})
+        self._engine, self._spread = _spreading(self.planner.source, self.cluster)
 
     def _survey(self) -> None:
         """Each attempt learns from all partitions at once."""

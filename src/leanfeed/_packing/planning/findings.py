@@ -36,6 +36,8 @@ class Findings:
         self.are_optional = any(batch.optional for batch in sample)  # whether columns may be absent
         self._markers = NUMBER_MARKERS | GAP_SIGNS if options.default_missing else frozenset()
         self.names = dict.fromkeys(name for batch in sample for name in batch.names)
+        self.classes = {name: it for batch in sample[::-1] for name, it in batch.classes.items()}
+        self.types = {name: it for batch in sample for name, it in batch.types.items()}
         self._plain = self._plain_numbers()
         self._has_plain_numbers = names.source.has_plain_numbers
         self.spelling = self._spelling(names.source.separator == ",", known)

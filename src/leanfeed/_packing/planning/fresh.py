@@ -24,6 +24,7 @@ from leanfeed._packing.options import DTYPES, Key, PackOptions
 from leanfeed._packing.planning.findings import Findings
 from leanfeed._packing.planning.media import Media
 from leanfeed._packing.planning.names import ColumnNames
+from leanfeed._schema import Strings
 
 _RESERVED = ("x", "categories", "y", "weight", "row")
 
@@ -56,7 +57,8 @@ class Fresh:
         chosen = {*named} - {*self.names.find("exclude", options.exclude)} | {*labels, *weights}
         if not chosen:
             raise InputError("columns= and exclude= leave no column to pack.")
-        types = {**self.names.source.types, **self.names.by_name("types", options.types)}
+        types = {**self.names.source.types, **self.findings.types}
+        types |= self.names.by_name("types", options.types)
         limits = self._category_limits(types)
         roles: dict[str, Role] = dict.fromkeys(labels, "y")
         roles |= dict.fromkeys(weights, "weight")
@@ -126,6 +128,8 @@ class Fresh:
         if told in DTYPES:
             return replace(found if found.is_shaped else Number(), dtype=np.dtype(told))
         kind = named(told)
+        if told in ("nested", "bfloat16") or (kind is RaggedArray and None in found.shape[1:]):
+            return _as_arrays(name, found, told)
         if kind is RaggedArray:
             dtype = found.dtype if found.is_shaped else np.dtype(np.float64)
             return RaggedArray(dtype=dtype, shape=(None, *found.shape[1:]))
@@ -148,6 +152,8 @@ class Fresh:
                 keeps=kind.keeps, positive=tuple(options.positive), negative=tuple(options.negative)
             )
         if target.role == "y" and kind.is_coded:
+            if classes := self.findings.classes.get(target.name):
+                return Class(values=Strings.of(classes))
             seeds = strings_of(self.findings.pieces(target.name))
             return Class(keeps=kind.keeps, seeds=tuple(seeds))
         if target.role == "categories" and limits:
@@ -182,3 +188,15 @@ class Fresh:
                 taken.add(field)
             renamed.append(replace(target, field=field))
         return renamed
+
+
+def _as_arrays(name: str, found: ColumnType, told: str) -> ColumnType:
+    """A type that takes its shape from what was found."""
+    if not found.is_shaped or found.is_sparse:
+        raise InputError(f"Column {quote(name)} holds no dense arrays, so it can't be {told}.")
+    if told != "bfloat16":
+        depth = max(len(found.shape), 2)
+        return type_found(Finding("nested", found.dtype, (None,) * depth))
+    if None in found.shape[1:]:
+        raise InputError(f"The arrays of {quote(name)} may differ only in their first axis.")
+    return type_found(Finding(told, np.dtype(np.float32), found.shape))

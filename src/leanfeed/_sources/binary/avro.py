@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from leanfeed._errors import Error, printable, require
-from leanfeed._sources.binary.records import batches_of
+from leanfeed._sources.frames.rows import batches_of
 from leanfeed._sources.opening.inputs import OpenedFile, damaged, fill
 from leanfeed._sources.reader import FormatReader
 from leanfeed._sources.source import Jobs

@@ -1,13 +1,15 @@
 """Arrow IPC files and streams, which Feather and Hugging Face's `.arrow` files are too."""
 
 import mmap
+import posixpath
 import struct
 from collections.abc import Collection, Iterator
 from functools import partial
+from itertools import chain
 
 import pyarrow as pa
 
-from leanfeed._errors import printable
+from leanfeed._errors import InputError, printable
 from leanfeed._sources.arrow import (
     batch_of,
     batch_rows,
@@ -16,9 +18,10 @@ from leanfeed._sources.arrow import (
     pool,
     side_by_side,
 )
+from leanfeed._sources.metadata.schemas import Schemas
 from leanfeed._sources.opening.inputs import OpenedFile
 from leanfeed._sources.reader import FormatReader
-from leanfeed._sources.source import Jobs
+from leanfeed._sources.source import Jobs, Reading
 from leanfeed._system import Room
 
 FILE_MAGIC = b"ARROW1"
@@ -33,24 +36,36 @@ class ArrowIpc(FormatReader):
 
     summary = "Arrow IPC"
 
+    def __init__(self, reading: Reading) -> None:
+        super().__init__(reading)
+        self._schemas = Schemas(reading)
+
     def read(self, file: OpenedFile, room: Room, wanted: Collection[str] | None) -> Jobs:
         with file.seekable(on_disk=True) as raw, naming_faults(file.name, "Arrow IPC"):
             pages = mmap.mmap(raw.fileno(), 0, access=mmap.ACCESS_READ)
-            mapped = _Mapped(pages, file, room)
-            yield empty_batch(mapped.open().schema, file.name)
-            first = 0
-            for arrays in mapped.slices():
-                yield batch_of(arrays, file.name, first)
-                first += arrays.num_rows
+            first = start = 0
+            while start < len(pages):  # streams may follow one another
+                mapped = _Mapped(pages, start, file, room)
+                schema = mapped.open().schema
+                self._schemas.meet(schema, posixpath.dirname(file.name))
+                yield from self._schemas.interpreted(empty_batch(schema, file.name), room, wanted)
+                for arrays in mapped.slices():
+                    batch = batch_of(arrays, file.name, first)
+                    yield from self._schemas.interpreted(batch, room, wanted)
+                    first += arrays.num_rows
+                start += mapped.length
 
 
 class _Mapped:
-    def __init__(self, pages: mmap.mmap, file: OpenedFile, room: Room) -> None:
+    """A file, or one stream. Its `length` is known once its slices are read."""
+
+    def __init__(self, pages: mmap.mmap, start: int, file: OpenedFile, room: Room) -> None:
         self._pages = pages
         self._room = room
         self._name = printable(file.name)
-        self._buffer = pa.py_buffer(pages)
+        self._buffer = pa.py_buffer(pages).slice(start)
         self._is_file = file.head.startswith(FILE_MAGIC)
+        self.length = len(self._buffer)
         room.take("mapped pages", f"Reading {self._name}", 3 * _PAGES)
 
     def open(self, columns: list[int] | None = None) -> pa.RecordBatchReader:
@@ -95,31 +110,69 @@ class _Mapped:
 
     def _record_batches(self) -> Iterator[tuple[int, int, bool]]:
         """Each record batch's rows and decoded bytes, and whether it is compressed."""
-        start = self._pages.find(b"\xff\xff\xff\xff", 0, 128) if self._is_file else 0
-        for message in pa.ipc.MessageReader.open_stream(self._buffer.slice(max(start, 0))):
+        for message in self._messages_of_file() if self._is_file else self._messages_of_stream():
             if message.type == "record batch":
-                yield self._measure(memoryview(message.metadata), memoryview(message.body or b""))
+                yield self._measure(_Flat(message.metadata), memoryview(message.body or b""))
 
-    def _measure(self, header: memoryview, body: memoryview) -> tuple[int, int, bool]:
-        """pyarrow can't say what a message decodes to, so this reads its FlatBuffers header."""
+    def _messages_of_stream(self) -> Iterator[pa.Message]:
+        source = pa.BufferReader(self._buffer)
+        yield from pa.ipc.MessageReader.open_stream(source)
+        self.length = source.tell()
 
-        def number(kind: str, at: int) -> int:
-            return int(struct.unpack_from("<" + kind, header, at)[0])
+    def _messages_of_file(self) -> Iterator[pa.Message]:
+        """By its footer. Not every writer's file can be read as a stream from its start."""
+        end = len(self._buffer) - len(FILE_MAGIC) - 4
+        start = end - _Flat(self._buffer).number("i", end)
+        footer = _Flat(self._buffer.slice(start))
+        root = footer.number("I", 0)
+        dictionaries, batches = (footer.structs(root, slot, "qi4xq") for slot in (2, 3))
+        ends = map(sum, chain(dictionaries, batches))
+        # Of files that were joined, the last one's footer would point into the first.
+        last = max(ends, default=None)
+        if last is not None and self._pages.find(FILE_MAGIC, last, start) >= 0:
+            raise InputError(
+                f"{self._name} is several Arrow files that were joined into one.\n"
+                "Pass the files themselves, or write them as streams."
+            )
+        for offset, _, _ in batches:
+            yield pa.ipc.read_message(self._buffer.slice(offset))
 
-        def member(table: int, slot: int) -> int:
-            index = table - number("i", table)
-            offset = number("H", index + 4 + 2 * slot) if 4 + 2 * slot < number("H", index) else 0
-            return offset and table + offset
-
-        batch = member(number("I", 0), 2)
-        batch += number("I", batch)
-        rows = number("q", member(batch, 0)) if member(batch, 0) else 0
-        if not member(batch, 3):
+    def _measure(self, header: "_Flat", body: memoryview) -> tuple[int, int, bool]:
+        """pyarrow can't say what a message decodes to, so this reads its header."""
+        batch = header.member(header.number("I", 0), 2)
+        batch += header.number("I", batch)
+        rows = header.number("q", header.member(batch, 0)) if header.member(batch, 0) else 0
+        if not header.member(batch, 3):
             return rows, len(body), False
-        buffers = member(batch, 2) + number("I", member(batch, 2))
         size = 0
-        for at in range(buffers + 4, buffers + 4 + 16 * number("I", buffers), 16):
-            if stored := number("q", at + 8):  # its first eight bytes are its decoded size
-                size += max(struct.unpack_from("<q", body, number("q", at))[0], stored)
+        for offset, stored in header.structs(batch, 2, "qq"):
+            if stored:  # its first eight bytes are its decoded size
+                size += max(struct.unpack_from("<q", body, offset)[0], stored)
                 self._pages.madvise(mmap.MADV_DONTNEED)
         return rows, size, True
+
+
+class _Flat:
+    """Bytes in the FlatBuffers format, whose tables are known by their places."""
+
+    def __init__(self, buffer: pa.Buffer) -> None:
+        self._bytes = memoryview(buffer)
+
+    def number(self, kind: str, at: int) -> int:
+        return int(struct.unpack_from("<" + kind, self._bytes, at)[0])
+
+    def member(self, table: int, slot: int) -> int:
+        """A member's place, or 0 if the table lacks it."""
+        index = table - self.number("i", table)
+        if 4 + 2 * slot >= self.number("H", index):
+            return 0
+        offset = self.number("H", index + 4 + 2 * slot)
+        return offset and table + offset
+
+    def structs(self, table: int, slot: int, layout: str) -> list[tuple[int, ...]]:
+        """A member that is a vector of structs."""
+        if not (at := self.member(table, slot)):
+            return []
+        at += self.number("I", at)
+        size = self.number("I", at) * struct.calcsize("<" + layout)
+        return list(struct.iter_unpack("<" + layout, self._bytes[at + 4 : at + 4 + size]))

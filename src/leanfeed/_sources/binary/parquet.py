@@ -1,5 +1,6 @@
 """Parquet, a batch at a time, however its writer sized row groups and pages."""
 
+import posixpath
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -9,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from leanfeed._errors import printable, quote
+from leanfeed._errors import InputError, printable, quote
 from leanfeed._schema import Array
 from leanfeed._schema.cells import Cells
 from leanfeed._schema.raw import RawBatch
@@ -22,6 +23,7 @@ from leanfeed._sources.arrow import (
     side_by_side,
 )
 from leanfeed._sources.binary.tensors import EncodedArrays
+from leanfeed._sources.metadata.schemas import Schemas
 from leanfeed._sources.opening.inputs import OpenedFile
 from leanfeed._sources.reader import FormatReader
 from leanfeed._sources.source import SAMPLE_ROWS, Jobs, Reading
@@ -50,6 +52,7 @@ class Parquet(FormatReader):
     def __init__(self, reading: Reading) -> None:
         super().__init__(reading)
         self._tensors = EncodedArrays(reading)
+        self._schemas = Schemas(reading)
 
     def read(self, file: OpenedFile, room: Room, wanted: Collection[str] | None) -> Jobs:
         with file.seekable() as raw, naming_faults(file.name, "Parquet"):
@@ -60,15 +63,21 @@ class Parquet(FormatReader):
             room.take("footer", what, footer * _PARSED_FOOTER)
             native = pa.OSFile(file.local_path, memory_pool=pool()) if file.local_path else raw
             reader = _open(native)
+            _check_single(reader, raw, footer, file.name)
             first = 0
-            yield empty_batch(reader.schema_arrow, file.name)
+            self._schemas.meet(reader.schema_arrow, posixpath.dirname(file.name))
+            yield from self._decoded(empty_batch(reader.schema_arrow, file.name), room, wanted)
             for group in range(reader.num_row_groups):
                 for batch in _row_group(reader, native, raw, group, room, file.name, wanted):
                     batch.first = first
                     first += batch.rows
-                    yield from self._tensors.decoded(batch, room, wanted)
+                    yield from self._decoded(batch, room, wanted)
             if native is not raw:
                 native.close()
+
+    def _decoded(self, batch: RawBatch, room: Room, wanted: Collection[str] | None) -> Jobs:
+        for piece in self._schemas.interpreted(batch, room, wanted):
+            yield from self._tensors.decoded(piece, room, wanted)
 
 
 def _open(
@@ -85,6 +94,23 @@ def _open(
         **options,
     )
     return reader
+
+
+def _check_single(reader: pq.ParquetReader, raw: BinaryIO, footer: int, origin: str) -> None:
+    """Of files that were joined, the last one's footer would point into the first."""
+    if not reader.num_row_groups or not reader.metadata.num_columns:
+        return
+    group = reader.metadata.row_group(reader.num_row_groups - 1)
+    last = group.column(group.num_columns - 1)
+    start = (last.dictionary_page_offset or last.data_page_offset) + last.total_compressed_size
+    end = raw.seek(0, 2) - footer - 8
+    for at in range(start, end, 16 * _BUFFER):  # mostly nothing, or a small index
+        raw.seek(at)
+        if b"PAR1PAR1\x15" in raw.read(min(16 * _BUFFER + 8, end - at)):
+            raise InputError(
+                f"{printable(origin)} is several Parquet files that were joined into one.\n"
+                "Pass the files themselves."
+            )
 
 
 def _row_group(

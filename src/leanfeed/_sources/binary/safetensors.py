@@ -10,6 +10,7 @@ import numpy as np
 from leanfeed._errors import InputError, printable, quote
 from leanfeed._schema import Array
 from leanfeed._sources.binary.numpy_files import Npz
+from leanfeed._sources.frames.arrays import bfloat16_types
 from leanfeed._sources.opening.inputs import OpenedFile, damaged, fill
 from leanfeed._sources.source import Jobs
 from leanfeed._system import Room
@@ -53,7 +54,10 @@ class Safetensors(Npz):
                         f"{printable(file.name)}: {quote(name)} is {printable(tensor.kind)}, which "
                         "NumPy lacks.\nSave it as float16, or leave it out with exclude=."
                     )
-            yield from self.several(tensors, file, room)
+            halved = [name for name, tensor in tensors.items() if tensor.kind == "BF16"]
+            for batch in self.several(tensors, file, room):
+                batch.types = bfloat16_types(halved, batch)
+                yield batch
 
 
 class _Tensor:

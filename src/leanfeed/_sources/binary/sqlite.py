@@ -11,7 +11,7 @@ from pathlib import Path
 from leanfeed._errors import printable
 from leanfeed._schema.cells import Cells, Holding
 from leanfeed._schema.raw import RawBatch
-from leanfeed._sources.binary.records import batches_of
+from leanfeed._sources.frames.rows import batches_of
 from leanfeed._sources.opening.inputs import OpenedFile, damaged, not_in_encoding
 from leanfeed._sources.reader import FormatReader
 from leanfeed._sources.source import Jobs

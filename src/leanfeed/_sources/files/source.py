@@ -28,6 +28,7 @@ class Files(Source):
     """Files of one format, in order. `done` counts their bytes as they lie on disk."""
 
     unit = "bytes"
+    has_tables = True
 
     def __init__(
         self, files: Listing | Once, reading: Reading, name: str, lines: bool = False

@@ -1,7 +1,7 @@
 """Arrays of equal length, side by side: in a dict, or in a file that holds several."""
 
 import mmap
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -11,7 +11,7 @@ import numpy as np
 from leanfeed._errors import InputError, printable, quote
 from leanfeed._schema import Array
 from leanfeed._schema.cells import Cells
-from leanfeed._schema.objects import as_times, column_of, size_of
+from leanfeed._schema.objects import as_array, as_times, column_of, is_bfloat16, size_of
 from leanfeed._schema.raw import Lists, RawBatch, Values, distinct_names
 from leanfeed._sources.source import Jobs, Reading, Source
 from leanfeed._system import Room
@@ -35,6 +35,7 @@ def read_arrays(arrays: Mapping[str, Sliceable], origin: str, room: Room) -> Ite
     rows = _common_length(arrays, origin)
     share = room.block / len(arrays) ** 0.5
     fixed = sum(_row_bytes(array) for array in arrays.values())
+    halved = [name for name, array in arrays.items() if is_bfloat16(array)]
     start = 0
     while True:
         room.require(f"{printable(origin)}: one row", _ROW_COPIES * (fixed - room.block))
@@ -44,9 +45,17 @@ def read_arrays(arrays: Mapping[str, Sliceable], origin: str, room: Room) -> Ite
         batch = RawBatch(stop - start, origin, start)
         for name, array in arrays.items():
             batch.values.update(_columns(name, _slice(array, start, stop)))
+        batch.types = bfloat16_types(halved, batch)
         yield batch
         if (start := stop) == rows:
             return
+
+
+def bfloat16_types(names: Iterable[str], batch: RawBatch) -> dict[str, str]:
+    """Arrays that came as bfloat16 stay so. Single numbers are like any others."""
+    columns = {name: batch.values.get(name) for name in names}
+    arrays = (n for n, it in columns.items() if isinstance(it, Lists) or getattr(it, "ndim", 1) > 1)
+    return dict.fromkeys(arrays, "bfloat16")
 
 
 def read_matrix(array: Sliceable, origin: str, room: Room, reading: Reading) -> Iterator[RawBatch]:
@@ -66,6 +75,7 @@ def read_matrix(array: Sliceable, origin: str, room: Room, reading: Reading) -> 
             if not isinstance(matrix, np.ndarray):
                 raise InputError(f"{printable(origin)} is a matrix, but not of numbers.")
             batch.values = {}
+            batch.types = {}
             batch.grid = matrix
             batch.positions = positions
         yield batch
@@ -159,7 +169,7 @@ def _columns(name: str, piece: Sliceable) -> Iterator[tuple[str, Values]]:
         from leanfeed._sources.arrow import named_columns
 
         yield from named_columns(name, piece)
-    elif not (piece := np.asanyarray(piece)).dtype.names:
+    elif not (piece := as_array(piece)).dtype.names:
         yield name, array_column(name, piece)
     else:
         for member in piece.dtype.names:

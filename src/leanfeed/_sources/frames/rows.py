@@ -1,16 +1,30 @@
 """An iterable of dicts, each of which is a row."""
 
-from collections.abc import Iterable, Mapping
+import io
+from array import array
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 
 import numpy as np
 
 from leanfeed._errors import InputError
-from leanfeed._schema.objects import column_of, flattened, size_of
+from leanfeed._schema.objects import (
+    MOST_NESTING,
+    as_array,
+    column_of,
+    flattened,
+    is_bfloat16,
+    size_of,
+)
 from leanfeed._schema.raw import RawBatch
+from leanfeed._sources.frames.arrays import bfloat16_types
 from leanfeed._sources.source import Replayed
 from leanfeed._system import Room
 
 _UNCHANGING = frozenset([int, float, bool, type(None), np.float32, np.float64, np.int64])
+_FLAT = _UNCHANGING | {str, bytes}
+_PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")
 
 
 class DictSource(Replayed):
@@ -24,6 +38,7 @@ class DictSource(Replayed):
 
     def next_batch(self, room: Room) -> RawBatch | None:
         columns: dict[str, list[object]] = {}
+        are_halved: dict[str, bool] = {}
         count = size = 0
         for row in self._rows:
             if not isinstance(row, Mapping):
@@ -39,6 +54,9 @@ class DictSource(Replayed):
                 if type(value) in _UNCHANGING:
                     size += 40
                 else:
+                    if name not in are_halved:
+                        are_halved[name] = is_bfloat16(value)
+                    value = _as_file(value) if hasattr(value, "getbands") else value
                     size += size_of(value)
                     if size - before > room.block:
                         room.require(f"Row {self.done + count + 1:,}", 5 * (size - before))
@@ -53,13 +71,42 @@ class DictSource(Replayed):
             name: column_of(name, column + [None] * (count - len(column)))
             for name, column in columns.items()
         }
-        return RawBatch(count, self.name, values=values)
+        batch = RawBatch(count, self.name, values=values)
+        batch.types = bfloat16_types(filter(are_halved.get, are_halved), batch)
+        return batch
 
 
-def _snapshot(value: object) -> object:
+def batches_of(rows: Iterable[Mapping[str, object]], origin: str, room: Room) -> Iterator[RawBatch]:
+    """Batches from a library that gives one row at a time."""
+    source = DictSource(rows)
+    source.name = origin
+    while (batch := source.next_batch(room)) is not None:
+        batch.first = source.done
+        source.done += batch.rows
+        yield batch
+
+
+def _snapshot(value: Any, depth: int = 0) -> object:
     """A generator may fill the same array or list again for its next row."""
-    if isinstance(value, list | bytearray):
-        return value.copy()
-    if hasattr(value, "__array__") and not isinstance(value, np.generic):
-        return np.asarray(value).copy()
+    if type(value) in _FLAT or depth > MOST_NESTING:
+        return value
+    if isinstance(value, list | tuple):
+        if _FLAT.issuperset(map(type, value)):
+            return list(value)
+        return [_snapshot(item, depth + 1) for item in value]
+    if isinstance(value, dict):
+        return {key: _snapshot(item, depth + 1) for key, item in value.items()}
+    if isinstance(value, bytearray | memoryview):
+        return bytes(value)
+    if isinstance(value, np.generic):
+        return value
+    if hasattr(value, "__array__") or isinstance(value, array | deque):
+        return as_array(value).copy()
     return value
+
+
+def _as_file(image: Any) -> bytes:
+    """An image of Pillow as a file that has the same pixels."""
+    file = io.BytesIO()
+    image.save(file, "PNG" if image.mode in _PNG_MODES else "TIFF")
+    return file.getvalue()

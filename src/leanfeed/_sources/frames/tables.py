@@ -1,20 +1,18 @@
-"""Tables of other libraries: pandas, Polars, DuckDB, Hugging Face, and any Arrow stream."""
+"""Tables of other libraries: pandas, Polars, DuckDB, and any Arrow stream."""
 
-import os
 from collections.abc import Collection, Iterator
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from leanfeed._errors import InputError, quote
+from leanfeed._errors import InputError
 from leanfeed._schema.raw import RawBatch, distinct_names
 from leanfeed._sources.arrow import batch_of, batch_rows, empty_batch, named_columns
 from leanfeed._sources.frames.arrays import array_column
-from leanfeed._sources.frames.rows import DictSource
-from leanfeed._sources.source import Jobs, Replayed, Source
-from leanfeed._system import MB, Room
-from leanfeed._system.pages import release_mapped
+from leanfeed._sources.metadata.schemas import Schemas
+from leanfeed._sources.source import Jobs, Reading, Replayed, Source
+from leanfeed._system import Room
 
 _STREAM_ROWS = 2048
 
@@ -23,8 +21,10 @@ class SlicedTable(Source):
     """A `pyarrow.Table` or `RecordBatch`, and the base of other tables that can be sliced."""
 
     libraries = ("pyarrow", "pyarrow.compute")
+    features: object = None  # Hugging Face's, where they aren't in the schema
 
-    def __init__(self, table: Any) -> None:
+    def __init__(self, table: Any, reading: Reading) -> None:
+        self._schemas = Schemas(reading)
         self.table = table
         self.total = len(table)
         self.name = f"the {type(table).__name__}"
@@ -33,7 +33,8 @@ class SlicedTable(Source):
         rows = len(self.table)
         step = batch_rows(room, self.size() / max(rows, 1), self.table.shape[1])
         for start in range(0, max(rows, 1), step):
-            yield from self.batches(start, min(start + step, rows))
+            for batch in self.batches(start, min(start + step, rows)):
+                yield from self._schemas.interpreted(batch, room, wanted)
             self.done = min(start + step, rows)
 
     def size(self) -> int:
@@ -45,6 +46,7 @@ class SlicedTable(Source):
     def batches(self, start: int, stop: int) -> Iterator[RawBatch]:
         reader = pa.RecordBatchReader.from_stream(self.slice(start, stop))
         if not start:
+            self._schemas.meet(reader.schema, features=self.features)
             yield empty_batch(reader.schema, self.name)
         for arrays in reader:
             yield batch_of(arrays, self.name, start)
@@ -57,9 +59,9 @@ class Polars(SlicedTable):
 
 
 class Pandas(SlicedTable):
-    def __init__(self, table: Any) -> None:
+    def __init__(self, table: Any, reading: Reading) -> None:
         table = table.to_frame() if table.ndim == 1 else table
-        super().__init__(table)
+        super().__init__(table, reading)
         index = table.index
         levels = [index.get_level_values(n) for n, name in enumerate(index.names) if name]
         columns = [*levels, *(table.iloc[:, n] for n in range(table.shape[1]))]
@@ -91,39 +93,14 @@ class Pandas(SlicedTable):
         yield batch
 
 
-class HuggingFace(SlicedTable):
-    def __init__(self, table: Any) -> None:
-        super().__init__(table.with_format("arrow"))
-        self._files = {os.path.realpath(file["filename"]) for file in table.cache_files}
-        self.held = 32 * MB if self._files else 0
-
-    def size(self) -> int:
-        stored = self.table.data
-        return int(stored.table.get_total_buffer_size() * len(self.table) // max(len(stored), 1))
-
-    def slice(self, start: int, stop: int) -> pa.Table:
-        release_mapped(self._files)
-        return self.table[start:stop]
-
-
-def hugging_face(dataset: Any) -> Source:
-    if isinstance(dataset, dict):
-        splits = ", ".join(map(quote, dataset))
-        raise InputError(f"This dataset has the splits {splits}. Pack one of them at a time.")
-    if hasattr(dataset, "cache_files"):
-        return HuggingFace(dataset)
-    rows = DictSource(dataset)
-    rows.named = False
-    return rows
-
-
 class ArrowStream(Replayed):
     """Batches that come once, at the size that their maker chose."""
 
     libraries = ("pyarrow", "pyarrow.compute")
 
-    def __init__(self, source: Any) -> None:
+    def __init__(self, source: Any, reading: Reading) -> None:
         super().__init__()
+        self._schemas = Schemas(reading)
         self.name = f"the {type(source).__name__}"
         self._batches = self._read(_reader_of(source))
 
@@ -132,14 +109,21 @@ class ArrowStream(Replayed):
         return next(self._batches, None)
 
     def _read(self, reader: pa.RecordBatchReader) -> Iterator[RawBatch]:
+        self._schemas.meet(reader.schema)
+        for batch in self._stored(reader):
+            yield from self._schemas.interpreted(batch, self._room, None)
+
+    def _stored(self, reader: pa.RecordBatchReader) -> Iterator[RawBatch]:
         yield empty_batch(reader.schema, self.name)
+        first = 0
         for arrays in reader:
             row_bytes = arrays.get_total_buffer_size() / max(arrays.num_rows, 1)
             start = 0
             while start < arrays.num_rows:
                 step = batch_rows(self._room, row_bytes, arrays.num_columns)
-                yield batch_of(arrays.slice(start, step), self.name)
+                yield batch_of(arrays.slice(start, step), self.name, first + start)
                 start += step
+            first += arrays.num_rows
 
 
 def _reader_of(source: Any) -> pa.RecordBatchReader:

@@ -10,7 +10,7 @@ import numpy as np
 
 from leanfeed._schema.raw import RawBatch
 from leanfeed._sources.files.source import Files
-from leanfeed._sources.source import Jobs, Source
+from leanfeed._sources.source import Jobs, Reading, Source
 from leanfeed._system import Room
 from leanfeed._workers.engines import DaskEngine, Engine
 
@@ -42,10 +42,6 @@ class Frame(Source):
     @abstractmethod
     def map(self, task: Task) -> list[bytes]:
         """Run `task` on each partition, where it lies, and list the results in order."""
-
-    def usual_types(self) -> dict[str, str]:
-        """What `types` is taken to say of some columns, unless the user says otherwise."""
-        return {}
 
     def read(self, room: Room, wanted: Collection[str] | None = None) -> Jobs:
         yield from self._sample
@@ -82,7 +78,7 @@ class DaskFrame(Frame):
             some = self._partitions[done : 2 * done + 1]
             for table in self.engine.compute([part.head(rows) for part in some]):
                 if not batches or (len(table) and rows > 0):
-                    batches += Pandas(table.head(rows)).batches(0, min(len(table), rows))
+                    batches += Pandas(table.head(rows), Reading()).batches(0, min(len(table), rows))
                     rows -= len(table)
             done += len(some)
         return batches
@@ -97,7 +93,7 @@ class DaskFrame(Frame):
 def _read_pandas(task: Task, number: int, table: "pd.DataFrame") -> bytes:
     from leanfeed._sources.frames.tables import Pandas
 
-    source = Pandas(table)
+    source = Pandas(table, Reading())
     source.name = f"partition {number} of {DaskFrame.name}"
     return task(source)
 

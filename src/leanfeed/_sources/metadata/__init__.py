@@ -1,0 +1,1 @@
+"""What a source's own description says that its columns mean."""
