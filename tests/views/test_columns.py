@@ -100,7 +100,7 @@ def test_sort_orders_text_and_extreme_numbers(packed):
 
 @pytest.mark.slow
 def test_sort_keeps_its_budget_on_data_ten_times_the_size(packed, tmp_path):
-    keys = np.random.default_rng(0).integers(1000, size=(2, 10_000_000))
+    keys = np.random.default_rng(0).integers(1000, size=(2, 12_000_000))
     data = packed({"a": keys[0], "b": keys[1]})
     with pytest.raises(lf.BudgetError) as refusal:
         data.sort("a", "b", memory="1MB")
@@ -108,10 +108,10 @@ def test_sort_keeps_its_budget_on_data_ten_times_the_size(packed, tmp_path):
     assert keys.nbytes >= 10 * least
     code = f"""
     ordered = data.sort("a", "b", memory={least})
-    pickle.dump(ordered, file)
-    file.close()
+    pickle.dump(ordered, out)
+    out.close()
     """
-    setup = "import pickle; data = lf.open(sys.argv[1]); file = open(sys.argv[2], 'wb')"
+    setup = "import pickle; data = lf.open(sys.argv[1]); out = open(sys.argv[2], 'wb')"
     assert 0 < memory_added(code, tmp_path / "store0", tmp_path / "view", setup=setup) <= least
     found = pickle.loads((tmp_path / "view").read_bytes())[::997].read()
     expected = np.sort(keys[0] * 1000 + keys[1])[::997]

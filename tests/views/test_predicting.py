@@ -29,7 +29,7 @@ def fitted(train):
     return lf.fit(
         lambda: torch.nn.Linear(1, 1),
         train,
-        loss=lambda model, batch: model.weight.sum() * 0,
+        loss=lambda model, batch: model.weight.sum() * 0 * batch["weight"],
         optimizer=lambda parameters: torch.optim.SGD(parameters, 0.1),
         epochs=1,
         batch_size=4,

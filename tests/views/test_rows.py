@@ -83,12 +83,14 @@ def test_a_thousand_concats_in_a_loop_leave_the_stack_alone(deeper):
 def test_a_thousand_views_hold_few_descriptors(packed, tmp_path):
     packed({"y": np.arange(300)})
     code = """
-    import resource, sys, leanfeed as lf
+    import numpy, resource, sys, leanfeed as lf
     resource.setrlimit(resource.RLIMIT_NOFILE, (200, 200))
     data = lf.open(sys.argv[1])
-    views = [data.where(lambda b: (b["y"] == n // 4) | (b["y"] == 296 + n % 4)) for n in range(1000)]
+    pairs = [[n // 4, 296 + n % 4] for n in range(1000)]
+    views = [data.where(lambda b: numpy.isin(b["y"], pair)) for pair in pairs]
     views += [lf.open(sys.argv[1])[n:] for n in range(250)]
-    print(sum(view[0]["y"] + view.read()["y"][0] for view in views), len(lf.concat(views).read()["y"]))
+    print(sum(view[0]["y"] + view.read()["y"][0] for view in views))
+    print(len(lf.concat(views).read()["y"]))
     """
     total, rows = map(int, run_python(code, tmp_path / "store0").split())
     assert total == 2 * 5 * sum(range(250))

@@ -32,7 +32,7 @@ class Twin(NamedTuple):
 
     @property
     def names(self):
-        return [name for name in pa.RecordBatchReader.from_stream(self.data).schema.names]
+        return pa.RecordBatchReader.from_stream(self.data).schema.names
 
 
 @functools.cache

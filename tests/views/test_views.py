@@ -87,13 +87,15 @@ def test_mistakes_are_explained(people, view, message):
 def test_where_takes_columns_by_name_and_categories_by_value(people):
     rome = people.where(lambda b: (b["city"] == "Rome") & (b["number"] < 9), ["city", "number"])
     assert numbers(rome).tolist() == [1, 4, 7]
-    assert len(people.where(lambda b: np.isin(b["city"], ["Oslo", "Lima", "Bern"]))) == 2000
+    with pytest.warns(lf.DataWarning, match='No row has "Bern"'):
+        assert len(people.where(lambda b: np.isin(b["city"], ["Oslo", "Lima", "Bern"]))) == 2000
     assert (
         len(people.where(lambda b: b["y"] != "no"))
         == len(people.where(lambda b: b["y"] == 1))
         == 300
     )
-    assert len(people.where(lambda b: b["city"] == "Bern")) == 0
+    with pytest.warns(lf.DataWarning, match='No row has "Bern"'):
+        assert len(people.where(lambda b: b["city"] == "Bern")) == 0
 
 
 def test_a_view_of_a_store_that_cannot_be_written_to_goes_in_the_cache(tmp_path, own_cache):

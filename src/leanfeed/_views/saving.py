@@ -1,16 +1,16 @@
 """A view's rows written as parts, with the view's own fields, columns and codes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from leanfeed._columns import field_type
-from leanfeed._errors import InputError, quote
+from leanfeed._errors import BudgetError, InputError, quote
 from leanfeed._feeding import ReadingList
 from leanfeed._files import Folder
 from leanfeed._progress import Activity
-from leanfeed._schema import Array, Field, Schema
+from leanfeed._schema import Array, Batch, Field, Schema
 from leanfeed._store import Copied, Manifest, RowWriter, storable, views_folder
 from leanfeed._system import MB, too_small
 from leanfeed._views.view import Needed, Stored, View, rows_in, undecoded
@@ -28,14 +28,8 @@ def write(
     for name, field in fields.items():
         is_decoded = raw.schema.fields[name] == view.schema.fields[name]
         kinds[name] = field_type(field if is_decoded else raw.schema.fields[name])
-    if memory is not None:
-        # Each batch exists a second time, on its way to the disk.
-        least = 2 * raw.passes(1, memory << 10).plan().least + _WRITING_BYTES
-        if memory < least:
-            raise too_small("Saving this view", least, memory)
-        memory = (memory - _WRITING_BYTES) // 2
     with RowWriter(folder, fields) as writer:
-        for batch in raw.scan(memory=memory):
+        for batch in _batches(raw, memory):
             masks = {name: batch.get(f"{name}_mask") for name in kinds}
             writer.write(
                 {name: it.to_stored(batch[name], masks[name]) for name, it in kinds.items()}
@@ -43,6 +37,16 @@ def write(
             if activity:
                 activity.done += rows_in(batch)
         return Manifest(Schema(fields, view.schema.columns), tuple(writer.finish()))
+
+
+def _batches(view: View, memory: int | None) -> Iterator[Batch]:
+    """They get half of the budget, since each exists a second time on its way to the disk."""
+    try:
+        yield from view.scan(memory=memory and max((memory - _WRITING_BYTES) // 2, 1))
+    except BudgetError as error:
+        if memory is None:
+            raise
+        raise too_small("Saving this view", 2 * error.needed + _WRITING_BYTES, memory) from None
 
 
 def stored_fields(view: View) -> dict[str, Field]:

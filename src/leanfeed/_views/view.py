@@ -9,6 +9,7 @@ from functools import cache, cached_property
 import numpy as np
 
 from leanfeed._columns import batch_form, check_known, field_type, undecoded_field
+from leanfeed._errors import BudgetError
 from leanfeed._feeding import (
     FeedOptions,
     Fetcher,
@@ -187,16 +188,23 @@ class View(ABC):
         return merger.batch
 
     def passes(self, rows: int | None = None, memory: int | None = None) -> Passes:
-        """All rows in order, `rows` or about a megabyte at a time."""
-        if rows is None:
-            groups = self.rows.grouping[0]
-            most = min(field_type(it).scan_rows for g in groups for it in g.fields.values())
-            size = max(row_bytes(self.known.schema), self.rows.row_bytes * self.traits.span)
-            rows = max(1, min(_SCAN_BYTES // size, most))
+        """All rows in order, `rows` at a time; or about a megabyte, or as many as fit `memory`."""
         threads = default_threads() if memory is None else 1
-        return Passes(
-            self.rows, FeedOptions(rows, False, memory=memory, threads=threads, once=True)
-        )
+        count = rows or self._scan_rows()
+        while True:
+            options = FeedOptions(count, False, memory=memory, threads=threads, once=True)
+            try:
+                return Passes(self.rows, options)
+            except BudgetError:
+                if rows or count == 1:
+                    raise
+                count //= 2
+
+    def _scan_rows(self) -> int:
+        groups = self.rows.grouping[0]
+        most = min(field_type(it).scan_rows for g in groups for it in g.fields.values())
+        size = max(row_bytes(self.known.schema), self.rows.row_bytes * self.traits.span)
+        return max(1, min(_SCAN_BYTES // size, most))
 
     def scan(self, rows: int | None = None, memory: int | None = None) -> Iterator[Batch]:
         """The same batches, in which every field that varies in length has its mask."""
