@@ -5,6 +5,7 @@ A new type needs an example here, and nothing else.
 
 import io
 import json
+from collections import deque
 from dataclasses import dataclass, field
 from datetime import datetime
 
@@ -34,6 +35,7 @@ class Example:
     options: dict = field(default_factory=dict)
     exported: list | None = None  # unless they are the values themselves
     fed: tuple = ()  # the field's name, and its dtype and a row's shape in a batch
+    values: int | None = None  # that are present, unless each row has one
     missing: int = 1
     stored_as: str | None = None  # unless it is stored as the type that packed it
     is_single: bool = True  # whether a user can type one of its values
@@ -77,6 +79,49 @@ EXAMPLES = {
         fed=("categories", "int32", (1,)),
     ),
     "class": Example(["no", "yes", None], ["maybe", "no"], {"label": "v"}, fed=("y", "int64", ())),
+    "categories": Example(
+        [["b", "a"], [], ["a", None]],
+        [["c"], ["b", "c", "a"]],
+        fed=("v", "int32", (3,)),
+        values=7,
+        is_single=False,
+    ),
+    "cut categories": Example(
+        [["a", "b"], ["a"]],
+        [["c", "a"], ["a"]],
+        {"max_categories": {"v": 1}},
+        exported=[["a", "<other>"], ["a"], ["<other>", "a"], ["a"]],
+        fed=("v", "int32", (2,)),
+        values=6,
+        missing=0,
+        is_single=False,
+    ),
+    "hashed categories": Example(
+        [["w1", None]],
+        [["3", "w1"], []],
+        {"hash": {"v": 7}},
+        exported=[["#5", None], ["#2", "#5"], []],
+        fed=("v", "int32", (2,)),
+        values=3,
+        is_single=False,
+    ),
+    "classes": Example(
+        [["O", "O", "PER"], ["O", None]],
+        [["LOC", "O", "O"]],
+        {"label": "v"},
+        fed=("y", "int64", (3,)),
+        values=7,
+        is_single=False,
+    ),
+    "multi_hot": Example(
+        [["drama", "war"], []],
+        [["comedy", "war"], ["drama"]],
+        {"label": "v"},
+        fed=("y", "float32", (3,)),
+        values=5,
+        missing=0,
+        is_single=False,
+    ),
     "tags": Example(
         ["M", "B"],
         ["B"],
@@ -94,8 +139,8 @@ EXAMPLES = {
     "bytes": Example([b"\xff\0", None], [b"b"], fed=("v", "object", ())),
     "json": Example(
         [["a", 1], None],
-        [["b"]],
-        exported=['["a", 1]', None, '["b"]'],
+        [["b", 2]],
+        exported=['["a", 1]', None, '["b", 2]'],
         fed=("v", "object", ()),
         is_single=False,
     ),
@@ -103,6 +148,7 @@ EXAMPLES = {
         [[1.0, 2.0], [3.0, 4.0]],
         [[5.0, 6.0]],
         fed=("v", "float64", (2,)),
+        values=6,
         missing=0,
         is_single=False,
     ),
@@ -122,6 +168,7 @@ EXAMPLES = {
         [[5.0, 6.0]],
         {"types": {"v": "bfloat16"}},
         fed=("v", "float32", (2,)),
+        values=6,
         missing=0,
         is_single=False,
     ),
@@ -129,6 +176,7 @@ EXAMPLES = {
         [[0.0, 2.0, 0.0], [0.0, 0.0, 0.0]],
         [[5.0, 0.0, 6.0]],
         fed=("v", "float64", (3,)),
+        values=9,
         missing=0,
         is_single=False,
     ),
@@ -176,7 +224,9 @@ def stores(request, tmp_path_factory):
 
 
 def exported(data):
-    return pa.table(data)["v"].to_pylist()
+    rows = pa.table(data)["v"].to_pylist()
+    is_set = data.describe().columns["v"].kind == "multi_hot"
+    return [sorted(row) for row in rows] if is_set else rows
 
 
 def test_every_type_has_an_example_and_its_own_name():
@@ -224,9 +274,8 @@ def test_a_batch_turns_back_into_the_stored_rows(stores, sparse, tmp_path):
 def test_describe_counts_its_values(stores):
     example = stores.example
     summary = stores.appended.describe().columns["v"]
-    cells = example.fed[2][0] if stores.name in ("array", "sparse", "bfloat16") else 1
     assert summary.missing == example.missing
-    assert summary.count == cells * len(example.rows) - example.missing
+    assert summary.count == (example.values or len(example.rows) - example.missing)
 
 
 def test_its_settings_convert_values_as_pack_did(stores):
@@ -251,6 +300,13 @@ def test_a_feed_keeps_the_least_budget_that_it_accepts(stores):
     rows = 2_000 if stores.name == "image" else 100_000
     repeated = lf.mix([stores.whole], [1], rows=2 * rows)
     least = repeated.batches(rows, shuffle=True).plan().least
+    while True:
+        try:
+            deque(repeated.batches(rows, shuffle=True, memory=least), 0)
+            break
+        except lf.BudgetError as error:  # for a batch of rows that are longer than usual
+            assert least < error.needed
+            least = error.needed
     feed = f"""
     data = lf.mix([lf.open(sys.argv[1])], [1], rows={2 * rows})
     for batch in data.batches({rows}, shuffle=True, memory={least}):

@@ -1,6 +1,6 @@
 """The types of columns: one module each, and one line each in the registry."""
 
-from leanfeed._columns.base import ABSENT, ColumnType
+from leanfeed._columns.base import ABSENT, ColumnType, Recoder
 from leanfeed._columns.registry import (
     batch_form,
     check_known,
@@ -14,6 +14,7 @@ from leanfeed._columns.registry import (
 __all__ = [
     "ABSENT",
     "ColumnType",
+    "Recoder",
     "batch_form",
     "check_known",
     "field_type",

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
-from leanfeed._columns.base import ColumnType
+from leanfeed._columns.base import ColumnType, Recoder
 from leanfeed._columns.packing.finding import Finding
 from leanfeed._columns.packing.output import AnyOutput, Output, Statistics
 from leanfeed._columns.settings import Options
@@ -41,7 +41,7 @@ class _Numbers(ColumnType):
         marked = {} if self.missing is None else {"missing": self.missing}
         return {**super().options(), **marked}
 
-    def unite(self, other: ColumnType, name: str) -> tuple[ColumnType, Array | None]:
+    def unite(self, other: ColumnType, name: str) -> tuple[ColumnType, Recoder | None]:
         united, _ = super().unite(other, name)
         return other if self.gap is None and other.gap is not None else united, None
 

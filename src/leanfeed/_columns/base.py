@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, ClassVar, Self
 
 import numpy as np
@@ -27,6 +27,9 @@ ABSENT = -2
 Typed = Sequence[object] | Array
 """Values as a user types them."""
 
+Recoder = Callable[[Array], Array]
+"""Turns a batch's values in one dataset's codes into those of another."""
+
 
 class ColumnType(TypeSettings, ABC):
     """One type of column, from a source's values to a batch's, and back out to a table."""
@@ -40,6 +43,7 @@ class ColumnType(TypeSettings, ABC):
     is_coded: ClassVar[bool] = False
     is_class: ClassVar[bool] = False
     is_cut: ClassVar[bool] = False
+    is_multi_hot: ClassVar[bool] = False
     is_tokens: ClassVar[bool] = False
     is_sparse: ClassVar[bool] = False
     is_binary: ClassVar[bool] = False  # whether a source's cells are stored as they are
@@ -67,6 +71,10 @@ class ColumnType(TypeSettings, ABC):
     def is_missing(self, stored: Array) -> Array:
         return np.asarray(stored != stored if self.gap is None else stored == self.gap)
 
+    def as_codes(self, values: Array) -> Array:
+        """A batch's values as what `decode` takes, in the same shape."""
+        return values
+
     def decode(self, stored: Array) -> Array:
         """Stored values as objects, with words for codes, and None where they are missing."""
         return np.where(self.is_missing(stored), np.array(None), stored)
@@ -77,6 +85,10 @@ class ColumnType(TypeSettings, ABC):
     def claims(cls, sample: Sequence[Values]) -> bool:
         """Whether a sample's binary cells are of this type, and not mere bytes."""
         return False
+
+    def seeing(self, sample: Sequence[Values]) -> Self:
+        """The type that a user named, with the settings that only the values can tell."""
+        return self
 
     @abstractmethod
     def writer(self, targets: Sequence[Target[Self]], terms: Terms, room: Room) -> AnyOutput:
@@ -113,8 +125,8 @@ class ColumnType(TypeSettings, ABC):
 
     # Uniting
 
-    def unite(self, other: ColumnType, name: str) -> tuple[ColumnType, Array | None]:
-        """The type for the rows of both, and the table that recodes the other's, if any must."""
+    def unite(self, other: ColumnType, name: str) -> tuple[ColumnType, Recoder | None]:
+        """The type for the rows of both, and what recodes the other's, if anything must."""
         is_alike = (self.dtype, self.shape) == (other.dtype, other.shape)
         if not is_alike or self.is_coded != other.is_coded:
             raise unlike(name, f"holds {self._form} in one dataset, but {other._form} in another")
@@ -122,6 +134,10 @@ class ColumnType(TypeSettings, ABC):
             raise unlike(name, "is in two vocabularies")
         is_special_case = isinstance(self, type(other)) and type(self) is not type(other)
         return other if is_special_case else self, None
+
+    def field_for(self, field: Field) -> Field:
+        """The field, once its column has this type's `values`."""
+        return field
 
     @property
     def _form(self) -> str:
@@ -172,7 +188,9 @@ class ColumnType(TypeSettings, ABC):
     @property
     def label(self) -> str:
         """What a table of fields shows as the type."""
-        return self.field.kind if self.field and self.field.kind != "array" else str(self.dtype)
+        if self.field and self.field.kind != "array":
+            return self.field.kind
+        return self.kind if self.is_text else str(self.dtype)
 
     def contents(self, names: str) -> str:
         """What a table of fields says that it holds, given the names of its columns."""

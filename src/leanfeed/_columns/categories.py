@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from leanfeed._columns.base import ABSENT, Typed
+from leanfeed._columns.classes import Class
 from leanfeed._columns.codes import Coded, Coder
 from leanfeed._columns.packing.conversion import Conversion
 from leanfeed._columns.packing.frequent import Spool
-from leanfeed._columns.packing.output import AnyOutput, Output, Statistics
+from leanfeed._columns.packing.inference import strings_of
+from leanfeed._columns.packing.output import AnyOutput, Output, Statistics, V
 from leanfeed._columns.packing.plans import Target, Terms
 from leanfeed._columns.packing.remarks import Remark, RemarkKind
 from leanfeed._columns.settings import Options
@@ -20,6 +22,7 @@ from leanfeed._files import Folder
 from leanfeed._kernels.codebook import hash_cells
 from leanfeed._schema import Array, Column, DType, Field, Ragged, Strings
 from leanfeed._schema.cells import Cells
+from leanfeed._schema.raw import Values
 from leanfeed._store import Part, rewrite
 from leanfeed._system import Room
 
@@ -45,6 +48,17 @@ class Category(Coded):
 
     def coder(self, target: Target[Coded], room: Room) -> Coder:
         return Coder(target, room)
+
+    def limited(self, limits: Mapping[str, int]) -> Category:
+        """The type with `buckets`, or with `max_categories` and `min_count`."""
+        return (Hashed if "buckets" in limits else Cut).of({**limits, "keeps": self.keeps})
+
+    @property
+    def uncut(self) -> Category:
+        return Category.of(self.options())
+
+    def as_label(self, sample: Sequence[Values]) -> Class:
+        return Class(keeps=self.keeps, seeds=tuple(strings_of(sample)))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -159,34 +173,19 @@ def cut_remark(name: str, kept: int, others: int) -> Remark:
     return Remark(_RARE, name, others, about=f"{kept:,}")
 
 
-@dataclass(frozen=True)
-class _WordColumns:
-    columns: list[Cells]
+class CodeColumns(Output[Category, V]):
+    """Each item of the field has a code for each of the columns."""
 
-    def __getitem__(self, rows: Array) -> _WordColumns:
-        return _WordColumns([cells[rows] for cells in self.columns])
-
-
-class _CodeMatrix(Output[Category, _WordColumns]):
     def start(self) -> None:
-        self.field = Field(_CODE, (len(self.targets),))
-        self._coders = [target.type.coder(target, self.room) for target in self.targets]
+        self.coders = [target.type.coder(target, self.room) for target in self.targets]
         self._waiting = {
             slot: coder
-            for slot, coder in enumerate(self._coders)
+            for slot, coder in enumerate(self.coders)
             if isinstance(coder, _Commonest) and coder.spool
         }
 
-    def convert(self, rows: Conversion) -> _WordColumns:
-        return _WordColumns([coder.read(rows) for coder in self._coders])
-
-    def commit(self, values: _WordColumns) -> Array:
-        pairs = zip(self._coders, values.columns, strict=True)
-        columns = [coder.encode(cells) for coder, cells in pairs]
-        return np.ascontiguousarray(np.array(columns, _CODE).T)
-
     def review(self) -> None:
-        for coder in self._coders:
+        for coder in self.coders:
             coder.review()
 
     def finish(self, folder: Folder, parts: list[Part]) -> list[Part]:
@@ -197,24 +196,47 @@ class _CodeMatrix(Output[Category, _WordColumns]):
 
         def filled(codes: Array) -> Array:
             for slot, coder in self._waiting.items():
-                codes[:, slot] = coder.next_codes(len(codes))
+                codes.reshape(len(codes), -1)[:, slot] = coder.next_codes(len(codes))
             return codes
 
         return rewrite(folder, parts, self.name, self.field, self.field, filled)
 
     def columns(self) -> Iterator[Column]:
-        for slot, coder in enumerate(self._coders):
+        for slot, coder in enumerate(self.coders):
             keeps = tuple(sorted(coder.words_like_markers.union(coder.type.keeps)))
-            yield self.column(replace(coder.type, values=coder.values(), keeps=keeps), slot)
+            settled = replace(coder.type, values=coder.values(), keeps=keeps)
+            yield self.column(settled, None if self.field.ragged else slot)
 
     def statistics(self) -> Statistics:
-        return {coder.name: coder.figures for coder in self._coders}
+        return {coder.name: coder.figures for coder in self.coders}
 
     def remarks(self) -> Iterator[Remark]:
-        for coder in self._coders:
+        for coder in self.coders:
             yield from coder.remarks()
 
     def close(self) -> None:
         for coder in self._waiting.values():
             assert coder.spool is not None
             coder.spool.close()
+
+
+@dataclass(frozen=True)
+class _WordColumns:
+    columns: list[Cells]
+
+    def __getitem__(self, rows: Array) -> _WordColumns:
+        return _WordColumns([cells[rows] for cells in self.columns])
+
+
+class _CodeMatrix(CodeColumns[_WordColumns]):
+    def start(self) -> None:
+        super().start()
+        self.field = Field(_CODE, (len(self.targets),))
+
+    def convert(self, rows: Conversion) -> _WordColumns:
+        return _WordColumns([coder.read(rows) for coder in self.coders])
+
+    def commit(self, values: _WordColumns) -> Array:
+        pairs = zip(self.coders, values.columns, strict=True)
+        columns = [coder.encode(cells) for coder, cells in pairs]
+        return np.ascontiguousarray(np.array(columns, _CODE).T)

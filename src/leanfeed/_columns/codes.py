@@ -3,14 +3,14 @@
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import compress
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from leanfeed._columns.base import ABSENT, ColumnType, Typed, unlike
+from leanfeed._columns.base import ABSENT, ColumnType, Recoder, Typed, unlike
 from leanfeed._columns.packing.conversion import Conversion, as_cells, marked_rows
 from leanfeed._columns.packing.finding import Finding
 from leanfeed._columns.packing.inference import are_short_codes, no_numbers, why_no_number
@@ -88,7 +88,7 @@ class Coded(ColumnType):
         words[is_present] = self.cells[distinct[is_present].astype(np.intp) - self.first].strings()
         return words[places].reshape(stored.shape)
 
-    def unite(self, other: ColumnType, name: str) -> tuple[ColumnType, Array | None]:
+    def unite(self, other: ColumnType, name: str) -> tuple[ColumnType, Recoder | None]:
         super().unite(other, name)
         assert isinstance(other, Coded)
         if self.first != other.first:
@@ -107,9 +107,17 @@ class Coded(ColumnType):
                 reason = "keeps unlike values in two datasets, so <other> would mean two things"
                 raise unlike(name, reason)
         united = replace(other if other.is_cut else self, values=values_of(book))
+        return united, united.recoder(table)
+
+    def recoder(self, table: Array) -> Recoder | None:
+        """What gives another dataset's values these codes. `table` has one for each of them."""
         if (table == np.arange(len(table)) + self.first).all():
-            return united, None
-        return united, np.append(table, -1) if self.is_class else np.append(0, table)
+            return None
+        return _Lookup(np.append(table, -1) if self.is_class else np.append(0, table))
+
+    def codes_in(self, values: Array, mask: Array | None) -> Array:
+        """The codes that a batch's rows have, end to end."""
+        return values.ravel() if mask is None else values[mask].ravel()
 
     @property
     def _way(self) -> str:
@@ -131,6 +139,14 @@ class Coded(ColumnType):
         words = pa.LargeStringArray.from_buffers(len(ragged), *buffers)
         words.validate(full=True)
         return words
+
+
+@dataclass(frozen=True, eq=False)
+class _Lookup:
+    table: Array  # a code of -1 takes the last entry
+
+    def __call__(self, codes: Array) -> Array:
+        return self.table[codes].astype(codes.dtype, copy=False)
 
 
 def cells_of(values: Ragged) -> Cells:

@@ -75,7 +75,7 @@ class Sequences(Form):
         super().__init__(name, field, options)
         self.padding = options.padding
         self.dtype = dtype
-        start, end = self._mark("start"), self._mark("end")
+        start, end = self.mark("start"), self.mark("end")
         item = np.full(field.item_shape, fill, dtype)
         self._padder = Padder(item, start, end, self.padding.max_length or 2**62)
         self._names = [name + suffix for suffix in COMPANIONS]
@@ -112,7 +112,8 @@ class Sequences(Form):
         cells = np.minimum(cells, self.options.tokens) if self.options.tokens else cells
         return cells * (item + 1)
 
-    def _mark(self, which: str) -> int | None:
+    def mark(self, which: str) -> int | None:
+        """The id to put at the "start" or the "end" of each sequence, if any."""
         asked = self.padding.add_start if which == "start" else self.padding.add_end
         if asked is False or self.dtype.kind not in "iu" or self.field.item_shape:
             return None

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from leanfeed._columns.base import ColumnType
+from leanfeed._columns.base import ColumnType, Recoder
 from leanfeed._columns.packing.conversion import (
     Conversion,
     as_integers,
@@ -85,7 +85,7 @@ class Number(ColumnType):
         rows.fault(gaps, target, f"a value of type {self.dtype}")
         return values
 
-    def unite(self, other: ColumnType, name: str) -> tuple[ColumnType, Array | None]:
+    def unite(self, other: ColumnType, name: str) -> tuple[ColumnType, Recoder | None]:
         united, _ = super().unite(other, name)
         if not isinstance(other, Number) or not isinstance(united, Number):
             return self, None

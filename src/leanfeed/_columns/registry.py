@@ -16,6 +16,9 @@ from leanfeed._schema import Column, DType, Field, Schema, Shape, Strings
 NAMEABLE = {
     "number": "numbers.Number",
     "category": "categories.Category",
+    "categories": "lists.Categories",
+    "classes": "lists.ClassLists",
+    "multi_hot": "lists.MultiHot",
     "text": "strings.Text",
     "time": "times.Time",
     "boolean": "numbers.Boolean",
@@ -32,6 +35,8 @@ TYPES = NAMEABLE | {
     "integer": "numbers.Integer",
     "cut": "categories.Cut",
     "hashed": "categories.Hashed",
+    "cut categories": "lists.CutLists",
+    "hashed categories": "lists.HashedLists",
     "class": "classes.Class",
     "tags": "tags.Tags",
     "array": "arrays.FixedArray",
@@ -70,7 +75,8 @@ def type_of(column: Column, schema: Schema) -> ColumnType:
         name = _name_of(field)
     else:
         name = column.kind
-    name = next((_BY_OPTION[key] for key in column.options if key in _BY_OPTION), name)
+    if variant := next((_BY_OPTION[key] for key in column.options if key in _BY_OPTION), None):
+        name = f"{variant} {name}" if f"{variant} {name}" in TYPES else variant
     form = {"dtype": dtype, "shape": shape, "field": field, "values": column.values}
     return named(name).of({**field.options, **column.options, **form})
 

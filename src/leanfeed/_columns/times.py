@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from leanfeed._columns.base import ColumnType, unlike
+from leanfeed._columns.base import ColumnType, Recoder, unlike
 from leanfeed._columns.packing.conversion import Conversion
 from leanfeed._columns.packing.finding import Finding
 from leanfeed._columns.packing.output import AnyOutput, Output
@@ -57,7 +57,7 @@ class Time(ColumnType):
         )  # noon stays noon beside a column of days
         return _read(rows, replace(target, type=replace(self, dtype=dtype))).values
 
-    def unite(self, other: ColumnType, name: str) -> tuple[ColumnType, Array | None]:
+    def unite(self, other: ColumnType, name: str) -> tuple[ColumnType, Recoder | None]:
         super().unite(other, name)
         if (self.zone is None) != (other.zone is None):
             zone = self.zone or other.zone

@@ -15,6 +15,7 @@ from leanfeed._columns.packing.output import AnyOutput, Output
 from leanfeed._columns.packing.plans import AnyTarget, Terms
 from leanfeed._columns.packing.remarks import Remark, RemarkKind
 from leanfeed._columns.packing.tally import LATE, Lexicon, Tally
+from leanfeed._columns.packing.word_lists import WordLists, are_words, as_words, from_json
 from leanfeed._columns.settings import TypeSettings
 from leanfeed._errors import InputError, quote
 from leanfeed._files import Folder
@@ -188,6 +189,11 @@ class _Words(_Tokenized):
         self._tally.close()
 
     def _split(self, piece: Cells) -> tuple[Cells, Array]:
+        if piece.holds == "json" and self.tokenizer.kind == "words":
+            values = from_json(piece)
+            if all(map(are_words, values)):  # which are split already
+                lists = WordLists.of([[[*filter(None, as_words(it) or [])] for it in values]])
+                return lists.words, lists.lengths
         if self.tokenizer.function is None:
             by_character = self.tokenizer.kind == "characters"
             starts, ends, lengths = split(piece.text, piece.starts, piece.ends, by_character)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from leanfeed._columns.base import ColumnType
+from leanfeed._columns.base import ColumnType, Recoder
 from leanfeed._schema import Array, DType, Field, Shape
 from leanfeed._system import Room
 
@@ -44,7 +44,7 @@ class Tokens(ColumnType):
     def batch_form(cls, field: Field) -> tuple[DType, Shape]:
         return np.dtype(np.int64), field.shape  # what every framework's embeddings and losses take
 
-    def unite(self, other: ColumnType, name: str) -> tuple[ColumnType, Array | None]:
+    def unite(self, other: ColumnType, name: str) -> tuple[ColumnType, Recoder | None]:
         super().unite(other, name)
         return other if isinstance(other, Tokens) and other.size > self.size else self, None
 

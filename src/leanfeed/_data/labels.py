@@ -12,6 +12,10 @@ def label_shape(schema: Schema) -> Shape | None:
     return shape if dtype.kind in "biuf" else None
 
 
+def is_multi_hot(schema: Schema) -> bool:
+    return any(type_of(column, schema).is_multi_hot for column in schema.columns_of("y"))
+
+
 def class_names(schema: Schema, field: str = "y") -> Strings | None:
     """What the codes in a field stand for, or `None` if it holds no classes."""
     types = (type_of(column, schema) for column in schema.columns_of(field))

@@ -54,7 +54,7 @@ class FeedPlan:
     Attributes:
         peak: The most that a pass adds, which is the sum of `parts`.
         parts: What it goes to: `read-ahead`, `kept`, `batches`, `order` and `overhead`.
-        least: The smallest `memory` that would do.
+        least: The smallest `memory` that would do. A batch of unusually long rows may need more.
         reads: How often an epoch reads each byte of its rows, on average.
     """
 

@@ -56,7 +56,7 @@ class Merger:
         self.batch[name] = stacked[np.argsort(np.concatenate(all_places))]
 
     def _with_room(self, name: str, values: Array) -> Array:
-        old = self.batch.get(name, values[:0])
+        old: Array = self.batch.get(name, values[:0])
         if old.ndim != values.ndim:
             raise InputError(f"{name!r} has {old.ndim} axes in some rows, {values.ndim} in others.")
         shape = (self._rows, *map(max, old.shape[1:], values.shape[1:]))

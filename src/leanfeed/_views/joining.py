@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from leanfeed._columns import field_type, type_of
+from leanfeed._columns import Recoder, batch_form, field_type, type_of
 from leanfeed._errors import InputError, quote
 from leanfeed._feeding import Leaf, ReadingList
 from leanfeed._order import Dealer, derive
-from leanfeed._schema import Array, Schema
+from leanfeed._schema import DType, Schema, Shape
 from leanfeed._views.positions import Cycled, Interleaved, Joined, Traits
 from leanfeed._views.steps import Pick, Recode
 from leanfeed._views.view import Needed, Select, View, then
@@ -32,6 +32,9 @@ class Concat(View):
             pick, recode = made_alike[id(view.schema)]
             parents.append(Select(view, pick) if pick else view)
             self._recodes.append(recode)
+        for number, view in enumerate(parents):
+            if _forms(view.schema) != _forms(schema):  # later views have widened a field
+                self._recodes[number] = united(schema, view.schema, schema.fields)[1]
         self._united = None if schema is views[0].schema else schema
         super().__init__(sum(map(len, views)), _traits_of(views), *parents)
 
@@ -44,7 +47,7 @@ class Concat(View):
     def lowered(self, read: list[ReadingList], needed: Needed) -> ReadingList:
         leaves: list[Leaf] = []
         for rows, recode in zip(read, self._recodes, strict=True):
-            is_needed = recode and (needed is None or recode.tables.keys() & needed)
+            is_needed = recode and (needed is None or recode.recoders.keys() & needed)
             leaves += (then(rows, recode) if recode and is_needed else rows).leaves
         return ReadingList(Joined([rows.positions for rows in read]), tuple(leaves))
 
@@ -71,14 +74,15 @@ def united(first: Schema, other: Schema, names: Iterable[str]) -> tuple[Schema, 
             fields[name] = kind.stored
     theirs = {(column.field, column.index): column for column in other.columns}
     columns = []
-    tables: dict[str, list[tuple[int | None, Array]]] = {}
+    recoders: dict[str, list[tuple[int | None, Recoder]]] = {}
     for column in first.columns:
         twin = theirs.pop((column.field, column.index), None)
         if column.field in names and twin and twin != column:
-            kind, table = type_of(column, first).unite(type_of(twin, other), column.name)
+            kind, recoder = type_of(column, first).unite(type_of(twin, other), column.name)
             column = kind.onto(column)
-            if table is not None:
-                tables.setdefault(column.field, []).append((column.index, table))
+            fields[column.field] = kind.field_for(fields[column.field])
+            if recoder is not None:
+                recoders.setdefault(column.field, []).append((column.index, recoder))
         elif column.field in names and twin is None and column.values is not None:
             raise _lost_codes(column.name)
         columns.append(column)
@@ -86,7 +90,11 @@ def united(first: Schema, other: Schema, names: Iterable[str]) -> tuple[Schema, 
         if column.field in names and column.values is not None:
             raise _lost_codes(column.name)
     schema = Schema(fields, tuple(columns))
-    return first if schema == first else schema, Recode(tables) if tables else None
+    return first if schema == first else schema, Recode(recoders) if recoders else None
+
+
+def _forms(schema: Schema) -> dict[str, tuple[DType, Shape]]:
+    return {name: batch_form(field) for name, field in schema.fields.items()}
 
 
 def _lost_codes(name: str) -> InputError:

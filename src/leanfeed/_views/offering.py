@@ -42,8 +42,8 @@ class ByValue:
             values = column_of(values, column.index)
         if meaning is None or not isinstance(values, np.ndarray):
             return values
-        if isinstance(meaning, Words) and meaning.type.is_coded:
-            values = meaning.decoded(values)
+        if isinstance(meaning, Words) and not meaning.type.is_text:
+            values = meaning.decoded(meaning.type.as_codes(values))
         return Meant.of(values, meaning)
 
     def hint(self) -> str:
@@ -88,9 +88,9 @@ class ByValue:
             # As `y`, a label of words also compares as the codes that a model gets.
             is_label = type.is_class and name == "y" and not words.all_numbers
             return Codes(name, {None: words}) if is_label else words
-        if type.is_text:
+        if type.is_text or (type.is_multi_hot and name != column.field):
             return Words(name, type)
-        if type.is_number or type.is_time:
+        if type.is_number or type.is_time or type.is_multi_hot:
             return Meaning(name, type)
         return coded_fields(self.schema).get(name)
 
@@ -116,9 +116,8 @@ class _Offered(dict[str, Array]):
 def coded_fields(schema: Schema) -> dict[str, Codes]:
     by_field: dict[str, dict[int | None, Words]] = {}
     for column in schema.columns:
-        if column.values is not None:
-            words = words_of(column.name, type_of(column, schema))
-            by_field.setdefault(column.field, {})[column.index] = words
+        if column.values is not None and (type := type_of(column, schema)).is_coded:
+            by_field.setdefault(column.field, {})[column.index] = words_of(column.name, type)
     return {field: Codes(field, columns) for field, columns in by_field.items()}
 
 

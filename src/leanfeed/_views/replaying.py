@@ -95,11 +95,13 @@ class Recoded(Stepped):
     def described(self) -> Schema:
         before = self.parents[0].schema
         values = {(column.field, column.index): column.values for column in self._model.columns}
+        recoded = self.step.recoders
         columns = (
-            replace(it, values=values[it.field, it.index]) if it.field in self.step.tables else it
+            replace(it, values=values[it.field, it.index]) if it.field in recoded else it
             for it in before.columns
         )
-        return Schema(before.fields, tuple(columns))
+        fields = {**before.fields, **{name: self._model.fields[name] for name in recoded}}
+        return Schema(fields, tuple(columns))
 
     def over(self, *parents: View) -> View:
         return _recoded(parents[0], self._model)

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from leanfeed._columns import batch_form
+from leanfeed._columns import Recoder, batch_form
 from leanfeed._columns.forms import COMPANIONS
 from leanfeed._errors import InputError, quote
 from leanfeed._feeding import Context, Step
@@ -148,17 +148,19 @@ def _picked_like(schema: Schema, model: Schema, name: str) -> Picked | None:
 
 @dataclass(frozen=True, eq=False)
 class Recode(Step):
-    """Gives some columns other codes: `table[code]`, where a code of -1 takes the last entry."""
+    """Gives some columns other codes."""
 
-    tables: dict[str, list[tuple[int | None, Array]]]
-    """By field: each column's index there, and its table."""
+    recoders: dict[str, list[tuple[int | None, Recoder]]]
+    """By field: each column's index there, and what recodes it."""
 
     def __call__(self, batch: Batch, context: Context) -> Batch:
-        for field in self.tables.keys() & batch.keys():
+        for field in self.recoders.keys() & batch.keys():
             batch[field] = batch[field].copy()  # a map may have given one array two names
-            for index, table in self.tables[field]:
-                codes = batch[field] if index is None else batch[field][..., index]
-                codes[...] = table[codes]
+            for index, recode in self.recoders[field]:
+                if index is None:
+                    batch[field] = recode(batch[field])
+                else:
+                    batch[field][..., index] = recode(batch[field][..., index])
         return batch
 
 

@@ -11,6 +11,15 @@ import numpy as np
 from leanfeed._columns.packing.finding import Finding
 from leanfeed._columns.packing.inference import find_kind, option_that_reads
 from leanfeed._columns.packing.plans import AnyTarget, Surprise, Terms
+from leanfeed._columns.packing.word_lists import (
+    MARKS,
+    WordList,
+    WordLists,
+    are_words,
+    as_words,
+    from_json,
+    is_bracketed,
+)
 from leanfeed._errors import InputError, quote
 from leanfeed._kernels import numbers
 from leanfeed._kernels.codebook import Codebook
@@ -26,11 +35,13 @@ from leanfeed._schema.spelling import (
     read_floats,
     read_integers,
 )
+from leanfeed._system import Room
 
 Sized = TypeVar("Sized", Cells, Lists)
 
 PIECE = 1 << 15  # bytes of text that are split into words at once
 _LARGEST_ID = 1e20
+_OBJECT_BYTES = 40  # that a list of words takes in Python, for each byte of its text
 _NA = frozenset(["NA"])
 
 
@@ -233,6 +244,46 @@ def as_cells(rows: Conversion, target: AnyTarget) -> Cells:
     if len(marked_rows(values[marked], _NA)):
         rows.lost_na.add(target.name)
     return values.emptied(marked)
+
+
+def as_word_lists(rows: Conversion, target: AnyTarget, separator: str, room: Room) -> WordLists:
+    """A column as lists of strings, which are empty where they are missing."""
+    values = rows.batch.column(target.name)
+    if isinstance(values, Cells) and values.holds == "bytes":
+        raise rows.mismatch(target, values)
+    is_text = isinstance(values, Cells) and values.holds not in ("json", "arrays")
+    cells = as_cells(rows, target) if values is None or is_text else _as_json(target, values)
+    row = int(cells.lengths.argmax())
+    size = _OBJECT_BYTES * (int(cells.lengths[row]) - PIECE)
+    room.require(f"{rows.batch.where(rows.batch.place(row))}: this long list", size)
+    are_lists: list[bool] = []
+
+    def parsed(piece: Cells) -> list[WordList]:
+        items = [it or [] for it in piece.strings()] if is_text else from_json(piece)
+        lists = [as_words(item, separator) for item in items]
+        are_lists.extend((it is not None for it in lists) if target.told else map(are_words, items))
+        if is_text and separator == " ":
+            note = (
+                f"{{}} rows of {quote(target.name)} have one of {MARKS} but were split at spaces, "
+            )
+            rows.notes[note + "as the first rows were."] += sum(map(_has_marks, piece.strings()))
+        return [it or [] for it in lists]
+
+    lists = WordLists.of(map(parsed, pieces_of(cells)))
+    is_other = ~np.array(are_lists)
+    if is_other.any() and not target.told and target.role != "y":
+        raise rows.surprise(
+            int(is_other.argmax()), target, Finding("json"), "it is no list of words"
+        )
+    rows.fault(is_other, target, "a list of words")
+    if not target.type.markers:
+        return lists
+    marked = marked_rows(lists.words, frozenset(target.type.markers))
+    return replace(lists, words=lists.words.emptied(marked))
+
+
+def _has_marks(text: str) -> bool:
+    return not is_bracketed(text) and any(mark in text for mark in MARKS)
 
 
 def marked_rows(cells: Cells, markers: frozenset[str]) -> Array:

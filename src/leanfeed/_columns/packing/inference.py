@@ -10,6 +10,7 @@ import numpy as np
 
 from leanfeed._columns.packing.finding import Finding
 from leanfeed._columns.packing.remarks import Remark, RemarkKind
+from leanfeed._columns.packing.word_lists import sampled
 from leanfeed._errors import InputError, quote
 from leanfeed._schema import Array
 from leanfeed._schema.cells import Cells
@@ -116,6 +117,10 @@ def find_kind(
         return _of_arrays(others)
     if holds == {"arrays"}:
         return _of_uneven(typed)
+    if holds == {"json"} and (lists := sampled(typed)):
+        words = Counter(word for row in lists for word in row if word)
+        is_prose = _of_strings(words, None).kind == "text"
+        return Finding("json") if is_prose else Finding("categories", shape=(None,))
     singles = [piece for piece in others if not isinstance(piece, Lists) and piece.ndim == 1]
     if holds & {"json", "bytes", "arrays"} or len(singles) < len(others):
         return Finding("bytes" if holds == {"bytes"} else "json")

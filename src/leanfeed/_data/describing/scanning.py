@@ -9,7 +9,7 @@ from itertools import accumulate
 import numpy as np
 
 from leanfeed._columns import field_type, type_of
-from leanfeed._columns.codes import cells_of
+from leanfeed._columns.codes import Coded, cells_of
 from leanfeed._columns.settings import Options
 from leanfeed._data.describing.description import ColumnSummary, Description
 from leanfeed._data.floats import as_floats
@@ -151,11 +151,15 @@ class _CodeScan:
     def __init__(self, column: Column, values: Strings, schema: Schema) -> None:
         self._column = column
         self._values = values
-        self._gap = type_of(column, schema).first - 1
+        coded = type_of(column, schema)
+        assert isinstance(coded, Coded)
+        self._type = coded
         self._counts = np.zeros(1 + len(values), np.int64)
 
     def measure(self, batch: Batch) -> None:
-        codes = batch[self._column.field][..., self._column.index].ravel() - self._gap
+        field, index = self._column.field, self._column.index
+        values = batch[field] if index is None else batch[field][..., index]
+        codes = self._type.codes_in(values, batch.get(f"{field}_mask")) - self._type.gap
         np.add.at(self._counts, codes.clip(0, len(self._values)).astype(np.intp), 1)
 
     def summaries(self, sample: _Sampling) -> Iterator[tuple[str, ColumnSummary]]:

@@ -15,7 +15,7 @@ from leanfeed._columns.codes import cells_of
 from leanfeed._data.encoder.choosing import Chooser, Settings, Unfitted
 from leanfeed._data.encoder.places import Block
 from leanfeed._data.encoder.rules import HASHED, OTHER, SCALED, Label, Learned, Rule
-from leanfeed._data.labels import class_names, label_shape
+from leanfeed._data.labels import class_names, is_multi_hot, label_shape
 from leanfeed._errors import InputError, quote, warn
 from leanfeed._schema import Array, Batch, Schema, Strings
 from leanfeed._statistics import Classes, Moments, Sketch, by_spelling, commonest
@@ -59,7 +59,8 @@ class _LabelFitter:
         self.classes = Classes(_MOST_CLASSES, class_names(schema))
         shape = label_shape(schema)
         self.may_be_classes = shape == () or (shape is not None and self.classes.names is not None)
-        if self._binary_for and shape != self._binary_for.type.shape:
+        self._is_multi_hot = is_multi_hot(schema)
+        if self._is_multi_hot or (self._binary_for and shape != self._binary_for.type.shape):
             self.may_be_classes = False
         self._check()
 
@@ -76,6 +77,8 @@ class _LabelFitter:
 
     def finish(self) -> Label | None:
         counts = self.classes.by_class()
+        if self._is_multi_hot and counts:  # only the order of its columns is learned
+            return Label(list(counts), [0] * len(counts))
         self.may_be_classes = any(counts.values())
         self._check(least=2)
         return Label(list(counts), list(counts.values())) if self.may_be_classes else None

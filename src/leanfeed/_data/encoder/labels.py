@@ -5,6 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from leanfeed._columns import type_of
+from leanfeed._columns.lists import HotColumns
 from leanfeed._data.encoder.rules import Label, Learned
 from leanfeed._errors import InputError
 from leanfeed._schema import Array, Batch, Field, Schema, Strings
@@ -42,7 +44,9 @@ class Relabel:
                 "The label holds words in one of this data and the data that the encoder was "
                 "fitted on, and numbers in the other.\nPack both alike, with like=."
             )
-        if self._codes is not None:
+        if self._codes is not None and batch["y"].dtype.kind == "f":
+            batch["y"] = HotColumns(self._codes[:-1], len(self._classes))(batch["y"])
+        elif self._codes is not None:
             batch["y"] = self._codes[np.minimum(batch["y"], len(self._codes) - 1)]
         if not (self._onehot or self._balance):
             return batch
@@ -66,6 +70,8 @@ class Relabel:
         if self._codes is not None:
             values = Strings.of(map(str, self._classes))
             columns = [replace(it, values=values) if it.field == "y" else it for it in columns]
+            for column in (it for it in columns if it.field == "y"):
+                fields["y"] = type_of(column, before).field_for(fields["y"])
         if self._balance:
             fields["weight"] = Field(_FLOAT, fields["y"].shape)
         if self._onehot:

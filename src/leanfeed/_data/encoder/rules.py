@@ -142,7 +142,7 @@ class Label:
     @property
     def weights(self) -> list[float]:
         """What gives each class that came the same total weight, and the mean row the weight 1."""
-        each = sum(self.counts) / (len(self.counts) - self.counts.count(0))
+        each = sum(self.counts) / max(len(self.counts) - self.counts.count(0), 1)
         return [each / count if count else 1.0 for count in self.counts]
 
 

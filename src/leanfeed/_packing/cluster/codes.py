@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from leanfeed._columns import field_type, type_of
-from leanfeed._columns.categories import OTHER, Category, Cut, cut_remark
+from leanfeed._columns.categories import OTHER, Cut, cut_remark
 from leanfeed._columns.classes import in_order
 from leanfeed._columns.codes import Coded, cells_of, codebook_for, values_of
 from leanfeed._columns.packing.frequent import kept_of
@@ -28,7 +28,7 @@ def without_cuts(plan: Blueprint) -> tuple[Blueprint, dict[str, Cut]]:
     for target in plan.targets:
         if isinstance(target.type, Cut) and not target.type.values:
             cuts[target.name] = target.type
-            target = replace(target, type=Category.of(target.type.options()))
+            target = replace(target, type=target.type.uncut)
         targets.append(target)
     return replace(plan, targets=tuple(targets)), cuts
 
@@ -104,7 +104,11 @@ class Union:
     def settle(self, cuts: dict[str, Cut]) -> tuple[Schema, list[Remark]]:
         remarks = [it for name, codes in self._codes.items() for it in codes.settle(cuts.get(name))]
         columns = self._columns | {name: codes.column for name, codes in self._codes.items()}
-        return Schema(self._fields, tuple(columns.values())), remarks
+        fields = dict(self._fields)
+        for column in (codes.column for codes in self._codes.values()):
+            settled = type_of(column, Schema(fields))
+            fields[column.field] = settled.field_for(fields[column.field])
+        return Schema(fields, tuple(columns.values())), remarks
 
     def recoding(self, partition: Partition) -> Recoding | None:
         """What is left to do to a partition's parts, if anything."""

@@ -156,7 +156,7 @@ def _counts(folder: Folder, packed: Packed, column: Column) -> Array:
     counts = np.zeros(len(column.values or ()) + 1, np.int64)
     field = packed.schema.fields[column.field]
     for part in () if type_of(column, packed.schema).is_class else packed.parts:
-        (array,) = part.pieces[column.field].arrays(folder, field, part.rows)
+        array = part.pieces[column.field].arrays(folder, field, part.rows)[0]
         for chunk in array.chunks(max(1, (1 << 20) // field.item_bytes)):
             np.add.at(counts, chunk[:, column.index], 1)
     return counts[1:]

@@ -7,11 +7,12 @@ import numpy as np
 
 from leanfeed._columns import ColumnType
 from leanfeed._columns.arrays import FixedArray, RaggedArray
-from leanfeed._columns.categories import Category, Cut, Hashed
+from leanfeed._columns.categories import Category
 from leanfeed._columns.classes import Class
+from leanfeed._columns.lists import Categories
 from leanfeed._columns.numbers import Number
 from leanfeed._columns.packing.finding import Finding
-from leanfeed._columns.packing.inference import no_numbers, strings_of
+from leanfeed._columns.packing.inference import no_numbers
 from leanfeed._columns.packing.plans import Role, Target
 from leanfeed._columns.registry import named, type_found
 from leanfeed._columns.strings import Bytes, Json, Text
@@ -91,8 +92,15 @@ class Fresh:
             told = options.dtype or ("float32" if is_table and kind.is_sparse else None)
         if told:
             kind = self._as_told(name, kind, told)
-        if role is None and name == "y" and not is_table and isinstance(kind, Category | Text):
+        if role is None and name == "y" and not is_table and (kind.is_coded or type(kind) is Text):
             role = "y"
+        if kind.is_class and role != "y":
+            raise InputError(
+                f"{quote(told or '')} is a type for labels.\nPass label={quote(name)}, "
+                f'or types={{{quote(name)}: "categories"}}.'
+            )
+        if role == "y" and type(kind) is Json and found.kind == Json.name and told is None:
+            kind = Categories()
         if role == "y" and type(kind) in (Text, Bytes, Json, Time) and told != Time.name:
             kind = Category(keeps=kind.keeps)
         if found.remark and not told:
@@ -111,7 +119,7 @@ class Fresh:
     def _placed(self, kind: ColumnType, told: str | None) -> tuple[Role, ColumnType]:
         """The role of a column that was given none, and its type there."""
         is_shared = self._is_table or told in (Number.name, Category.name)
-        if isinstance(kind, Category):
+        if isinstance(kind, Category) and not kind.shape:
             return ("categories", kind) if is_shared else ("field", Text())
         if not isinstance(kind, Number):
             return "field", kind
@@ -133,11 +141,12 @@ class Fresh:
         if kind is RaggedArray:
             dtype = found.dtype if found.is_shaped else np.dtype(np.float64)
             return RaggedArray(dtype=dtype, shape=(None, *found.shape[1:]))
-        if found.is_shaped and kind not in (Json, Tokens):
+        if found.is_shaped and kind not in (Json, Tokens) and not kind.shape:
             raise InputError(f"Column {quote(name)} holds arrays, so it can't be of type {told}.")
         if kind is Time:
             return found if found.is_time else type_found(self.findings.as_time(name))
-        return type_found(Finding(told, keeps=found.keeps))
+        plain = Finding(told, shape=kind.shape, keeps=found.keeps)
+        return type_found(plain).seeing(self.findings.pieces(name))
 
     def _in_role(self, target: Planned, limits: dict[str, int], several: bool) -> ColumnType:
         """A column's type, with what its role decides of it."""
@@ -151,13 +160,12 @@ class Fresh:
             return Tags(
                 keeps=kind.keeps, positive=tuple(options.positive), negative=tuple(options.negative)
             )
-        if target.role == "y" and kind.is_coded:
-            if classes := self.findings.classes.get(target.name):
-                return Class(values=Strings.of(classes))
-            seeds = strings_of(self.findings.pieces(target.name))
-            return Class(keeps=kind.keeps, seeds=tuple(seeds))
-        if target.role == "categories" and limits:
-            return (Hashed if "buckets" in limits else Cut).of({**limits, "keeps": kind.keeps})
+        if target.role == "y" and isinstance(kind, Category):
+            kind = kind.as_label(self.findings.pieces(target.name))
+        if isinstance(kind, Class) and (classes := self.findings.classes.get(target.name)):
+            return replace(kind, values=Strings.of(classes), seeds=(), keeps=())
+        if isinstance(kind, Category) and limits:
+            return kind.limited(limits)
         return kind
 
     def _category_limits(self, types: dict[str, str]) -> dict[str, dict[str, int]]:
@@ -169,7 +177,8 @@ class Fresh:
             for name, number in self.names.by_name(option, by_key).items():
                 limits.setdefault(name, {})["buckets" if option == "hash" else option] = number
             for name in self.names.find(option, [key for key in by_key if key != "*"]):
-                types.setdefault(name, Category.name)
+                is_listed = self.findings.of(name).kind == Categories.name
+                types.setdefault(name, Categories.name if is_listed else Category.name)
         return limits
 
     def _with_distinct_fields(self, targets: list[Planned]) -> list[Planned]:

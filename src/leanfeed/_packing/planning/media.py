@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 from leanfeed._columns.images import Image
+from leanfeed._columns.packing.word_lists import sampled
 from leanfeed._columns.registry import NAMEABLE, named
 from leanfeed._columns.strings import Bytes, Encoded, Text
 from leanfeed._columns.tokenizing import Tokenizing, tokens_of
@@ -97,10 +98,12 @@ class Media:
             return chosen | ids
         free = [t for t in targets if not is_label[t.name]]
         # Few or short sentences look like categories, and in a field called y, like classes.
-        maybe = [t for t in free if t.type.is_coded and (t.role == "y" or not t.told)]
+        coded = [t for t in free if t.type.is_coded and (t.role == "y" or not t.told)]
+        maybe = [t for t in coded if not t.type.shape]
         texts = [t for t in free if isinstance(t.type, Text)]
         texts += [t for t in maybe if self._has_words(t, 2 if t.role == "y" else 4)]
         texts = texts or (maybe if len(maybe) == 1 else [t for t in maybe if self._has_words(t, 2)])
+        texts = texts or [t for t in coded if t.type.shape]
         if not (texts or chosen or ids):
             raise InputError(
                 "tokenize= found no column of free text.\n"
@@ -115,6 +118,13 @@ class Media:
             raise InputError("A Hugging Face tokenizer has its vocabulary. Leave out vocabulary=.")
         if tokenizer is not _IDS and (target.type.is_shaped or isinstance(target.type, Encoded)):
             raise InputError(f"Column {quote(target.name)} holds no text to tokenize.")
+        is_split = target.type.is_coded and tokenizer.kind == "words"
+        if not (is_split or tokenizer.function) and sampled(self.findings.pieces(target.name)):
+            raise InputError(
+                f"Column {quote(target.name)} holds lists of strings, and not text.\n"
+                "Join each list into one text, or pass types={"
+                f'{quote(target.name)}: "categories"}} to give each string a code.'
+            )
         how = Tokenizing(
             tokenizer,
             marks=groundhog.MARKS if tokenizer is _IDS else None,

@@ -160,7 +160,8 @@ class Packer:
         if self._signs:
             yield _signs_report(self._signs, names)
         for label in self.plan.of_role("y")[:1]:
-            if missing := statistics.get(label.name, {}).get("missing"):
+            missing = statistics.get(label.name, {}).get("missing")
+            if missing and not (label.type.is_class and label.type.shape):  # which counts items
                 yield _UNLABELED.format(missing)
 
     def remarks(self) -> list[Remark]:

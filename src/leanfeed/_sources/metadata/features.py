@@ -15,6 +15,7 @@ from leanfeed._files import is_url
 from leanfeed._schema import Array
 from leanfeed._schema.cells import Cells
 from leanfeed._schema.nested import with_gaps
+from leanfeed._schema.objects import as_json
 from leanfeed._schema.raw import BadRow, Lists, RawBatch, Values, distinct_names, null_lists
 from leanfeed._sources.metadata.meaning import Meaning, Refused
 from leanfeed._sources.opening.listing import open_file
@@ -52,6 +53,8 @@ def meanings_in(features: object, folder: str | None, name: str = "") -> Iterato
             if isinstance(inner, StoredFiles | Refused):
                 column = inner.name if kind == "Sequence" else name  # which splits up a dict
                 yield Refused(column, _LISTS_OF_FILES.format(quote(column)))
+            elif isinstance(inner, ClassNames) and inner.name == name:
+                yield ListedClassNames(name, inner.classes)
 
 
 @dataclass
@@ -99,6 +102,49 @@ class ClassNames(Meaning):
             return np.full(batch.rows, -1 if stored is None else len(self.classes))
         codes = np.nan_to_num(np.ma.filled(stored.astype(np.float64), -1), nan=-1)
         return codes.clip(-1, len(self.classes)).astype(np.intp)
+
+
+@dataclass
+class ListedClassNames(Meaning):
+    """A label's lists of codes as lists of their names. Any other such column stays numbers."""
+
+    name: str
+    classes: Sequence[str]
+
+    @property
+    def usual_type(self) -> str:
+        return "classes"
+
+    def under(self, reading: Reading) -> Meaning | None:
+        return self if self.name in reading.labels and not reading.keeps_codes(self.name) else None
+
+    def survey(self, batch: RawBatch) -> tuple[Array, dict[int, BadRow]]:
+        lists = self._codes(batch)
+        unknown = lists.offsets.searchsorted(
+            np.flatnonzero(lists.values >= len(self.classes)), "right"
+        )
+        problem = f"expected some of its {len(self.classes):,} classes"
+        remedy = "Mend it, or the dataset's list of classes."
+        rows = (unknown - 1).tolist()
+        faults = {row: BadRow(batch.place(row), problem, remedy, self.name) for row in rows}
+        return lists.lengths * (max(map(len, self.classes)) + 4), faults
+
+    def values(self, batch: RawBatch) -> Values:
+        if isinstance(stored := batch.column(self.name), Cells):  # a text file may have the names
+            return stored
+        lists = self._codes(batch)
+        words = np.array([*self.classes, None], object)[lists.values]
+        rows = np.split(words, lists.offsets[1:-1]) if batch.rows else []
+        return Cells.of([as_json(self.name, row) for row in rows], "json")
+
+    def _codes(self, batch: RawBatch) -> Lists:
+        stored = batch.column(self.name)
+        if isinstance(stored, np.ndarray):
+            stored = Lists(stored.ravel(), np.arange(batch.rows + 1) * math.prod(stored.shape[1:]))
+        if not isinstance(stored, Lists):
+            return Lists(np.empty(0, np.intp), np.zeros(batch.rows + 1, np.int64))
+        codes = np.ma.filled(stored.values[stored.offsets[0] : stored.offsets[-1]], -1)
+        return Lists(codes.astype(np.intp).clip(-1), stored.offsets - stored.offsets[0])
 
 
 @dataclass
