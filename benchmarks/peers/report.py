@@ -2,6 +2,7 @@
 
 import os
 import platform
+import re
 import string
 from pathlib import Path
 
@@ -9,16 +10,19 @@ from figures import DEDICATED, PEERS, best, fastest, number, single
 from lineup import LIBRARIES, LOADERS, ROWS
 
 FEEDS = [key for key, loader in LOADERS.items() if loader.makes_batches]
-# The cache, leanfeed's loader, its rivals, and the least ratio of speeds that is aimed for.
-GOALS = [
-    ("warm", "leanfeed", ["ram"], {"wide": 1, "narrow": 3, "pairs": 3}),
-    ("warm", "leanfeed", DEDICATED, {"wide": 5, "narrow": 10, "pairs": 4}),
-    ("warm", "leanfeed-full", DEDICATED, {"wide": 1}),
-    ("cold", "leanfeed", ["straight"], dict.fromkeys(ROWS, 0.5)),
-    ("cold", "leanfeed-512", ["straight"], dict.fromkeys(ROWS, 0.75)),
-    ("cold", "leanfeed", ["memmap"], {"narrow": 5}),
-    ("cold", "leanfeed-full", DEDICATED, {"wide": 1}),
+# The cache, leanfeed's loader, its rivals, and the workloads.
+COMPARED = [
+    ("warm", "leanfeed", DEDICATED, ROWS),
+    ("warm", "leanfeed", ["ram"], ROWS),
+    ("warm", "leanfeed-full", DEDICATED, ["wide"]),
+    ("cold", "leanfeed", ["memmap"], ["narrow"]),
+    ("cold", "leanfeed-full", DEDICATED, ["wide"]),
+    ("cold", "leanfeed", ["straight"], ROWS),
+    ("cold", "leanfeed-512", ["straight"], ROWS),
 ]
+HEADLINE = """On two cores, in 128 MB, a shuffled epoch runs at {wide} the speed of NumPy arrays in RAM on wide rows,
+{narrow} on narrow ones, and {pairs} on padded sentence pairs.
+"""  # noqa: E501
 # What a peer may win on: a title, the step, the figure (less is better), its scale and its unit.
 CONTESTS = [
     ("Epoch, warm", "warm", "seconds", 1, "s"),
@@ -67,21 +71,31 @@ def _speed(step):
     return _by_workload(step, FEEDS if step == "warm" else LOADERS, columns)
 
 
-def goals():
-    """The goals whose cases have results."""
+def _ratio(step, ours, rival, workload):
+    ratio = best(step, ours, workload)["rate"] / best(step, rival, workload)["rate"]
+    return f"{ratio:.2f}x" if ratio < 100 else f"{ratio:,.0f}x"
+
+
+def comparison():
+    """Of the cases that have results."""
     rows = []
-    for step, ours, rivals, aims in GOALS:
-        for workload, aim in aims.items():
-            own, rival = best(step, ours, workload), fastest(step, rivals, workload)
-            if own and rival:
-                ratio = own["rate"] / best(step, rival, workload)["rate"]
-                against = LOADERS[rival].title + " (the fastest loader)" * (len(rivals) > 1)
-                shown = f"{ratio:.2f}x" if ratio < 100 else f"{ratio:,.0f}x"
-                verdict = "met" if ratio >= aim else "**short**"
-                rows.append(
-                    [step, LOADERS[ours].title, against, workload, shown, f"{aim}x", verdict]
-                )
-    return _table(["Cache", "Feed", "Against", "Workload", "Speed", "Goal", ""], rows, words=4)
+    for step, ours, rivals, workloads in COMPARED:
+        for workload in workloads:
+            rival = fastest(step, rivals, workload)
+            if rival and best(step, ours, workload):
+                against = LOADERS[rival].title
+                if len(rivals) > 1:
+                    against += " (the fastest loader)"
+                ratio = _ratio(step, ours, rival, workload)
+                rows.append([step, LOADERS[ours].title, against, workload, ratio])
+    return _table(["Cache", "Feed", "Against", "Workload", "Speed"], rows, words=4)
+
+
+def _write_headline(readme):
+    """The sentence under the chart comes from the chart's own data."""
+    ratios = {workload: _ratio("warm", "leanfeed", "ram", workload) for workload in ROWS}
+    sentence = HEADLINE.format(**ratios)
+    readme.write_text(re.sub(r"On two cores, in 128 MB.*\n.*\n", sentence, readme.read_text()))
 
 
 def _wins():
@@ -136,7 +150,7 @@ def write(docs):
     page = string.Template(Path(__file__).with_name("page.md").read_text()).substitute(
         hardware=_hardware(),
         python=platform.python_version(),
-        goals=goals(),
+        comparison=comparison(),
         wins=_wins(),
         warm=_speed("warm"),
         cold=_speed("cold"),
@@ -151,3 +165,4 @@ def write(docs):
     (docs / "images").mkdir(exist_ok=True)
     (docs / "peers.md").write_text(page)
     chart.draw(docs / "images" / "peers.png")
+    _write_headline(docs.parent / "README.md")

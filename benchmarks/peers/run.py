@@ -85,7 +85,7 @@ def main():
 
     import report
 
-    print(report.goals())
+    print(report.comparison())
     left = [case for case in select(STEPS, LOADERS, ROWS) if not case.result()]
     if left:
         print(f"{len(left)} cases have no result yet, so the docs are as they were.")

@@ -44,7 +44,7 @@ def _batches(view: View, memory: int | None) -> Iterator[Batch]:
     try:
         yield from view.scan(memory=memory and max((memory - _WRITING_BYTES) // 2, 1))
     except BudgetError as error:
-        if memory is None:
+        if memory is None or error.needed is None:
             raise
         raise too_small("Saving this view", 2 * error.needed + _WRITING_BYTES, memory) from None
 

@@ -16,9 +16,9 @@ import pyarrow.json
 from leanfeed._errors import printable, quote
 from leanfeed._schema import Array
 from leanfeed._schema.cells import Cells
+from leanfeed._schema.objects import flattened
 from leanfeed._schema.raw import BadRow, Lists, RawBatch, Values
 from leanfeed._sources.arrow import named_columns, pool
-from leanfeed._sources.objects import flattened
 from leanfeed._sources.opening.inputs import OpenedFile
 from leanfeed._sources.source import MOST_NESTING, Jobs, Reading
 from leanfeed._sources.text.blocks import TextFile, TextReader, speller
