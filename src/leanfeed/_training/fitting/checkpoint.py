@@ -69,7 +69,7 @@ class Checkpoint:
         except OSError as error:
             raise StoreError(
                 f"Can't write a checkpoint in {self}: {printable(error)}.\n"
-                "Tree earlier one is intact. Free some space or name another folder, and run again."
+                "Any earlier one is intact. Free some space or name another folder, and run again."
             ) from error
 
 
