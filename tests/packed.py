@@ -51,6 +51,9 @@ class Packed:
         if kind in ("category", "class"):
             values = [None, *self.values(name)]
             return [values[code] for code in stored + (kind == "class")]
+        if kind == "categories":
+            values = [None, *self.values(name)]
+            return [[values[code] for code in row] for row in stored]
         if kind in ("text", "bytes"):
             read = json.loads if options.get("json") else bytes.decode if kind == "text" else bytes
             return [read(row.tobytes()) if len(row) else None for row in stored]

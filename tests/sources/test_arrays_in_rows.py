@@ -147,12 +147,16 @@ def test_spectrograms_keep_their_axes():
 
 @pytest.mark.slow
 def test_spectrograms_of_ten_times_the_budget(tmp_path):
-    code = """
+    pack = """
     rows = ({"mel": np.ones((80, 900 + n % 200), np.float32)} for n in range(1000))
-    data = lf.pack(rows, sys.argv[1], memory="32MB")
-    assert sum(len(it["mel"]) for it in data.batches(8, shuffle=False, memory="32MB")) == 1000
+    lf.pack(rows, sys.argv[1], memory="32MB")
     """
-    assert memory_added(code, tmp_path / "store") <= 32e6
+    feed = """
+    feed = lf.open(sys.argv[1]).batches(8, shuffle=False, memory="32MB")
+    assert sum(len(it["mel"]) for it in feed) == 1000
+    """
+    for code in (pack, feed):
+        assert memory_added(code, tmp_path / "store") <= 32e6
 
 
 @pytest.mark.parametrize("axes", [(0, 2, 1, 3), (0, 3, 2, 1), (0, 1, 2, 3)])

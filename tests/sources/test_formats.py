@@ -219,7 +219,7 @@ def test_json_lines_whose_keys_and_types_vary(tmp_path):
         "user.id": [7, None, None],
         "tags": [[1, 2], [0.5], []],
         "late": [None, "x", None],
-        "names": [None, None, ["p", "q"]],
+        "names": [[], [], ["p", "q"]],
     }
 
 

@@ -22,6 +22,7 @@ from leanfeed._system import MB, format_size, memory_limit, too_small
 DEFAULT_BUDGET = 128 * MB
 
 _BASE_BYTES = 3 * MB  # code that is paged in, and the allocator's slack
+_HUGE_PAGE_BYTES = 2 << 20  # by which a large buffer can be rounded up
 _THREAD_BYTES = SCRATCH_BYTES + 150_000
 _DIRECT_THREADS = 16  # they mostly wait, and a disk needs that many requests to be kept busy
 _PART_BYTES = 600  # the Python objects that stand for one file
@@ -151,6 +152,7 @@ class Costs:
             + _THREAD_BYTES * (threads + 1)
             + _PART_BYTES * files
             + _LEAF_BYTES * (len(rows.leaves) - 1)
+            + min(self.fixed // 8, _HUGE_PAGE_BYTES)
             + schedule.working_bytes
             + sum({type(form): form.import_bytes for form in forms}.values())
         )

@@ -14,12 +14,13 @@ from leanfeed._sources import Source
 from leanfeed._sources.files.marks import MARK, marks_of
 
 _STAMP = np.dtype("<u8")
+_MOST_MARKED = 20_000  # files, so that a manifest stays small
 
 
 class PackedFrom(TypedDict, total=False):
     options: str  # a fingerprint
     files: str  # two stamps for each, in base 64
-    marks: str  # one for each, in base 64
+    marks: str  # one for each of the first, in base 64
     only_files: bool
 
 
@@ -73,11 +74,11 @@ def extended(history: PackedFrom, source: Source, fingerprint: str) -> PackedFro
     stamps, marks = _files_of(history)
     if source.listing is not None:
         stamps = np.concatenate([stamps, source.listing.stamps])
-        marks = np.concatenate([marks, marks_of(source.listing)])
+        marks = np.concatenate([marks, marks_of(source.listing, _MOST_MARKED - len(marks))])
     return {
         "options": history.get("options", fingerprint),
         "files": _encoded(stamps),
-        "marks": base64.b64encode(marks.tobytes()).decode(),
+        "marks": base64.b64encode(marks[:_MOST_MARKED].tobytes()).decode(),
         "only_files": history.get("only_files", True) and source.listing is not None,
     }
 
@@ -90,4 +91,4 @@ def _files_of(history: PackedFrom) -> tuple[Array, Array]:
     """Each file's stamps and mark. An earlier release keeps no marks, and drops those it finds."""
     stamps = np.frombuffer(base64.b64decode(history.get("files", "")), _STAMP).reshape(-1, 2)
     marks = np.frombuffer(base64.b64decode(history.get("marks", "")), MARK)
-    return stamps.copy(), marks if len(marks) == len(stamps) else np.zeros(len(stamps), MARK)
+    return stamps.copy(), np.concatenate([marks, np.zeros(len(stamps) - len(marks), MARK)])

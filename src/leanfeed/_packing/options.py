@@ -7,7 +7,6 @@
 
 import copy
 import fnmatch
-import json
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, fields
@@ -22,7 +21,6 @@ from leanfeed._packing.checks import DTYPES as DTYPES
 from leanfeed._packing.checks import Key as Key
 from leanfeed._packing.checks import by_column, one_of
 from leanfeed._packing.declaring import Option, options_of
-from leanfeed._sources.files.formats import FORMATS
 from leanfeed._system import Size
 
 if TYPE_CHECKING:
@@ -146,8 +144,8 @@ class PackOptions:
         default="error",
     )
     format: Option[str | None, str | None] = Option(
-        f"One of {', '.join(map(json.dumps, FORMATS))}. Like all "
-        "else about how a file is written, it is found from the content unless it is given.",
+        'A name such as "csv", "jsonl", "libsvm" or "text"; a wrong one is told the others. Like '
+        "all else about how a file is written, it is found from the content unless it is given.",
         checks.format_name,
     )
     table: Option[str | None, str | None] = Option(

@@ -170,6 +170,7 @@ def _write(
             _check_fields(old, packed)
         side_file = Path(request.bad_rows_file or beside(location, draft.folder.remote))
         skipped = rejects.save(side_file, append=old is not None)
+        trim()  # the notes of many files take megabytes
         draft.publish(Manifest(packed.schema, parts, notes))
     if show and summary and not used:
         print(f"{printable(source.name)}: {summary}", file=sys.stderr)

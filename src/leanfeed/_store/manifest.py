@@ -136,12 +136,16 @@ def dump(manifest: Manifest, store_strings: Callable[[Strings], Piece]) -> bytes
     rows = sum(part.rows for part in manifest.parts)
     content = {"format": FORMAT, "version": VERSION, "rows": rows, "fields": fields}
     content |= {"columns": columns, "parts": parts, "notes": manifest.notes}
-    return sealed(json.dumps(content).encode()[:-1])
+    return sealed(memoryview(json.dumps(content).encode())[:-1])
 
 
-def sealed(body: bytes) -> bytes:
+def sealed(body: bytes | memoryview) -> bytes:
     """Close a manifest's text with the checksum of all that stands before it."""
-    return body + _CHECKSUM + xxh3_128_hexdigest(body).encode() + b'"}\n'
+    return b"".join([body, _seal_of(body)])
+
+
+def _seal_of(body: bytes | memoryview) -> bytes:
+    return _CHECKSUM + xxh3_128_hexdigest(body).encode() + b'"}\n'
 
 
 def load(folder: Folder) -> Manifest:
@@ -152,7 +156,8 @@ def load(folder: Folder) -> Manifest:
         _need(content["format"] == FORMAT, "it is not a store's manifest")
         if _typed(content["version"], int) > VERSION:
             raise StoreError(too_new(folder.location, content["version"], VERSION))
-        _need(sealed(text.rpartition(_CHECKSUM)[0]) == text, "its checksum doesn't match")
+        end = text.rfind(_CHECKSUM)
+        _need(_seal_of(memoryview(text)[:end]) == text[end:], "its checksum doesn't match")
         return _parse(content, folder)
     except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
         raise StoreError(

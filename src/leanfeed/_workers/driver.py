@@ -175,10 +175,11 @@ class _Team:
     def _send_again(self, rank: int, package: str, *importers: str) -> None:
         """Send along the code of a module that a worker can't import, if it is the user's own."""
         by_value = self._by_value.setdefault(rank, set())
-        if package in by_value or not is_users_own(package):
+        wanted = {package, *filter(is_users_own, importers)}
+        if wanted <= by_value or not is_users_own(package):
             self.send(rank, wrap(False))
         else:
-            by_value.update([package, *filter(is_users_own, importers)])
+            by_value.update(wanted)
             self.send(rank, wrap(True), wrap_code(self._function, "The function", by_value))
 
     def _fail(self, rank: int, failure: Failure, peak_memory: int) -> None:

@@ -36,8 +36,8 @@ class Mark(NamedTuple):
     whole: int  # its size and both ends; as it is stored, if it is long and compressed
 
 
-def marks_of(listing: Listing) -> Array:
-    return np.fromiter((mark_of(listing, n) for n in range(len(listing))), MARK, len(listing))
+def marks_of(listing: Listing, most: int) -> Array:
+    return np.fromiter((mark_of(listing, n) for n in range(min(len(listing), most))), MARK)
 
 
 def mark_of(listing: Listing, number: int) -> Mark:

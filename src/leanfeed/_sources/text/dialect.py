@@ -160,9 +160,10 @@ def lines_in(head: bytes, record: Record, dialect: Dialect) -> int:
 
 
 def _is_one_column(found: list[Record], rows: list[list[str]]) -> bool:
-    """Whether these are numbers with decimal commas under a single name, as in "price", "1,5"."""
+    """Whether a single name stands over values with a comma, as "1,5" and "Jan 31, 2024" have."""
     pairs = all(re.fullmatch(r"-?\d+,\d+", ",".join(row)) for row in rows)
-    return pairs and found[0].width == 1 and found[1].line == 1
+    dates = all(len(row) == 2 and _is_date(", ".join(row)) for row in rows)
+    return (pairs or dates) and found[0].width == 1 and found[1].line == 1
 
 
 def usual_width(found: Sequence[Record]) -> int:
@@ -176,6 +177,8 @@ def could_be_value(cell: str) -> bool:
 
 def is_value(cell: str) -> bool:
     """Whether a cell looks like a number, a boolean or a date, rather than like a name."""
-    return bool(_NUMBER.fullmatch(cell)) or any(
-        nanoseconds(cell, day_first) is not None for day_first in (True, False)
-    )
+    return bool(_NUMBER.fullmatch(cell)) or _is_date(cell)
+
+
+def _is_date(cell: str) -> bool:
+    return any(nanoseconds(cell, day_first) is not None for day_first in (True, False))
