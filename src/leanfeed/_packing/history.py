@@ -84,7 +84,7 @@ def extended(history: PackedFrom, source: Source, fingerprint: str) -> PackedFro
 
 
 def _encoded(stamps: Array) -> str:
-    return base64.b64encode(stamps.astype(_STAMP).tobytes()).decode()
+    return base64.b64encode(np.ascontiguousarray(stamps, _STAMP).data).decode()
 
 
 def _files_of(history: PackedFrom) -> tuple[Array, Array]:

@@ -1,4 +1,4 @@
-"""The first rows of a source, whatever the budget and however its rows were cut into files."""
+"""The first rows of a source, whatever the budget."""
 
 from contextlib import closing
 from dataclasses import replace
@@ -11,10 +11,14 @@ _BLOCK = 1 << 18
 _LEAST_ROWS = 20
 _CELLS = 100_000
 _BYTES = 1 << 21
+_MOST_BATCHES = 1000  # each takes 2 kB, however few rows its file has
 
 
 def take_sample(source: Source, room: Room) -> list[RawBatch]:
-    """Up to 5,000 rows; fewer of wide or long ones. Afterwards `source.done` says what was read."""
+    """Up to 5,000 rows; fewer of wide or long ones, or of tiny files.
+
+    Afterwards `source.done` says what was read.
+    """
     batches: list[RawBatch] = []
     rows = size = 0
     names: set[tuple[str, ...]] = set()
@@ -30,7 +34,7 @@ def take_sample(source: Source, room: Room) -> list[RawBatch]:
                 batches.append(batch if count == batch.rows else batch.cut(0, max(count, 0)))
                 rows += count
                 size = sizes[count - 1] if count > 0 else size
-                if rows >= most or size >= _BYTES:
+                if rows >= most or size >= _BYTES or len(batches) == _MOST_BATCHES:
                     break
             if batch.bad_rows and (size := size + 1000 * len(batch.bad_rows)) >= _BYTES:
                 batches.append(batch)

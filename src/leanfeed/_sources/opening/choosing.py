@@ -179,18 +179,19 @@ def _unpacked_among(paths: Sequence[str]) -> set[str]:
 
 
 def _notes_among(paths: Sequence[str]) -> set[str]:
-    def ending_in(*endings: str) -> set[str]:
-        return {it for it in paths if _SHARD.sub("", plain_name(it)).lower().endswith(endings)}
+    def ending_in(*endings: str) -> list[str]:
+        names = ((it, _SHARD.sub("", plain_name(it)).lower()) for it in paths if it not in notes)
+        return [path for path, name in names if name.endswith(endings)]
 
     notes = {path for path in paths if _NOTE.fullmatch(plain_name(path).lower())}
-    tables = ending_in(*_TABLES) - notes
-    documents = ending_in(*_DOCUMENTS) - notes
+    tables = ending_in(*_TABLES)
+    documents = ending_in(*_DOCUMENTS)
     others = len(paths) - len(notes) - len(documents)
     if others and len(documents) <= max(len(tables), _MOST_DOCUMENTS):
-        notes |= documents
+        notes.update(documents)
     if tables and (loose := ending_in(".txt", ".json", ".xml")):
         families = set(map(_family, tables))
-        loose = {path for path in loose if not role_of(posixpath.basename(path))}
+        loose = [path for path in loose if not role_of(posixpath.basename(path))]
         notes |= {path for path in loose if _family(path) not in families}
     return notes if len(notes) < len(paths) else set()
 
