@@ -12,7 +12,7 @@ if _TYPE_CHECKING:
     from leanfeed._data.encoder import Encoder
     from leanfeed._packing import pack
     from leanfeed._schema.vocabulary import Vocabulary
-    from leanfeed._training import FitResult, fit, launch, predict
+    from leanfeed._training import Evaluation, FitResult, evaluate, fit, launch, predict
     from leanfeed._watching import watch
 
 __version__ = "0.1.0"
@@ -23,6 +23,7 @@ __all__ = [
     "Description",
     "Encoder",
     "Error",
+    "Evaluation",
     "Feed",
     "FeedPlan",
     "FieldInfo",
@@ -32,6 +33,7 @@ __all__ = [
     "Vocabulary",
     "WorkerError",
     "concat",
+    "evaluate",
     "fit",
     "launch",
     "mix",
@@ -48,6 +50,8 @@ _LAZY = {
     "Vocabulary": "_schema.vocabulary",
     "FitResult": "_training",
     "pack": "_packing",
+    "Evaluation": "_training",
+    "evaluate": "_training",
     "fit": "_training",
     "launch": "_training",
     "predict": "_training",

@@ -63,4 +63,4 @@ class Tokens(ColumnType):
     def _vocabulary(self) -> Vocabulary:
         from leanfeed._schema.vocabulary import Vocabulary
 
-        return Vocabulary.of(self.stored)
+        return Vocabulary(self.stored)

@@ -1,12 +1,12 @@
 """`Dataset`: the public face of a store, or of a view of one."""
 
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Literal, NamedTuple, SupportsIndex, overload
 
 from numpy.typing import ArrayLike
 
-from leanfeed._columns import batch_form, field_type
+from leanfeed._columns import batch_form, type_of
 from leanfeed._data.feed import Feed
 from leanfeed._data.labels import class_names
 from leanfeed._errors import InputError, quote, whole_number
@@ -15,12 +15,14 @@ from leanfeed._files import Location
 from leanfeed._schema import Array, Batch, DType, Shape
 from leanfeed._store import Store, open_store
 from leanfeed._system import Size, parse_size
-from leanfeed._views import assigning, filtering, mapping, sorting, splitting, windows
+from leanfeed._views import assigning, filtering, folding, mapping, sorting, splitting, windows
 from leanfeed._views.names import find, warn_if_unclear
 from leanfeed._views.rows import all_rows, listed, row_at
 from leanfeed._views.view import Stored, View, default_threads
 
 if TYPE_CHECKING:
+    import lightgbm
+    import xgboost
     from pandas import DataFrame
 
     from leanfeed._data.describing import Description
@@ -109,19 +111,81 @@ class Dataset:
         return None if names is None else list(names)
 
     def vocabulary(self, field: str) -> "Vocabulary":
-        """A field's tokens: `len()`, `encode`, `decode`, and `pad`, `unknown`, `start`, `end`."""
+        """A field's tokens, or a category's values by code, with 0 for missing.
+
+        It has `len()`, `encode` and `decode`, and the ids `pad`, `unknown`, `start` and `end`.
+        """
         from leanfeed._schema.vocabulary import Vocabulary
 
-        stored = self._view.schema.fields[find(self._view.schema, field).field]
-        if not field_type(stored).is_tokens:
-            raise InputError(f"{quote(field)} has no vocabulary. Pack text with tokenize= for one.")
-        return Vocabulary.of(stored)
+        schema = self._view.schema
+        column = find(schema, field)
+        type_ = type_of(column, schema)
+        if type_.is_coded:
+            from leanfeed._data.values import ValueVocabulary
 
-    def describe(self) -> "Description":
-        """Each column's type, missing share, range and histogram, and the class balance."""
+            return ValueVocabulary(type_)
+        if not type_.is_tokens:
+            raise InputError(
+                f"{quote(field)} has no vocabulary. Name one category, or text that was packed "
+                "with tokenize=."
+            )
+        return Vocabulary(schema.fields[column.field])
+
+    def describe(self, against: "Dataset | None" = None) -> "Description":
+        """Each column's type, missing share, range, quantiles and histogram, and the classes.
+
+        With a label of two classes, each column also has `iv`, `ks` and `bins`; with another
+        dataset to hold it `against`, `psi`. Those and the quantiles are weighted.
+        """
         from leanfeed._data.describing import describe
 
-        return describe(self._view)
+        if against is not None and not isinstance(against, Dataset):
+            raise InputError(f"against takes a Dataset, not a {type(against).__name__}.")
+        return describe(self._view, None if against is None else against._view)
+
+    def xgboost(
+        self,
+        *,
+        memory: Size | None = None,
+        reference: "xgboost.DMatrix | None" = None,
+        group: str | None = None,
+        max_bin: int | None = None,
+    ) -> "xgboost.DMatrix":
+        """XGBoost's training matrix, with the columns' names, gaps and categories, and weights.
+
+        Args:
+            memory: The most that building it and boosting on it add. Its pages go to disk if they
+                don't fit. Boosting keeps some bytes for each row, and what can't fit is refused.
+            reference: For a validation matrix, the training matrix.
+            group: The column of a ranking's queries. By default "qid", if that is a field.
+            max_bin: As in the parameters that it will be trained with.
+
+        Example:
+            >>> matrix = train.xgboost(memory="500MB")
+            >>> xgboost.train(params, matrix, evals=[(valid.xgboost(reference=matrix), "valid")])
+        """
+        from leanfeed._data.matrices import budget, table, xgboost
+
+        rows = table.Table.of(self._view, group, xgboost.columns_of(reference))
+        return xgboost.matrix_of(rows, budget.Job.of(memory), reference, max_bin)
+
+    def lightgbm(
+        self,
+        *,
+        memory: Size | None = None,
+        reference: "lightgbm.Dataset | None" = None,
+        group: str | None = None,
+        params: Mapping[str, object] | None = None,
+    ) -> "lightgbm.Dataset":
+        """LightGBM's `Dataset`, as `xgboost` gives XGBoost's. `params` are those of its own.
+
+        Like any other, it reads the rows when training starts, or at `construct()`.
+        """
+        from leanfeed._data.matrices import budget, lightgbm, table
+
+        training = lightgbm.as_reference(reference)
+        rows = table.Table.of(self._view, group, training and training.table.columns)
+        return lightgbm.Matrix(rows, budget.Job.of(memory), training, params)
 
     def read(self) -> Batch:
         """All rows as one batch. Unlike a feed, this takes as much memory as they do."""
@@ -153,6 +217,31 @@ class Dataset:
         seed = whole_number("seed", seed)
         sides = splitting.split(self._view, fractions, seed, shuffle, stratify, group)
         return tuple(map(Dataset, sides))
+
+    def folds(
+        self,
+        k: int,
+        *,
+        stratify: str | None = None,
+        group: str | None = None,
+        time: str | None = None,
+        gap: windows.Gap | None = None,
+        seed: int = 0,
+    ) -> list[tuple["Dataset", "Dataset"]]:
+        """`k` pairs of `(train, valid)` views, which a search takes as `cv`.
+
+        Each row is in one `valid`. `stratify` gives each its share of every class, and `group`
+        keeps equal values together; they can be combined. With `time`, the rows are cut into
+        `k + 1` periods: a fold validates on one, and trains on all before it but the last `gap`.
+        An encoder that learned from the label is fitted again on each `train`.
+
+            for train, valid in data.folds(5, stratify="y", group="customer"): ...
+        """
+        count = whole_number("k", k, 2 if time is None else 1)
+        asked = folding.Folding(count, stratify, group, time, gap, whole_number("seed", seed))
+        return [
+            (Dataset(train), Dataset(valid)) for train, valid in folding.folds(self._view, asked)
+        ]
 
     def where(
         self, fn: Callable[[Batch], object], columns: str | Sequence[str] | None = None

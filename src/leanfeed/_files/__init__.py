@@ -9,7 +9,7 @@ from typing import BinaryIO
 from leanfeed._errors import InputError, StoreError, printable
 from leanfeed._files.folder import File, Folder, Location
 from leanfeed._files.local import LocalFolder, cache_folder, locked
-from leanfeed._files.scratch import scratch_file, scratch_folder
+from leanfeed._files.scratch import scratch_file, scratch_folder, scratch_path
 from leanfeed._files.volume import Listed, Volume
 from leanfeed._system import MB
 
@@ -31,6 +31,7 @@ __all__ = [
     "replacing",
     "scratch_file",
     "scratch_folder",
+    "scratch_path",
 ]
 
 # What a process adds by reading or writing at URLs: the driver's imports, and requests under way.

@@ -101,7 +101,11 @@ def _view_notes(view: View) -> dict[str, object]:
     prepared = [["unlike preparations", ""]]
     if preparations is not None:
         prepared = [[it.role, it.digest] for it in preparations if not it.skipped]
-    return {"prepared": prepared, "shares_rows": may_share_rows(view)}
+    return {
+        "prepared": prepared,
+        "shares_rows": may_share_rows(view),
+        "saw_labels": view.traits.saw_labels,
+    }
 
 
 def _reading_notes(view: View) -> Mapping[str, object]:

@@ -42,21 +42,17 @@ class Vocabulary:
     """
 
     def __init__(self, field: Field) -> None:
+        if (tokenizer := field.options.get("tokenizer")) not in _TOKENIZERS:
+            raise StoreError(
+                f"This vocabulary has the tokenizer {quote(tokenizer)}, which this leanfeed "
+                "doesn't know.\nUpgrade leanfeed to use it."
+            )
         self._field = field
         self._tokenizer: str = field.options["tokenizer"]
         self.pad: int | None = field.options["pad"]
         self.unknown: int | None = field.options["unknown"]
         self.start: int | None = field.options["start"]
         self.end: int | None = field.options["end"]
-
-    @classmethod
-    def of(cls, field: Field) -> "Vocabulary":
-        if (tokenizer := field.options.get("tokenizer")) not in _TOKENIZERS:
-            raise StoreError(
-                f"This vocabulary has the tokenizer {quote(tokenizer)}, which this leanfeed "
-                "doesn't know.\nUpgrade leanfeed to use it."
-            )
-        return cls(field)
 
     def __len__(self) -> int:
         return int(self._field.options["size"])

@@ -1,6 +1,6 @@
 """The format on disk: a manifest, and parts that are plain `.npy` files."""
 
-from leanfeed._store.beside import Annexed, Copied, Index, ViewFileWriter, views_folder
+from leanfeed._store.beside import Annexed, Copied, Index, ViewFile, ViewFileWriter, views_folder
 from leanfeed._store.draft import Draft, clear_leftovers, drafting
 from leanfeed._store.manifest import Manifest, Part, Piece, storable
 from leanfeed._store.reading import Reader, Target
@@ -19,6 +19,7 @@ __all__ = [
     "RowWriter",
     "Store",
     "Target",
+    "ViewFile",
     "ViewFileWriter",
     "clear_leftovers",
     "drafting",

@@ -43,6 +43,9 @@ class ViewFile(NamedTuple):
     def opened(self) -> StoredArray:
         return StoredArray(folder_at(self.location), self.name, self.dtype, self.shape)
 
+    def read(self) -> Array:
+        return Reader(check=True).items(self.opened(), 0, self.shape[0])
+
 
 class ViewFileWriter:
     def __init__(self, store: Store, dtype: DType, item_shape: tuple[int, ...] = ()) -> None:

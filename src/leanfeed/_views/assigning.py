@@ -16,7 +16,7 @@ from leanfeed._views.mapping import UsersStep
 from leanfeed._views.names import all_columns, find_clearly
 from leanfeed._views.offering import ByValue
 from leanfeed._views.placing import Placing, as_column, without
-from leanfeed._views.steps import ROLES, Around
+from leanfeed._views.steps import ROLES, annexed
 from leanfeed._views.view import Needed, Preparation, Select, Stepped, View, rows_in, then
 
 _WRITTEN_BYTES = 1 << 20
@@ -122,17 +122,6 @@ class Computed(Stepped):
         return (Preparation(role, self.step.function, self, skipped=not is_input),)
 
 
-@dataclass(frozen=True)
-class Aside(Around):
-    """It doesn't see the field `key`, which a later step takes."""
-
-    key: str
-
-    def __call__(self, batch: Batch, context: Context) -> Batch:
-        held = batch.pop(self.key)
-        return self.step(batch, context) | {self.key: held}
-
-
 @dataclass(frozen=True, eq=False)
 class Attach(Step):
     key: str
@@ -200,11 +189,8 @@ class Attached(Stepped):
         return self.step.placing.schema
 
     def lowered(self, read: list[ReadingList], needed: Needed) -> ReadingList:
-        key = self.step.key
-        leaves = []
-        for leaf, store in zip(read[0].leaves, self._stores, strict=True):
-            steps = tuple(Aside(step, leaf.span, key) for step in leaf.steps)
-            leaves.append(Leaf(store, (*leaf.names, key), leaf.span, steps))
+        pairs = zip(read[0].leaves, self._stores, strict=True)
+        leaves = [annexed(leaf, store, self.step.key) for leaf, store in pairs]
         return then(ReadingList(read[0].positions, tuple(leaves)), self.step, needed)
 
     def over(self, *parents: View) -> View:

@@ -132,6 +132,7 @@ def _traits_of(views: Sequence[View]) -> Traits:
         one_run=False,
         repeats=any(it.repeats for it in each),
         saved_twice=any(it.saved_twice for it in each),
+        saw_labels=any(it.saw_labels for it in each),
         mixed=any(it.mixed for it in each),
         epochs=max(it.epochs for it in each),
         sorted=any(it.sorted for it in each),

@@ -1,6 +1,6 @@
 """One value a row of a column, for the views that group or order rows by it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 from xxhash import xxh3_64_intdigest
@@ -8,7 +8,8 @@ from xxhash import xxh3_64_intdigest
 from leanfeed._errors import InputError, quote
 from leanfeed._order import Ints
 from leanfeed._schema import Array, Batch
-from leanfeed._views.view import View
+from leanfeed._views.names import look_up, warn_if_unclear
+from leanfeed._views.view import View, source_of
 
 
 def single(batch: Batch, name: str, view: View) -> Array:
@@ -19,6 +20,28 @@ def single(batch: Batch, name: str, view: View) -> Array:
     if values.size != len(values):
         raise InputError(f"{quote(name)} has several values a row. Name one column.")
     return values.ravel()
+
+
+def column_to_split_by(view: View, name: str) -> View:
+    """A field of the view, or a column as it was before any encoder."""
+    if look_up(view.schema, name):
+        warn_if_unclear(view.schema, name)
+    if name in view.schema.fields:
+        return view.select([name])
+    return source_of(view, name) or view.select([name])
+
+
+def in_pieces(arrays: Iterable[Array], size: int) -> Iterator[Array]:
+    """The same values, `size` at a time."""
+    held: list[Array] = []
+    for array in arrays:
+        held.append(array)
+        while sum(map(len, held)) >= size:
+            whole = np.concatenate(held)
+            yield whole[:size]
+            held = [whole[size:]]
+    if sum(map(len, held)):
+        yield np.concatenate(held)
 
 
 def values_of(view: View, name: str) -> Iterator[Array]:

@@ -5,13 +5,22 @@ from itertools import pairwise
 
 import numpy as np
 
-from leanfeed._errors import quote, warn
+from leanfeed._errors import InputError, quote, warn
 from leanfeed._schema import Array
 from leanfeed._views.keys import values_of
 from leanfeed._views.view import View, source_of
 
 _MOST_CHECKED = 1 << 26  # stored rows, at a byte each
 _STEP = 1 << 16
+
+
+def refuse_overlap(view: View, remedy: str) -> None:
+    """Refuse to deal windows out at random, if they share rows."""
+    if view.traits.stride < view.traits.span:
+        raise InputError(
+            "These windows overlap, so a random split would put the same rows on both sides.\n"
+            f"{remedy}, or split the rows before windows()."
+        )
 
 
 def warn_of_shared_rows(view: View, sides: Sequence[View], shuffled: bool) -> None:

@@ -3,7 +3,7 @@
 import copy
 import pickle
 from collections.abc import Callable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Protocol, runtime_checkable
 
@@ -12,12 +12,14 @@ import numpy as np
 from leanfeed._columns import batch_form
 from leanfeed._columns.forms import COMPANIONS
 from leanfeed._errors import InputError, quote
-from leanfeed._feeding import Context, Step
+from leanfeed._feeding import Context, Leaf, ReadingList, Step
 from leanfeed._schema import Array, Batch, Column, Field, Schema
+from leanfeed._store import Annexed, Store, ViewFile
 from leanfeed._views.comparing import Meant, meaning_of
 from leanfeed._views.names import twin
 from leanfeed._views.offering import coded_fields
-from leanfeed._views.view import Preparation, Stepped, View, row_bytes, rows_in
+from leanfeed._views.steps import Around, annexed
+from leanfeed._views.view import Needed, Preparation, Stepped, View, row_bytes, rows_in, then
 from leanfeed._views.words import Codes
 
 Function = Callable[..., Batch]
@@ -29,8 +31,26 @@ _THREAD_BYTES = 1 << 18  # a smaller batch is encoded in less time than it takes
 class Bindable(Protocol):
     """A function of batches that wants to know whose batches they are, as an encoder does."""
 
-    def _bind(self, schema: Schema) -> tuple[Callable[[Batch], Batch], Schema]:
+    def _bind(self, schema: Schema) -> tuple[Function, Schema]:
         """The function for batches of this schema, and the schema of what it returns."""
+
+
+@runtime_checkable
+class FoldAware(Protocol):
+    """A `Bindable` whose function also takes each row's fold, in the stores where it has them."""
+
+    def _folds_of(self, store: Store) -> ViewFile | None: ...
+
+
+@runtime_checkable
+class LabelLearner(Protocol):
+    """A `Bindable` that may have learned from the label."""
+
+    @property
+    def _saw_labels(self) -> bool: ...
+
+    def _refitted(self, rows: View) -> Bindable:
+        """A copy that has learned all that from these rows alone."""
 
 
 def mapped(view: View, function: Function, random: bool) -> View:
@@ -129,20 +149,53 @@ class BoundCall(UsersStep):
     """Its results need no checking, and have a known size."""
 
     def __init__(self, function: Function, row_bytes: int) -> None:
-        self._function = function
+        self.function = function
         self.row_bytes = 2 * row_bytes  # the result, and as much again to work in
         self.thread_rows = _THREAD_BYTES / max(row_bytes, 1)
 
     def __call__(self, batch: Batch, context: Context) -> Batch:
-        return self._function(batch)
+        return self.function(batch)
+
+
+@dataclass(frozen=True)
+class FoldedCall(Around):
+    """It hands the field `key` to a `BoundCall`'s function."""
+
+    step: BoundCall
+    key: str
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        vars(self)["row_bytes"] = self.step.row_bytes
+
+    def __call__(self, batch: Batch, context: Context) -> Batch:
+        folds = batch.pop(self.key)
+        return self.step.function(batch, folds)
 
 
 class Bound(Stepped):
+    step: BoundCall
+
     def __init__(self, parent: View, given: Bindable) -> None:
-        super().__init__(len(parent), parent.traits, parent)
-        self._given = copy.copy(given)  # the user may fit theirs again
+        self._given = given = copy.copy(given)  # the user may fit theirs again
+        self.learner = given if isinstance(given, LabelLearner) and given._saw_labels else None
+        traits = replace(parent.traits, saw_labels=True) if self.learner else parent.traits
+        super().__init__(len(parent), traits, parent)
         function, self._made = given._bind(parent.schema)
         self.step = BoundCall(function, row_bytes(self._made))
+
+    def lowered(self, read: list[ReadingList], needed: Needed) -> ReadingList:
+        if not isinstance(self._given, FoldAware):
+            return super().lowered(read, needed)
+        key = f"folds (after {len(self.nodes)} views)"  # unlike any other's
+        leaves: list[Leaf] = []
+        for leaf in read[0].leaves:
+            step: Step = self.step
+            if file := self._given._folds_of(leaf.store):
+                leaf = annexed(leaf, Annexed(leaf.store, key, file, 0), key)
+                step = FoldedCall(self.step, leaf.span, key)
+            leaves += then(ReadingList(read[0].positions, (leaf,)), step, needed).leaves
+        return ReadingList(read[0].positions, tuple(leaves))
 
     def described(self) -> Schema:
         return self._made

@@ -22,6 +22,8 @@ class Traits:
     """A position has been chosen twice."""
     saved_twice: bool = False
     """They were saved from a view whose rows repeat or overlap, which the store can't trace."""
+    saw_labels: bool = False
+    """They went through an encoder that learned from the label."""
     mixed: bool = False
     epochs: int = 1
     """How many it takes for a mixture to give all its rows."""
@@ -155,6 +157,24 @@ class Indexed(Choice):
 
     def traits(self, parent: Traits) -> Traits:
         return replace(parent, one_run=False, epochs=1)
+
+
+class Stretches(Choice):
+    """Some runs of positions, in ascending order."""
+
+    working_bytes = 32
+
+    def __init__(self, starts: Ints, stops: Ints) -> None:
+        self._ends = np.cumsum(stops - starts)
+        self._shifts = stops - self._ends
+        self.count = int((stops - starts).sum())
+
+    def choose(self, sought: Sought) -> Iterator[Sought]:
+        shifts = self._shifts[self._ends.searchsorted(sought.positions, "right")]
+        yield sought._replace(positions=sought.positions + shifts)
+
+    def name(self, count: int, parent: str) -> str:
+        return _digest(self._ends.tolist(), self._shifts.tolist(), parent)
 
 
 class Listed(Choice):

@@ -13,7 +13,7 @@ from leanfeed._order import Dealer, Ints, Shuffle, derive, draw
 from leanfeed._store import Index
 from leanfeed._views.filtering import warn_of_freezing
 from leanfeed._views.keys import keys_of
-from leanfeed._views.leaks import warn_of_series_apart, warn_of_shared_rows
+from leanfeed._views.leaks import refuse_overlap, warn_of_series_apart, warn_of_shared_rows
 from leanfeed._views.names import warn_if_unclear
 from leanfeed._views.positions import Indexed, Side
 from leanfeed._views.view import View
@@ -34,17 +34,14 @@ def split(
         raise InputError(f'shuffle must be True, "full" or False, not {shuffle!r}.')
     if (stratify and group) or (not shuffle and (stratify or group)):
         raise InputError("Give split only one of shuffle=False, stratify= and group=.")
-    if view.traits.stride < view.traits.span and shuffle and not group:
-        raise InputError(
-            "These windows overlap, so a random split would put the same rows on both sides.\n"
-            "Pass shuffle=False to split them in time order, or split the rows before windows()."
-        )
+    if shuffle and not group:
+        refuse_overlap(view, "Pass shuffle=False to split them in time order")
     fair = shuffle == "full"
     if name := stratify or group:
         warn_if_unclear(view.schema, name)
         warn_of_freezing(view, "split")
         sides_of = (
-            _stratified(shares, seed, name, fair) if stratify else _grouped(shares, seed, fair)
+            stratified(shares, seed, name, fair) if stratify else _grouped(shares, seed, fair)
         )
         sides = _scanned(view, name, sides_of, len(shares))
     elif shuffle:
@@ -57,6 +54,11 @@ def split(
         warn(
             "This store was saved from a view whose rows repeat or overlap, so they may land on "
             "both sides. Split before you save, or keep them together with group=."
+        )
+    if view.traits.saw_labels:
+        warn(
+            "These rows went through an encoder that learned from the label. If it was fitted on "
+            "them, every side will score too well: split first, and fit it on the training side."
         )
     warn_of_shared_rows(view, sides, bool(shuffle))
     _warn_of_empty(sides, shares, group)
@@ -99,9 +101,7 @@ def _scanned(view: View, name: str, sides_of: Callable[[Ints], Ints], sides: int
         return [view.take(Indexed(Index(it.finish(), len(view)))) for it in writers]
 
 
-def _stratified(
-    shares: Sequence[float], seed: int, name: str, fair: bool
-) -> Callable[[Ints], Ints]:
+def stratified(shares: Sequence[float], seed: int, name: str, fair: bool) -> Callable[[Ints], Ints]:
     """Each class is dealt by itself, as a plain split deals all rows."""
     counts: dict[int, int] = {}
     dealer = Dealer(shares, derive("stratify", seed), fair)

@@ -9,8 +9,9 @@ import numpy as np
 from leanfeed._columns import Recoder, batch_form
 from leanfeed._columns.forms import COMPANIONS
 from leanfeed._errors import InputError, quote
-from leanfeed._feeding import Context, Step
+from leanfeed._feeding import Context, Leaf, Step
 from leanfeed._schema import Array, Batch, Column, Field, Schema
+from leanfeed._store import Annexed
 from leanfeed._views.names import all_columns, find, twin
 
 ROLES = ("y", "y_past", "weight")
@@ -178,6 +179,23 @@ class Around(Step):
             row_bytes=self.step.row_bytes * self.span,
             unfolded=self.step.unfolded or self.span > 1,
         )
+
+
+@dataclass(frozen=True)
+class Aside(Around):
+    """It doesn't see the field `key`, which a later step takes."""
+
+    key: str
+
+    def __call__(self, batch: Batch, context: Context) -> Batch:
+        held = batch.pop(self.key)
+        return self.step(batch, context) | {self.key: held}
+
+
+def annexed(leaf: Leaf, store: Annexed, key: str) -> Leaf:
+    """The leaf with the store's added field, which its steps so far pass by."""
+    steps = tuple(Aside(step, leaf.span, key) for step in leaf.steps)
+    return Leaf(store, (*leaf.names, key), leaf.span, steps)
 
 
 def column_of(values: Array, index: int | tuple[int, ...]) -> Array:

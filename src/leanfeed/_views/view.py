@@ -236,7 +236,8 @@ class Stored(View):
     def __init__(self, store: Store) -> None:
         check_known(store.schema, store.folder.location)
         past = store.manifest.notes.get("view", {})
-        super().__init__(store.rows, Traits(saved_twice=bool(past.get("shares_rows"))))
+        saved_twice, saw_labels = (bool(past.get(it)) for it in ("shares_rows", "saw_labels"))
+        super().__init__(store.rows, Traits(saved_twice=saved_twice, saw_labels=saw_labels))
         self._store = store
 
     def described(self) -> Schema:

@@ -16,7 +16,7 @@ from leanfeed._order import Ints
 from leanfeed._schema import Array, Batch, Column, DType, Field, Schema
 from leanfeed._store import Index
 from leanfeed._views.filtering import warn_of_freezing
-from leanfeed._views.keys import keys_of, values_of
+from leanfeed._views.keys import in_pieces, keys_of, values_of
 from leanfeed._views.names import find, twin, warn_if_unclear
 from leanfeed._views.positions import Choice, Chosen, Indexed, Sliced, Sorted
 from leanfeed._views.saving import Copy
@@ -263,7 +263,7 @@ def _breaks(view: View, framing: Framing, series: _Series) -> Iterator[Array]:
             backwards += int((~later & ~broken).sum())
             broken |= ~later
             if max_gap is not None:
-                broken |= np.diff(moments) > _gap(max_gap, moments.dtype, time)
+                broken |= np.diff(moments) > gap_in(max_gap, moments.dtype, time, "max_gap")
         yield broken
     if backwards:
         warn(
@@ -282,27 +282,23 @@ def _addresses(view: View) -> Iterator[Ints]:
 
 def _with_previous(arrays: Iterator[Array]) -> Iterator[Array]:
     """The same values in pieces of one size, each with the value before it in front."""
-    held: list[Array] = []
-    for array in arrays:
-        held += [array] if held else [array[:1], array]
-        while sum(map(len, held)) > _SCAN_ROWS:
-            whole = np.concatenate(held)
-            yield whole[: _SCAN_ROWS + 1]
-            held = [whole[_SCAN_ROWS:]]
-    if sum(map(len, held)) > 1:
-        yield np.concatenate(held)
+    previous = None
+    for piece in in_pieces(arrays, _SCAN_ROWS):
+        yield np.concatenate([piece[:1] if previous is None else previous, piece])
+        previous = piece[-1:]
 
 
-def _gap(max_gap: Gap, dtype: DType, time: str | None) -> Gap:
+def gap_in(gap: Gap, dtype: DType, time: str | None, option: str) -> Array:
+    """An option's length of time, in a form that goes with the values of the column `time`."""
     if dtype.kind not in "Mm":
-        if isinstance(max_gap, Real):
-            return max_gap
-        raise InputError(f"{quote(time)} holds numbers, so max_gap must be a number.")
-    if isinstance(max_gap, timedelta | np.timedelta64):
-        return np.timedelta64(max_gap)
-    if isinstance(max_gap, str) and (match := re.fullmatch(r"(\d+)\s*(ms|s|min|h|[dD])", max_gap)):
-        return np.array(int(match[1]), f"m8[{_UNITS[match[2]]}]")[()]  # type: ignore[return-value]
+        if isinstance(gap, Real) and float(gap) >= 0:
+            return np.asarray(gap)
+        raise InputError(f"{quote(time)} holds numbers, so {option} must be a number, from 0.")
+    if isinstance(gap, timedelta | np.timedelta64):
+        return np.asarray(np.timedelta64(gap))
+    if isinstance(gap, str) and (match := re.fullmatch(r"(\d+)\s*(ms|s|min|h|[dD])", gap)):
+        return np.array(int(match[1]), f"m8[{_UNITS[match[2]]}]")
     raise InputError(
-        f"{quote(time)} holds times, so max_gap must be a timedelta, or text such as "
+        f"{quote(time)} holds times, so {option} must be a timedelta, or text such as "
         '"30s", "5min", "1h" or "2d".'
     )

@@ -9,9 +9,9 @@ from leanfeed._system import format_size
 
 
 class Overview:
-    def __init__(self, store: Store, exact: bool) -> None:
+    def __init__(self, store: Store, exact: bool, against: Store | None) -> None:
         self._store = store
-        self._description = describe_store(store, exact)
+        self.description = describe_store(store, exact, against)
         self._read_as: str = store.manifest.notes.get("reading", {}).get("summary", "")
 
     def text(self) -> str:
@@ -20,7 +20,7 @@ class Overview:
         title = f"{store.folder.location}: {size}"
         if self._read_as:
             title += f", from {self._read_as}"
-        return as_text([title, fields_table(store.schema), *self._description._blocks(None)])
+        return as_text([title, fields_table(store.schema), *self.description._blocks(None)])
 
     def to_dict(self) -> dict[str, object]:
         store = self._store
@@ -31,7 +31,7 @@ class Overview:
             "parts": len(store.manifest.parts),
             "read_as": self._read_as,
             "fields": {name: self._field(name) for name in store.schema.fields},
-            **self._description.to_dict(),
+            **self.description.to_dict(),
         }
 
     def _field(self, name: str) -> dict[str, object]:

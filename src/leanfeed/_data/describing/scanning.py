@@ -11,7 +11,8 @@ import numpy as np
 from leanfeed._columns import field_type, type_of
 from leanfeed._columns.codes import Coded, cells_of
 from leanfeed._columns.settings import Options
-from leanfeed._data.describing.description import ColumnSummary, Description
+from leanfeed._data.describing.description import ColumnSummary, Description, iso
+from leanfeed._data.describing.distributions import Distributions
 from leanfeed._data.floats import as_floats
 from leanfeed._data.labels import class_names, label_shape
 from leanfeed._progress import Activity, progress_bar
@@ -20,6 +21,7 @@ from leanfeed._statistics import Classes, Figures, Moments, by_spelling, commone
 from leanfeed._store import Store
 from leanfeed._system import MB
 from leanfeed._views.names import all_columns
+from leanfeed._views.positions import Stretches
 from leanfeed._views.steps import dense
 from leanfeed._views.view import Stored, View, rows_in, undecoded
 
@@ -135,14 +137,8 @@ class _NumberScan:
 
     def _as_times(self, it: ColumnSummary) -> ColumnSummary:
         low, high = (it.min, it.max) if self._ends is None else self._ends
-        edges = [_iso(edge) for edge in it.edges]
-        return replace(it, min=_iso(low), max=_iso(high), mean=_iso(it.mean), edges=edges)
-
-
-def _iso(time: object) -> str:
-    """A time, or seconds since 1970, as text."""
-    exact = np.datetime64(round(time), "s") if isinstance(time, int | float) else time
-    return str(np.datetime_as_string(np.asarray(exact), "auto"))
+        edges = [iso(edge) for edge in it.edges]
+        return replace(it, min=iso(low), max=iso(high), mean=iso(it.mean), edges=edges)
 
 
 class _CodeScan:
@@ -177,27 +173,37 @@ class _CodeScan:
         yield column.name, summary
 
 
-def describe(view: View) -> Description:
-    """Exact figures for all of a view's rows."""
+def describe(view: View, against: View | None = None) -> Description:
+    """Figures from all of a view's rows."""
     view = undecoded(view)
-    return _describe(view, [view], {})
+    return _describe(view, view, {}, against and undecoded(against))
 
 
-def describe_store(store: Store, exact: bool = False) -> Description:
+def describe_store(store: Store, exact: bool, against: Store | None) -> Description:
     """Figures for a store in a time that doesn't grow with it, unless they are to be `exact`.
 
     What `pack` counted is exact anyway. The rest comes from stretches spread over the rows.
     """
     view = undecoded(Stored(store))
+    other = against and undecoded(Stored(against))
+    if exact:
+        return _describe(view, view, {}, other)
+    read = _spread(view)
+    known = {} if read is view else store.manifest.notes.get("statistics", {})
+    return _describe(view, read, known, other and _spread(other))
+
+
+def _spread(view: View) -> View:
     length = max(min(_SAMPLE_BYTES // view.rows.row_bytes, _SAMPLE_ROWS) // _STRETCHES, 1)
-    if exact or len(view) <= 2 * length * _STRETCHES:
-        return _describe(view, [view], {})
-    starts = ((len(view) - length) * n // (_STRETCHES - 1) for n in range(_STRETCHES))
-    stretches = [view.slice(range(n, n + length)) for n in starts]
-    return _describe(view, stretches, store.manifest.notes.get("statistics", {}))
+    if len(view) <= 2 * length * _STRETCHES:
+        return view
+    starts = (len(view) - length) * np.arange(_STRETCHES) // (_STRETCHES - 1)
+    return view.take(Stretches(starts, starts + length))
 
 
-def _describe(view: View, pieces: Sequence[View], known: Mapping[str, Options]) -> Description:
+def _describe(
+    view: View, read: View, known: Mapping[str, Options], against: View | None
+) -> Description:
     schema = view.schema
     columns = list(all_columns(schema, axes=1))
     by_field: dict[str, list[Column]] = defaultdict(list)
@@ -209,25 +215,30 @@ def _describe(view: View, pieces: Sequence[View], known: Mapping[str, Options]) 
     scans: list[_NumberScan | _CodeScan] = [*numbers, *codes]
     classes = Classes(_MOST_CLASSES, class_names(schema))
     has_label = label_shape(schema) == ()
-    read = sum(map(len, pieces))
-    sample = _Sampling(len(view) / read if read else 1, known)
+    sample = _Sampling(len(view) / len(read) if len(read) else 1, known)
 
-    with progress_bar(Activity("scan", "Describing", 2 * read)) as activity:
-        for batch in _batches(pieces, activity):
+    total = 2 * len(read) + len(against or ())
+    with progress_bar(Activity("scan", "Describing", total)) as activity:
+        for batch in _batches(read, activity):
             for scan in scans:
                 scan.measure(batch)
             if has_label:
                 classes.add(batch["y"])
         for scan in numbers:
             scan.settle(sample)
-        for batch in _batches(pieces, activity):
+        labels = classes.values
+        distributions = Distributions(read, labels[1] if len(labels) == 2 else None)
+        for batch in _batches(read, activity):
+            distributions.add(batch)
             for scan in numbers:
                 scan.count(batch)
+        if against is not None:
+            distributions.compare(against, _batches(against, activity))
 
     found = dict(pair for scan in scans for pair in scan.summaries(sample))
-    ordered = {column.name: found[column.name] for column in columns}
+    ordered = {it.name: distributions.completed(it.name, found[it.name]) for it in columns}
     balance = _balance(classes, sample) if has_label else {}
-    return Description(len(view), ordered, balance, None if sample.is_all else read)
+    return Description(len(view), ordered, balance, None if sample.is_all else len(read))
 
 
 def _balance(classes: Classes, sample: _Sampling) -> dict[str | int, int]:
@@ -237,8 +248,7 @@ def _balance(classes: Classes, sample: _Sampling) -> dict[str | int, int]:
     return {name: sample.scaled(count) for name, count in counts.items()}
 
 
-def _batches(pieces: Sequence[View], activity: Activity) -> Iterator[Batch]:
-    for piece in pieces:
-        for batch in piece.scan():
-            yield batch
-            activity.done += rows_in(batch)
+def _batches(view: View, activity: Activity) -> Iterator[Batch]:
+    for batch in view.scan():
+        yield batch
+        activity.done += rows_in(batch)

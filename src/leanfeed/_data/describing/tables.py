@@ -3,12 +3,23 @@
 import html
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 from rich.cells import cell_len
 
 from leanfeed._errors import printable
+from leanfeed._files import Location, replacing
 
 _MOST_NAME = 32
+_STYLE = """
+:root { color-scheme: light dark }
+body { font: 15px/1.5 system-ui, sans-serif; max-width: 1090px; margin: 2em auto; padding: 0 1em }
+h1 { font-size: 1.4em }
+table { border-collapse: collapse; margin: 1em 0; display: block; overflow-x: auto }
+th, td { padding: 0.2em 0.6em; border-bottom: 1px solid #8884; font-variant-numeric: tabular-nums }
+svg { margin: 0.5em 0.8em 0.5em 0 }
+summary { cursor: pointer }
+"""
 
 
 def short(text: object, limit: int = _MOST_NAME) -> str:
@@ -19,6 +30,23 @@ def short(text: object, limit: int = _MOST_NAME) -> str:
 def listed(names: Sequence[str], most: int = 6) -> str:
     shown = ", ".join(short(name, 24) for name in names[:most])
     return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
+
+
+def percent(share: float) -> str:
+    """Never 0% or 100% for what is only nearly so."""
+    if share in (0, 1):
+        return f"{share:.0%}"
+    if share < 0.001:
+        return "<0.1%"
+    return ">99.9%" if share > 0.999 else f"{share:.1%}"
+
+
+def figure(value: float | str) -> str:
+    if isinstance(value, str):
+        return value
+    if isinstance(value, int) or 1000 <= abs(value) < 1e12:
+        return f"{round(value):,}"
+    return f"{value:.4g}"
 
 
 def counted(count: int, noun: str) -> str:
@@ -49,7 +77,7 @@ class TextTable:
         def row(cells: Sequence[str], tag: str) -> str:
             sides = ("right" if heading in self.right else "left" for heading in self.headings)
             return "".join(
-                f'<{tag} style="text-align: {side}; white-space: pre">{_escaped(cell)}</{tag}>'
+                f'<{tag} style="text-align: {side}; white-space: pre">{escaped(cell)}</{tag}>'
                 for cell, side in zip(cells, sides, strict=True)
             )
 
@@ -62,11 +90,38 @@ def as_text(blocks: Sequence[str | TextTable], gap: str = "\n\n") -> str:
     return gap.join(printable(it) if isinstance(it, str) else it.text() for it in blocks)
 
 
-def as_html(blocks: Sequence[str | TextTable]) -> str:
-    inside = (f"<p>{_escaped(it)}</p>" if isinstance(it, str) else it.html() for it in blocks)
+class Shown(Protocol):
+    def html(self) -> str: ...
+
+
+@dataclass(frozen=True)
+class Folded:
+    """Blocks that show once their `title` is clicked."""
+
+    title: str
+    blocks: Sequence[str | Shown]
+
+    def html(self) -> str:
+        return f"<details><summary>{escaped(self.title)}</summary>{as_html(self.blocks)}</details>"
+
+
+def as_html(blocks: Sequence[str | Shown]) -> str:
+    inside = (f"<p>{escaped(it)}</p>" if isinstance(it, str) else it.html() for it in blocks)
     # Without these classes, notebooks typeset what stands between two dollar signs.
     return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(inside)}</div>'
 
 
-def _escaped(text: str) -> str:
+def save_page(path: Location, title: str, blocks: Sequence[str | Shown]) -> None:
+    """Write a page that needs no other file. It is whole or absent."""
+    page = (
+        '<!doctype html><html lang="en"><meta charset="utf-8">'
+        '<meta name="viewport" content="width=device-width, initial-scale=1">'
+        f"<title>{escaped(title)}</title><style>{_STYLE}</style>"
+        f"<h1>{escaped(title)}</h1>{as_html(blocks)}</html>\n"
+    )
+    with replacing(path) as file:
+        file.write(page.encode())
+
+
+def escaped(text: str) -> str:
     return html.escape(printable(text))

@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -57,10 +58,13 @@ class Encode:
         groups: dict[tuple[_StepMaker, Block, str], list[_Wire]] = defaultdict(list)
         placed = list(zip(learned.rules, layout.places, strict=True))
         flags = [(_flag_of(rule), place) for rule, place in placed if rule.flag]
+        self._folded: list[_Wire] = []
         for rule, place in placed + flags:
             output = _output_of(rule)
             wire = _Wire(rule, place, self._widths[output])
             groups[_maker_of(rule, place), place.block, output].append(wire)
+            if rule.scores_by_fold:
+                self._folded.append(wire)
             self._widths[output] += len(rule.names) or 1
         self._steps = [make(block, wires) for (make, block, _), wires in groups.items()]
         self._outputs = [(name, n, _DTYPES[name]) for name, n in self._widths.items() if n]
@@ -74,18 +78,35 @@ class Encode:
     def __reduce__(self) -> tuple[type["Encode"], tuple[Learned, Seating]]:
         return Encode, (self._learned, self._layout)
 
-    def __call__(self, batch: Batch) -> Batch:
+    def __call__(self, batch: Batch, folds: Array | None = None) -> Batch:
+        """`folds` has each row's, from 1, or 0 for one that the encoder wasn't fitted on."""
         shape = self._first.rows_of(batch)
         rows = math.prod(shape)
         out = {name: self._new((rows, width), dtype) for name, width, dtype in self._outputs}
         for step in self._steps:
             step(batch, out)
+        if folds is not None:
+            self._leave_folds_out(batch, folds, out["x"])
         if len(shape) != 1:
             out = {name: values.reshape(*shape, values.shape[1]) for name, values in out.items()}
         for name in batch:
             if name not in self._replaced:
                 out[name] = batch[name]
         return self._relabel(out) if self._relabel and "y" in out else out
+
+    def _leave_folds_out(self, batch: Batch, folds: Array, x: Array) -> None:
+        for wire, scores in zip(self._folded, self._scores_by_fold, strict=True):
+            place = wire.place
+            if place.table is None:
+                codes = _named_codes(batch, wire.rule, place.block, place.column)
+            else:
+                codes = place.table.take(place.block.read(batch)[:, place.column], mode="clip")
+            x[:, wire.target] = scores[folds, codes]
+
+    @cached_property
+    def _scores_by_fold(self) -> list[Array]:
+        rules = (wire.rule for wire in self._folded)
+        return [np.array([it.scores, *(it.scores_by_fold or ())], np.float32) for it in rules]
 
     def schema(self, before: Schema) -> Schema:
         """The schema of what it returns."""
@@ -152,14 +173,17 @@ def _recoding(block: Block, wires: Sequence[_Wire]) -> Step:
 
 
 def _naming(block: Block, wires: Sequence[_Wire]) -> Step:
-    def column(batch: Batch, rule: Rule, index: int) -> Array:
-        words, which = block.words(batch, index)
-        return np.asarray(rule.codes_of(as_packed(words, None, rule.origin))[which])
-
     def codes_of(batch: Batch) -> Array:
-        return np.column_stack([column(batch, it.rule, it.place.column) for it in wires])
+        return np.column_stack(
+            [_named_codes(batch, it.rule, block, it.place.column) for it in wires]
+        )
 
     return _putting(codes_of, range(len(wires)), wires)
+
+
+def _named_codes(batch: Batch, rule: Rule, block: Block, index: int) -> Array:
+    words, which = block.words(batch, index)
+    return np.asarray(rule.codes_of(as_packed(words, None, rule.origin))[which])
 
 
 def _putting(

@@ -14,6 +14,7 @@ from leanfeed._data.encoder.rules import (
     HASHED,
     LISTED,
     SCALED,
+    TARGET,
     Holds,
     Origin,
     Rule,
@@ -26,11 +27,11 @@ from leanfeed._views.names import all_columns
 
 Method = str | tuple[str, int]
 
-_FOR_NUMBERS = (*SCALED, *BINNED, *EVIDENCE, *LISTED, *HASHED, "drop")
-_FOR_WORDS = (*LISTED, *HASHED, *EVIDENCE, "zscore", "drop")
+_FOR_NUMBERS = (*SCALED, *BINNED, *EVIDENCE, *LISTED, *HASHED, TARGET, "drop")
+_FOR_WORDS = (*LISTED, *HASHED, *EVIDENCE, TARGET, "zscore", "drop")
 _FOR_TIMES = (*PARTS, *SCALED, *BINNED, *EVIDENCE, "drop")
 _METHODS = {Holds.NUMBERS: _FOR_NUMBERS, Holds.WORDS: _FOR_WORDS, Holds.TIMES: _FOR_TIMES}
-_COUNTS = {"hash": 1 << 16, "hash_onehot": 64} | dict.fromkeys(BINNED + EVIDENCE, 10)
+_COUNTS = {"hash": 1 << 16, "hash_onehot": 64, TARGET: 10} | dict.fromkeys(BINNED + EVIDENCE, 10)
 _NOT_INPUTS = ("y", "y_past", "weight", "row")
 
 
@@ -75,10 +76,10 @@ class Unfitted(NamedTuple):
 
     @property
     def takes_words(self) -> bool:
-        return holds(self.type) is Holds.WORDS or self.rule.method in LISTED + HASHED
+        return holds(self.type) is Holds.WORDS or self.rule.method in (*LISTED, *HASHED, TARGET)
 
     @property
-    def uses_label(self) -> bool:
+    def uses_classes(self) -> bool:
         return self.rule.method in EVIDENCE or (self.takes_words and self.rule.method == "zscore")
 
 
@@ -184,7 +185,8 @@ def _parsed(given: Method, allowed: Sequence[str], what: str) -> tuple[str, int]
     if number is None:
         return method, _COUNTS.get(method, 0)
     if method not in _COUNTS:
-        raise InputError(f"{quote(method)} takes no number; only bins and hashing do.")
-    if whole_number(f"The number for {quote(method)}", number, 2) >= 1 << 30:
+        raise InputError(f"{quote(method)} takes no number; only bins, hashing and target do.")
+    least = 1 if method == TARGET else 2
+    if whole_number(f"The number for {quote(method)}", number, least) >= 1 << 30:
         raise InputError(f"{number:,} is too many for {quote(method)}: codes are int32.")
     return method, int(number)

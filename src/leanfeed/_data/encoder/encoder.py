@@ -1,5 +1,6 @@
 """`Encoder`: the public face of the rules."""
 
+import copy
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Literal, Self
@@ -8,11 +9,14 @@ from leanfeed._data.dataset import Dataset
 from leanfeed._data.encoder import fitting, saving
 from leanfeed._data.encoder.applying import Encode
 from leanfeed._data.encoder.choosing import Method, Settings
+from leanfeed._data.encoder.folds import folds_of
 from leanfeed._data.encoder.places import Seating
 from leanfeed._data.encoder.rules import Label, Learned
 from leanfeed._errors import InputError
 from leanfeed._files import Location
 from leanfeed._schema import Batch, Schema
+from leanfeed._store import Store, ViewFile
+from leanfeed._views.view import View
 
 
 class Encoder:
@@ -30,10 +34,11 @@ class Encoder:
     Args:
         numbers: "zscore", "minmax", "log" (signed) or "keep", each with the mean for missing;
             quantile "bins" (one-hot) or "bin_codes"; "woe" or "woe_zscore"; "drop"; or any of
-            the first four methods for categories.
-        categories: "onehot", "codes", "hash" (codes), "hash_onehot", "woe", "woe_zscore",
-            "zscore" (of the share of positive rows) or "drop". Code 0 is missing, and code 1 is
-            shared by the values that were rare or never seen.
+            the first five methods for categories.
+        categories: "onehot", "codes", "hash" (codes), "hash_onehot", "target" (a smoothed mean
+            of the label, out of fold on the fitted rows), "woe", "woe_zscore", "zscore" (of the
+            share of positive rows) or "drop". Code 0 is missing, and code 1 is shared by the
+            values that were rare or never seen.
         columns: Methods of their own for some columns, by name or by a pattern such as "pixel_*".
             Text, times and exact ids are encoded only if they are named here.
         min_count: How often a value must come to get a code of its own.
@@ -155,10 +160,23 @@ class Encoder:
     def __getstate__(self) -> dict[str, object]:
         return {"_settings": self._settings, "_fitted": self._fitted}
 
-    def _bind(self, schema: Schema) -> tuple[Callable[[Batch], Batch], Schema]:
+    def _bind(self, schema: Schema) -> tuple[Callable[..., Batch], Schema]:
         learned = self._state[0]
         encode = Encode(learned, Seating.of(learned, schema))
         return encode, encode.schema(schema)
+
+    def _folds_of(self, store: Store) -> ViewFile | None:
+        return folds_of(self._state[0].fitted_rows, store)
+
+    @property
+    def _saw_labels(self) -> bool:
+        return any(rule.scores is not None for rule in self._state[0].rules)
+
+    def _refitted(self, rows: View) -> Self:
+        twin = copy.copy(self)
+        learned = fitting.refit(self._state[0], self._settings, rows)
+        twin._fitted = learned, Seating.of(learned, rows.schema)
+        return twin
 
     @property
     def _state(self) -> tuple[Learned, Seating]:

@@ -1,6 +1,7 @@
 """The one pass in which an encoder learns."""
 
 import math
+import warnings
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -13,14 +14,17 @@ import numpy as np
 from leanfeed._columns.categories import OTHER as RARE_WORD
 from leanfeed._columns.codes import cells_of
 from leanfeed._data.encoder.choosing import Chooser, Settings, Unfitted
+from leanfeed._data.encoder.folds import FOLD, FOLDS, LABEL, WithFolds, fitted_rows
 from leanfeed._data.encoder.places import Block
-from leanfeed._data.encoder.rules import HASHED, OTHER, SCALED, Label, Learned, Rule
+from leanfeed._data.encoder.rules import HASHED, OTHER, SCALED, TARGET, Label, Learned, Rule
 from leanfeed._data.labels import class_names, is_multi_hot, label_shape
-from leanfeed._errors import InputError, quote, warn
+from leanfeed._errors import DataWarning, InputError, quote, warn
 from leanfeed._schema import Array, Batch, Schema, Strings
 from leanfeed._statistics import Classes, Moments, Sketch, by_spelling, commonest
+from leanfeed._views.mapping import Bound
 from leanfeed._views.view import View
 
+_FEW_ROWS = 10
 _MOST_ONEHOT = 1000
 _MOST_CLASSES = 10_000  # of a label of numbers
 _MOST_WORDS = 1_000_000  # of a column that has no codes in the store
@@ -40,21 +44,46 @@ def fit(settings: Settings, view: View) -> Learned:
     read = [choice.place.block.field for choice in chooser.choices]
     if labels.may_be_classes:
         read.append("y")
-    for batch in view.select(list(dict.fromkeys(read))).scan():
+    rows = fitted_rows(view) if labels.mean_for else ()
+    view = view.select(list(dict.fromkeys(read)))
+    for batch in (Bound(view, WithFolds(rows)) if rows else view).scan():
         sides = labels.add(batch)
         for fitter in fitters:
             fitter.add(batch, sides)
     label = labels.finish()
     fitted = {rule.name: rule for it in fitters for rule in it.rules(labels.classes.values)}
     rules = [fitted.get(choice.rule.name, choice.rule) for choice in chooser.choices]
-    return Learned(rules, chooser.dropped, label, settings.label == "onehot", settings.balance)
+    _warn_of_thin_evidence(fitters)
+    is_onehot = settings.label == "onehot"
+    return Learned(rules, chooser.dropped, label, is_onehot, settings.balance, rows)
+
+
+def refit(learned: Learned, settings: Settings, view: View) -> Learned:
+    """Learn anew what came from the label. All else stays, and with it the columns of `x`."""
+    with warnings.catch_warnings(action="ignore", category=DataWarning):  # the first fit gave them
+        anew = fit(settings, view)
+    pairs = zip(learned.rules, anew.rules, strict=True)
+    rules = [old if old.scores is None else new for old, new in pairs]
+    return replace(learned, rules=rules, fitted_rows=anew.fitted_rows)
+
+
+def _warn_of_thin_evidence(fitters: Sequence["_RuleFitter"]) -> None:
+    thin = [it for it in fitters if isinstance(it, _WordFitter) and it.thin_values]
+    if thin:
+        worst = max(thin, key=lambda it: it.thin_values)
+        others = f", as do values of {len(thin) - 1:,} more columns" if len(thin) > 1 else ""
+        warn(
+            f"The scores of {worst.thin_values:,} values of {quote(worst.choices[0].rule.name)} "
+            f"rest on fewer than {_FEW_ROWS} rows each{others}. They give those rows' labels away. "
+            'Pass min_count=30, or use "target", which is smoothed and out of fold.'
+        )
 
 
 class _LabelFitter:
     """Counts the classes, and refuses a label that the settings can't work with."""
 
     def __init__(self, settings: Settings, choices: Sequence[Unfitted], schema: Schema) -> None:
-        self._binary_for = next((choice for choice in choices if choice.uses_label), None)
+        self._binary_for = next((choice for choice in choices if choice.uses_classes), None)
         self._needed = settings.label == "onehot" or settings.balance
         self.classes = Classes(_MOST_CLASSES, class_names(schema))
         shape = label_shape(schema)
@@ -62,6 +91,14 @@ class _LabelFitter:
         self._is_multi_hot = is_multi_hot(schema)
         if self._is_multi_hot or (self._binary_for and shape != self._binary_for.type.shape):
             self.may_be_classes = False
+        self.mean_for = next((it for it in choices if it.rule.method == TARGET), None)
+        names = self.classes.names
+        has_mean = shape == () and (names is None or len(names) <= 2)
+        if self.mean_for and (not has_mean or self.mean_for.type.shape):
+            raise InputError(
+                f'"target" for {quote(self.mean_for.rule.name)} needs a label of numbers or of two '
+                "classes, one a row.\nPack with label=, and positive= to merge classes."
+            )
         self._check()
 
     def add(self, batch: Batch) -> Sides:
@@ -162,7 +199,7 @@ class _BinFitter(_RuleFitter):
 
     def __post_init__(self) -> None:
         self._sketches: dict[float | None, Sketch] = {}
-        self._by_label = self.choices[0].uses_label
+        self._by_label = self.choices[0].uses_classes
 
     def add(self, batch: Batch, sides: Sides) -> None:
         values = self.floats(batch)
@@ -190,12 +227,15 @@ class _WordFitter(_RuleFitter):
         (self._choice,) = self.choices
         self._stored = self._choice.type.values
         self._met = {"": 0}
+        self.thin_values = 0
         self._counts: dict[float | None, Array] = defaultdict(lambda: np.zeros(0, np.int64))
 
     def add(self, batch: Batch, sides: Sides) -> None:
-        codes, size = self._codes(batch)
+        self._count(*self._codes(batch), sides)
+
+    def _count(self, codes: Array, size: int, sides: Sides) -> None:
         for side, rows in sides.items():
-            if side is None or self._choice.uses_label:
+            if side is None or self._choice.uses_classes:
                 np.add.at(self._grown(side, size), codes[rows], 1)
 
     def _grown(self, side: float | None, size: int) -> Array:
@@ -227,12 +267,18 @@ class _WordFitter(_RuleFitter):
         size = 1 + len(words)
         kept = self._kept(words, self._grown(None, size)[1:])
         rule = replace(rule, values=[word for word, _ in kept])
-        if self._choice.uses_label:
-            recoded = np.append(0, np.full(size - 1, OTHER))
-            recoded[[code for _, code in kept]] = np.arange(2, rule.size)
-            counts = [np.bincount(recoded, self._grown(it, size), rule.size) for it in labels]
-            rule = replace(rule, scores=_scores(rule.method, np.array(counts), self.settings.clip))
-        yield rule
+        recoded = np.append(0, np.full(size - 1, OTHER))
+        recoded[[code for _, code in kept]] = np.arange(2, rule.size)
+        yield self._scored(rule, recoded, labels)
+
+    def _scored(self, rule: Rule, recoded: Array, labels: Sequence[float]) -> Rule:
+        """`recoded` has the rule's code for each that was counted."""
+        if not self._choice.uses_classes:
+            return rule
+        size = len(recoded)
+        counts = np.array([np.bincount(recoded, self._grown(it, size), rule.size) for it in labels])
+        self.thin_values = int((counts.sum(axis=0)[2:] < _FEW_ROWS).sum())
+        return replace(rule, scores=_scores(rule.method, counts, self.settings.clip))
 
     def _kept(self, words: Strings, counts: Array) -> list[tuple[str, int]]:
         """The values that get a code of their own, in order, each with the code it came as."""
@@ -257,6 +303,39 @@ class _WordFitter(_RuleFitter):
         return sorted(compress(zip(words, count(1)), frequent))
 
 
+@dataclass
+class _TargetFitter(_WordFitter):
+    """The label's mean for each value, drawn toward that of all rows as if by `number` of them."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._totals = np.zeros((2, FOLDS, 0))  # rows, and the sum of their labels
+
+    def add(self, batch: Batch, sides: Sides) -> None:
+        codes, size = self._codes(batch)
+        self._count(codes, size, sides)
+        if (held := self._totals.shape[2]) < size:
+            self._totals = np.pad(self._totals, [(0, 0), (0, 0), (0, max(size - held, held))])
+        known = np.isfinite(batch[LABEL])
+        places = batch[FOLD][known] - 1, codes[known]
+        np.add.at(self._totals[0], places, 1)
+        np.add.at(self._totals[1], places, batch[LABEL][known])
+
+    def _scored(self, rule: Rule, recoded: Array, labels: Sequence[float]) -> Rule:
+        totals = np.zeros((2, FOLDS, rule.size))
+        np.add.at(totals, (slice(None), slice(None), recoded), self._totals[..., : len(recoded)])
+        whole = totals.sum(axis=1)
+        if not whole[0].any():
+            raise InputError(f'"target" for {quote(rule.name)} needs labels, and all are missing.')
+        by_fold = [self._means(*(whole - totals[:, fold])) for fold in range(FOLDS)]
+        return replace(rule, scores=self._means(*whole), scores_by_fold=by_fold)
+
+    def _means(self, rows: Array, sums: Array) -> list[float]:
+        prior = sums.sum() / max(rows.sum(), 1)
+        weight = self._choice.number
+        return list(((sums + weight * prior) / (rows + weight)).tolist())
+
+
 def _fitters(choices: Sequence[Unfitted], settings: Settings) -> list[_RuleFitter]:
     """One for each column of words, and one for each block and family of methods for numbers."""
     words: list[_RuleFitter] = []
@@ -264,7 +343,9 @@ def _fitters(choices: Sequence[Unfitted], settings: Settings) -> list[_RuleFitte
     for choice in choices:
         if not choice.takes_words:
             fitter = _ScaleFitter if choice.rule.method in SCALED else _BinFitter
-            numbers[fitter, choice.place.block, choice.uses_label].append(choice)
+            numbers[fitter, choice.place.block, choice.uses_classes].append(choice)
+        elif choice.rule.method == TARGET:
+            words.append(_TargetFitter(choice.place.block, [choice], settings))
         elif choice.rule.method not in HASHED:
             words.append(_WordFitter(choice.place.block, [choice], settings))
     return [fitter(block, some, settings) for (fitter, block, _), some in numbers.items()] + words

@@ -11,6 +11,7 @@ import numpy as np
 from leanfeed._columns import ColumnType
 from leanfeed._columns.categories import Hashed
 from leanfeed._columns.codes import cells_of
+from leanfeed._data.encoder.folds import FittedRows
 from leanfeed._errors import InputError, quote
 from leanfeed._schema import Array, Strings
 from leanfeed._schema.cells import Cells
@@ -20,6 +21,7 @@ BINNED = ("bins", "bin_codes")
 LISTED = ("onehot", "codes")
 HASHED = ("hash", "hash_onehot")
 EVIDENCE = ("woe", "woe_zscore")
+TARGET = "target"
 EMBEDDED = ("codes", "hash", "bin_codes")
 
 MISSING = 0
@@ -64,7 +66,8 @@ class Rule:
 
     A number is scaled: `(value - shift) * factor` within `limit`, with `mean` for missing. All
     else first becomes a code, by `edges`, `values` or `buckets`. The code is handed on, marks one
-    of several outputs, or picks one of `scores`.
+    of several outputs, or picks one of `scores`; for a row that it was fitted on, one of its
+    fold's `scores_by_fold`.
     """
 
     name: str
@@ -80,6 +83,7 @@ class Rule:
     values: Sequence[str] | None = None
     buckets: int | None = None
     scores: Sequence[float] | None = None
+    scores_by_fold: Sequence[Sequence[float]] | None = None
 
     @property
     def takes_words(self) -> bool:
@@ -155,6 +159,7 @@ class Learned:
     label: Label | None
     onehot_label: bool
     balance: bool
+    fitted_rows: Sequence[FittedRows] = ()
 
     @property
     def names(self) -> list[str]:

@@ -12,6 +12,7 @@ from leanfeed._columns import ColumnType, from_settings
 from leanfeed._columns.settings import Options
 from leanfeed._data.encoder.applying import Encode
 from leanfeed._data.encoder.choosing import Settings
+from leanfeed._data.encoder.folds import FittedRows
 from leanfeed._data.encoder.places import Block, Seating, Spot
 from leanfeed._data.encoder.rules import Label, Learned, Origin, Rule
 from leanfeed._data.encoder.times import PART_NAMES
@@ -66,7 +67,8 @@ def _parsed(content: Options) -> tuple[Settings, Learned, Seating]:
     found = content["learned"]
     rules = [_rule(entry, content["version"]) for entry in found["rules"]]
     label = found["label"] and Label(**found["label"])
-    learned = Learned(**found | {"rules": rules, "label": label})
+    rows = [FittedRows(**entry) for entry in found.get("fitted_rows", ())]
+    learned = Learned(**found | {"rules": rules, "label": label, "fitted_rows": rows or ()})
     places = [_place(**entry) for entry in content["layout"]["places"]]
     layout = Seating(**content["layout"] | {"places": places})
     Encode(learned, layout)  # which fails if they don't fit each other

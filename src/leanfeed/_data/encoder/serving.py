@@ -32,7 +32,7 @@ class RawEncode:
 
     def __call__(self, table: Foreign) -> Batch:
         table = _by_column(table)
-        labels = _labels_of(table)
+        labels = labels_of(table)
         batch = {}
         for name, reader in self._readers.items():
             if name not in labels:
@@ -101,7 +101,7 @@ def _by_column(table: Foreign) -> Foreign:
     return table
 
 
-def _labels_of(table: Foreign) -> dict[str, Hashable]:
+def labels_of(table: Foreign) -> dict[str, Hashable]:
     """A table's own label for each name. Columns that have only positions are c0, c1 and so on."""
     if hasattr(table, "keys"):
         labels = table.keys()

@@ -52,7 +52,7 @@ class Media:
         if not isinstance(tokens, Tokens):
             return target
         field = tokens.stored
-        Vocabulary.of(field)  # refuses a tokenizer of a later release
+        Vocabulary(field)  # refuses a tokenizer of a later release
         kind = field.options["tokenizer"]
         name = quote(target.name)
         if self._holds_ids(target):

@@ -8,8 +8,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from leanfeed._data import Dataset
+from leanfeed._data.matrices.models import library_of
 from leanfeed._errors import WorkerError, warn
 from leanfeed._progress import Activity, progress_bar
+from leanfeed._training.boosting.api import fit_trees
 from leanfeed._training.distributed.group import WorkerGroup, existing_group
 from leanfeed._training.distributed.launching import worker_settings
 from leanfeed._training.fitting import loop
@@ -51,8 +53,9 @@ def fit(build: Callable[[], Model], train: Dataset, **options: Any) -> FitResult
     training joins that group instead, and every rank gets the result.
 
     Args:
-        build: Returns a compiled Keras model or a PyTorch module. It is called in each worker,
-            and once more here for the result.
+        build: Returns a compiled Keras model or a PyTorch module, or a classifier, regressor or
+            ranker of XGBoost or LightGBM. It is called in each worker, and once more here.
+        epochs: Passes over the rows. For trees an epoch is a round, by default `n_estimators`.
         batch_size: Rows in a step, over all workers.
         cluster: `None` for this machine, a `SparkSession` or a Dask `Client`.
         method: "sync", "average", "ensemble", "downpour", "adag", "dynsgd", "aeasgd" or "eamsgd".
@@ -77,7 +80,9 @@ def fit(build: Callable[[], Model], train: Dataset, **options: Any) -> FitResult
         worker_threads: Threads for each worker's maths. By default, its share of the cores.
         progress: Show a bar and a line for each epoch. By default, only on a terminal.
         watch: Run `lf.watch` in every worker.
+        group: For a ranker, the column of its queries.
         feed_options: Any other option of `Dataset.batches`. `shuffle` is `True` unless given.
+            Trees take only `memory`, which is each worker's for its matrices and for boosting.
 
     Raises:
         WorkerError: A worker raised, died or stalled. All have been ended.
@@ -90,6 +95,9 @@ def fit(build: Callable[[], Model], train: Dataset, **options: Any) -> FitResult
         >>> result.history[-1]["val_loss"]
     """
     job = FitOptions(**SIGNATURE.bind(build, train, **options).arguments)
+    job.check_build()
+    if (trees := _trees_of(job)) is not None:
+        return _fit_trees(job, trees)
     job.check()
     group = existing_group(job.workers, job.cluster, job.timeout)
     show = sys.stderr.isatty() if job.progress is None else job.progress
@@ -105,6 +113,21 @@ def fit(build: Callable[[], Model], train: Dataset, **options: Any) -> FitResult
 
 
 fit.__signature__ = SIGNATURE.replace(return_annotation=FitResult)  # type: ignore[attr-defined]
+
+
+def _trees_of(job: FitOptions) -> Model | None:
+    """A model from `build`, if it makes boosted trees. A network is built only where it must be."""
+    is_loaded = not sys.modules.keys().isdisjoint({"xgboost", "lightgbm"})
+    if job.loss or job.batch_size or (job.epochs is not None and not is_loaded):
+        return None
+    model = job.build()
+    return model if library_of(model) else None
+
+
+def _fit_trees(job: FitOptions, model: Model) -> FitResult:
+    with progress_bar(Activity("fit", "reading the rows", unit="rounds"), job.progress) as activity:
+        fitted, judge = fit_trees(job, model, activity)
+    return FitResult(fitted, judge.history, judge.best_round(fitted), [], job.for_workers())
 
 
 def _fit_on_workers(job: FitOptions, supervise: Callable[[], Supervisor]) -> FinishedRun:

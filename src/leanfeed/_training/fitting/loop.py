@@ -61,6 +61,7 @@ class _Epochs:
     @few_collections()
     def __init__(self, job: FitOptions, group: WorkerGroup, link: Link, activity: Activity) -> None:
         self._job = job
+        self._epochs = job.epochs or 0
         self._group = group
         self._link = link
         self._activity = activity
@@ -83,8 +84,8 @@ class _Epochs:
     def run(self) -> Tree:
         go_on = self._start()
         self._method = self._job.chosen_method()(self._learner, self._group)
-        self._hooks.begin(self._job.epochs, len(self._feed))
-        while go_on and self._position.epoch < self._job.epochs:
+        self._hooks.begin(self._epochs, len(self._feed))
+        while go_on and self._position.epoch < self._epochs:
             go_on = self._epoch()
         self._hooks.end()
         return self._own_weights()
@@ -234,7 +235,7 @@ class _Epochs:
             self._reported = now
             self._check_memory()
             if self._group.rank == 0:
-                phase = f"{activity.phase}, epoch {self._position.epoch + 1} of {self._job.epochs}"
+                phase = f"{activity.phase}, epoch {self._position.epoch + 1} of {self._epochs}"
                 self._link.tell(Progress(phase, activity.done, activity.total or 0))
 
     def _check_memory(self) -> None:

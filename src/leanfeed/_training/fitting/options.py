@@ -30,7 +30,7 @@ class FitOptions(ModelOptions):
     train: Dataset
     _: KW_ONLY
     valid: Dataset | None = None
-    epochs: int
+    epochs: int | None = None
     batch_size: int | None = None
     workers: int = 1
     cluster: object = None
@@ -52,6 +52,7 @@ class FitOptions(ModelOptions):
     worker_threads: int | None = None
     progress: bool | None = None
     watch: bool = False
+    group: str | None = None
     feed_options: Batching = field(default_factory=dict)
 
     @property
@@ -86,6 +87,10 @@ class FitOptions(ModelOptions):
 
     def check(self) -> None:
         """Refuse what can be known to be wrong before any worker starts."""
+        if self.epochs is None:
+            raise InputError("A neural network needs epochs=, the most passes over the rows.")
+        if self.group is not None:
+            raise InputError("group= names the queries of XGBoost's and LightGBM's rankers.")
         for name, least in _LEAST.items():
             whole_number(name, getattr(self, name), least)
         parse_worker_memory(self.worker_memory)
@@ -99,16 +104,26 @@ class FitOptions(ModelOptions):
             self._check_data("valid", self.valid, validation_options(self.batching))
         self.stopping()
 
-    def _check_functions(self) -> None:
-        is_model = hasattr(self.build, "parameters") or hasattr(self.build, "compiled")
+    def check_build(self) -> None:
+        is_model = any(hasattr(self.build, it) for it in ("parameters", "compiled", "get_params"))
         if is_model and not isinstance(self.build, type):
             raise InputError("build must be a function that makes the model, not the model itself.")
+        if not callable(self.build):
+            raise InputError(f"build must be a function, not a {type(self.build).__name__}.")
+
+    def check_labelled(self, name: str, data: Dataset) -> None:
+        _check_dataset(name, data)
+        if "y" not in data.fields:
+            raise no_label(name, data.fields)
+
+    def _check_functions(self) -> None:
         metrics = self.metrics or {}
         if not isinstance(metrics, Mapping):
             raise InputError('metrics must be a dict of functions, such as {"accuracy": accuracy}.')
-        given: list[tuple[str, object]] = [("build", self.build)]
         optional = {"loss": self.loss, "optimizer": self.optimizer, "schedule": self.schedule}
-        given += [(name, function) for name, function in optional.items() if function is not None]
+        given: list[tuple[str, object]] = [
+            (name, function) for name, function in optional.items() if function is not None
+        ]
         given += [("Each metric", function) for function in metrics.values()]
         given += [("A callback", function) for function in self.record_callbacks]
         for name, function in given:
@@ -121,16 +136,18 @@ class FitOptions(ModelOptions):
             )
 
     def _check_data(self, name: str, data: Dataset, batching: Batching) -> None:
-        if not isinstance(data, Dataset):
-            raise InputError(
-                f"{name} must be a Dataset, from lf.pack, not a {type(data).__name__}."
-            )
+        _check_dataset(name, data)
         if not len(training_feed(data, batching, 0, self.workers)):
             raise InputError(f"{name} gives no batches: it has {len(data):,} rows.")
         needs_y = self.label == "y" and (self.loss is None or _reads_y(self.loss))
         view = data._view  # what the user's own maps return is left to the workers
         if needs_y and not view.untried and "y" not in view.schema.fields:
             raise no_label(name, view.schema.fields)
+
+
+def _check_dataset(name: str, data: object) -> None:
+    if not isinstance(data, Dataset):
+        raise InputError(f"{name} must be a Dataset, from lf.pack, not a {type(data).__name__}.")
 
 
 def _reads_y(loss: Measure) -> bool:

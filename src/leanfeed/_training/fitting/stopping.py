@@ -10,6 +10,13 @@ from leanfeed._training.trees import Tree
 
 _LOWER = ("loss", "error", "entropy", "perplexity", "divergence", "hinge", "mse", "mae", "mape")
 _HIGHER = ("acc", "auc", "precision", "recall", "f1", "fbeta", "r2", "iou", "similarity")
+_RANKING = ("ndcg", "map", "pre")  # these are whole names, before any @
+
+
+def is_better_lower(metric: str) -> bool:
+    """For a metric of XGBoost or LightGBM, in which those that are maximized are few."""
+    name = metric.removeprefix("val_").partition("@")[0].rstrip("-")
+    return name not in _RANKING and not any(word in name for word in _HIGHER)
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import sys
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -123,7 +124,7 @@ class Supervisor:
 
     def _judge(self, record: Record) -> Verdict:
         self._history.append(record)
-        self._activity.note = _summary(record)
+        self._activity.note = summary(record)
         improved = False
         if stopping := self._stopping:
             score = stopping.score(record)
@@ -131,9 +132,7 @@ class Supervisor:
                 self._best = BestEpoch(stopping.monitor, record["epoch"], score, {})
         if self._prints:
             _print(record)
-        answers = [callback(record) for callback in self._job.record_callbacks]
-        # Only a plain yes stops the run, so that a callback may end in `file.write(...)`.
-        asked = any(answer is True or answer is np.True_ for answer in answers)
+        asked = asks_to_stop(self._job.record_callbacks, record)
         return Verdict(asked or self._out_of_patience(), improved)
 
     def _out_of_patience(self) -> bool:
@@ -158,7 +157,13 @@ class Supervisor:
         )
 
 
-def _summary(record: Record) -> str:
+def asks_to_stop(callbacks: Sequence[Callable[[Record], object]], record: Record) -> bool:
+    answers = [callback(record) for callback in callbacks]
+    # Only a plain yes stops the run, so that a callback may end in `file.write(...)`.
+    return any(answer is True or answer is np.True_ for answer in answers)
+
+
+def summary(record: Record) -> str:
     """An epoch's scores in one line."""
     scores = (
         f"{name} {value:.4g}"
@@ -170,4 +175,4 @@ def _summary(record: Record) -> str:
 
 def _print(record: Record) -> None:
     seconds = sum(value for name, value in record.items() if name.endswith("_seconds"))
-    print(f"epoch {record['epoch'] + 1}: {_summary(record)}  ({seconds:.1f} s)", file=sys.stderr)
+    print(f"epoch {record['epoch'] + 1}: {summary(record)}  ({seconds:.1f} s)", file=sys.stderr)

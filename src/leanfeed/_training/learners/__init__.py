@@ -8,17 +8,32 @@ from leanfeed._training.learners.base import Learner, Model
 from leanfeed._training.trees import Tree
 
 
+def is_network(model: Model) -> bool:
+    return _is_keras(model) or _is_torch(model)
+
+
 def learner_type(model: Model) -> type[Learner]:
     # Keras comes first, since on its torch backend a model is a torch module too.
-    if "keras" in sys.modules and isinstance(model, sys.modules["keras"].Model):
+    if _is_keras(model):
         from leanfeed._training.learners.keras import KerasLearner
 
         return KerasLearner
-    if "torch" in sys.modules and isinstance(model, sys.modules["torch"].nn.Module):
+    if _is_torch(model):
         from leanfeed._training.learners.torch import TorchLearner
 
         return TorchLearner
-    raise InputError(f"Expected a Keras model or a PyTorch module, not a {type(model).__name__}.")
+    raise InputError(
+        f"Expected a Keras model or a PyTorch module, not a {type(model).__name__}. "
+        "For XGBoost and LightGBM, leave epochs= out."
+    )
+
+
+def _is_keras(model: Model) -> bool:
+    return "keras" in sys.modules and isinstance(model, sys.modules["keras"].Model)
+
+
+def _is_torch(model: Model) -> bool:
+    return "torch" in sys.modules and isinstance(model, sys.modules["torch"].nn.Module)
 
 
 def rebuild(build: Callable[[], Model], weights: Tree) -> Model:

@@ -17,10 +17,11 @@ SOLE_OUTPUT = "prediction"
 
 
 class Scored(NamedTuple):
-    """The outputs for some consecutive rows, by name, and a table for each id."""
+    """The outputs for some consecutive rows, by name; a table for each id; and some fields."""
 
     outputs: dict[str, np.ndarray]
     ids: list["pa.Table"]
+    carried: dict[str, np.ndarray]
 
     @property
     def rows(self) -> int:
@@ -29,7 +30,7 @@ class Scored(NamedTuple):
     @property
     def nbytes(self) -> int:
         ids = sum(int(table.nbytes) for table in self.ids)
-        return ids + sum(values.nbytes for values in self.outputs.values())
+        return ids + sum(it.nbytes for it in (*self.outputs.values(), *self.carried.values()))
 
 
 def named(outputs: Any, rows: int) -> dict[str, np.ndarray]:

@@ -1,0 +1,1 @@
+"""`fit` for the scikit-learn models of XGBoost and LightGBM."""

@@ -1,0 +1,1 @@
+"""`evaluate`: scores of a model from one pass over its outputs."""

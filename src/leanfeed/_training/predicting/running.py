@@ -1,0 +1,260 @@
+"""A model run over all rows of a dataset, here or on workers, with its outputs in row order."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from leanfeed._data import Dataset
+from leanfeed._data.matrices import models as estimators
+from leanfeed._errors import InputError, whole_number
+from leanfeed._progress import Activity, progress_bar
+from leanfeed._schema import Batch
+from leanfeed._system import MB, Size, parse_size, too_small
+from leanfeed._training.distributed.launching import parse_worker_memory, worker_settings
+from leanfeed._training.feeds import Batching, feed_budget
+from leanfeed._training.fitting.api import FitResult
+from leanfeed._training.learners import is_network, learner_type, rebuild
+from leanfeed._training.learners.base import Fields, Measure, Model
+from leanfeed._training.predicting.outputs import Scored, joined, named
+from leanfeed._training.trees import Tree
+from leanfeed._views.replaying import prepared_like
+from leanfeed._workers import Worker, check_sendable, run
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+PIECE_BYTES = 2 * MB
+WRITING_BYTES = 12 * PIECE_BYTES  # a piece in parts, whole, as a table, and encoded
+
+_UNORDERED = ("shuffle", "bucket", "pack_length", "drop_last", "time_major", "rank", "world_size")
+_SHAPING = ("pad_id", "pad_to", "add_start", "add_end", "max_length", "sparse")
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    """What `predict` and `evaluate` have in common."""
+
+    encoder: Callable[[Batch], Batch] | None = None
+    forward: Measure | None = None
+    inputs: Fields = None
+    batch_size: int = 1024
+    memory: Size | None = None
+    workers: int = 1
+    cluster: object = None
+    worker_memory: Size | None = None
+    worker_threads: int | None = None
+    timeout: float | None = 600
+    progress: bool | None = None
+    feed_options: Batching = field(default_factory=dict)
+
+    @property
+    def is_here(self) -> bool:
+        unset = all(it is None for it in (self.cluster, self.worker_memory, self.worker_threads))
+        return whole_number("workers", self.workers, 1) == 1 and unset
+
+
+@dataclass(frozen=True)
+class _Scoring:
+    models: Callable[[], list[Model]]
+    data: Dataset
+    ids: Sequence[Dataset]
+    carried: Sequence[str]
+    forward: Measure | None
+    inputs: Fields
+    feed_options: Batching
+    worker_memory: int | None
+
+
+class ModelRun:
+    """`data` has the rows as the model gets them."""
+
+    def __init__(self, model: Model, data: Dataset, options: RunOptions) -> None:
+        if not len(data):
+            raise InputError("data has no rows to predict.")
+        feed_options = dict(options.feed_options)
+        refused = [name for name in _UNORDERED if feed_options.get(name)]
+        if feed_options.get("too_long") == "drop":
+            refused.append("too_long")
+        if refused:
+            raise InputError(f"predict keeps every row in its place, so leave {refused[0]} out.")
+        if options.encoder is not None:
+            data = data.map(options.encoder)
+        self._inputs = options.inputs
+        if isinstance(model, FitResult):
+            job = model._job
+            data = Dataset(prepared_like(data._view, job.train._view))
+            self._inputs = options.inputs or job.inputs
+            shaping = {name: it for name, it in job.feed_options.items() if name in _SHAPING}
+            feed_options = shaping | feed_options
+        self.data = data
+        self._options = options
+        self._models = _models(model, options.is_here)
+        self._feed_options = feed_options | {
+            "batch_size": options.batch_size,
+            "shuffle": False,
+            "world_size": 1,
+        }
+
+    def start(
+        self, besides: int, ids: Sequence[Dataset] = (), carried: Sequence[str] = ()
+    ) -> Callable[[Callable[[Scored], None]], None]:
+        """A function that hands all pieces to its argument, which takes `besides` of the budget.
+
+        Each piece also has its rows of the `ids`, and of the fields `carried`.
+        """
+        options = self._options
+        feed_options = self._feed_options | {"memory": self._feed_memory(besides)}
+        budget = parse_worker_memory(options.worker_memory)
+        task = _Scoring(
+            self._models,
+            self.data,
+            ids,
+            carried,
+            options.forward,
+            self._inputs,
+            feed_options,
+            budget,
+        )
+        return functools.partial(self._run, task)
+
+    def _run(self, task: _Scoring, take: Callable[[Scored], None]) -> None:
+        options = self._options
+        activity = Activity("predict", "predicting", len(self.data))
+        with progress_bar(activity, options.progress):
+            collector = _Collector(options.workers, take, activity)
+            if options.is_here:
+                _score(task, 0, 1, functools.partial(collector, 0), lambda value: [value])
+                return
+            check_sendable(model=task.models, data=self.data, forward=options.forward)
+            run(
+                functools.partial(_score_as_worker, task),
+                workers=options.workers,
+                cluster=options.cluster,
+                on_message=collector,
+                timeout=options.timeout,
+                worker_memory=task.worker_memory,
+                **worker_settings(options.worker_threads),
+            )
+
+    def _feed_memory(self, besides: int) -> int | None:
+        least = self.data.batches(**self._feed_options).plan().least
+        if self._options.memory is None:
+            return None
+        budget = parse_size(self._options.memory)
+        if budget < least + besides:
+            raise too_small("Predicting", least + besides, budget)
+        return budget - besides
+
+
+def models_in(model: Model) -> list[Model]:
+    found = model.model if isinstance(model, FitResult) else model
+    return list(found) if isinstance(found, list | tuple) and found else [found]
+
+
+def _models(model: Model, here: bool) -> Callable[[], list[Model]]:
+    """A function that gives the models where they run."""
+    models = models_in(model)
+    for each in models:
+        if not (callable(each) or estimators.is_estimator(each)):
+            raise InputError(
+                "Expected a model of Keras, PyTorch, XGBoost, LightGBM or scikit-learn, or a "
+                f"function of a batch, not a {type(each).__name__}."
+            )
+    if here or not isinstance(model, FitResult) or not is_network(models[0]):
+        return lambda: models
+    # Built anew, a Keras model needs none of its custom layers to be registered.
+    build = model._job.build
+    weights = [learner_type(each).weights_of(each) for each in models]
+    return lambda: [rebuild(build, each) for each in weights]
+
+
+def _predictor(model: Model, task: _Scoring, on_gpu: bool) -> Callable[[Batch], Tree]:
+    if is_network(model):
+        return learner_type(model).predictor(model, task.forward, task.inputs, on_gpu)
+    if task.forward is not None:
+        return functools.partial(task.forward, model)
+    if estimators.is_estimator(model):
+        names = [task.inputs] if isinstance(task.inputs, str) else task.inputs
+        return estimators.predictor(model, (task.data.select(*names) if names else task.data)._view)
+    return lambda batch: model(dict(batch))
+
+
+class _Collector:
+    """Takes a piece from each worker, and passes them on in the order of the ranks."""
+
+    def __init__(self, workers: int, take: Callable[[Scored], None], activity: Activity) -> None:
+        self._workers = workers
+        self._take = take
+        self._activity = activity
+        self._waiting: dict[int, Scored | None] = {}
+        self._turn = 0
+
+    def __call__(self, rank: int, piece: Scored | None) -> None:
+        self._waiting[rank] = piece
+        while self._turn in self._waiting:
+            if due := self._waiting.pop(self._turn):
+                self._take(due)
+                self._activity.done += due.rows
+            self._turn = (self._turn + 1) % self._workers
+
+
+def _score_as_worker(task: _Scoring, worker: Worker) -> None:
+    _score(task, worker.rank, worker.world_size, worker.tell, worker.share, on_gpu=True)
+
+
+def _score(
+    task: _Scoring,
+    rank: int,
+    world_size: int,
+    send: Callable[[Scored | None], None],
+    share: Callable[[float], list[float]],
+    on_gpu: bool = False,
+) -> None:
+    """Go through the rows in rounds, in each of which the workers take consecutive stretches."""
+    predictors = [_predictor(model, task, on_gpu) for model in task.models()]
+    options = dict(task.feed_options)
+    if task.worker_memory and not options["memory"]:
+        options["memory"] = feed_budget(task.data, options, task.worker_memory, WRITING_BYTES)
+    batch_size = options["batch_size"]
+    total = len(task.data)
+    start = 0
+    batches = 1
+    while start < total:
+        batches = min(batches, -(-(total - start) // (world_size * batch_size)))
+        stretch = batches * batch_size
+        rows = slice(start + rank * stretch, start + (rank + 1) * stretch)
+        piece = _piece(task, predictors, rows, options) if rows.start < total else None
+        send(piece)
+        batch_bytes = max(share(piece.nbytes / batches if piece else 0))
+        start += world_size * stretch
+        batches = max(1, int(PIECE_BYTES / (batch_bytes + 200)))
+
+
+def _piece(
+    task: _Scoring,
+    predictors: list[Callable[[Batch], Tree]],
+    rows: slice,
+    options: Mapping[str, Any],
+) -> Scored:
+    outputs = []
+    carried = []
+    for batch in task.data[rows].batches(**options):
+        carried.append({name: batch[name].copy() for name in task.carried})
+        outputs.append(_mean(predictors, batch))
+    return Scored(joined(outputs), [_cells(column[rows]) for column in task.ids], joined(carried))
+
+
+def _mean(predictors: list[Callable[[Batch], Tree]], batch: Batch) -> dict[str, np.ndarray]:
+    first, *rest = (named(predictor(batch), len(batch["weight"])) for predictor in predictors)
+    if not rest:
+        return first
+    return {name: np.mean([first[name], *(each[name] for each in rest)], axis=0) for name in first}
+
+
+def _cells(column: Dataset) -> "pa.Table":
+    import pyarrow as pa
+
+    return pa.RecordBatchReader.from_stream(column).read_all()
