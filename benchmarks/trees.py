@@ -123,7 +123,9 @@ def same(source):
     ours = train.xgboost(memory="140MB")
     kinds = {"feature_types": ours.feature_types, "enable_categorical": True}
     theirs = xgboost.QuantileDMatrix(X, y, ref=ours, **kinds)
-    boosters = [xgboost.train({"objective": "binary:logistic"}, it, ROUNDS) for it in (ours, theirs)]
+    boosters = [
+        xgboost.train({"objective": "binary:logistic"}, it, ROUNDS) for it in (ours, theirs)
+    ]
     gap = np.abs(lf.predict(boosters[0], valid) - boosters[1].inplace_predict(X_valid)).max()
     print(f"xgboost, {type(ours).__name__}: predictions differ by at most {gap:.2g}")
     ours = train.lightgbm()
@@ -164,8 +166,12 @@ def grid(source):
 
 def noise(rows=20_000):
     random = np.random.default_rng(0)
-    frame = pd.DataFrame({"shop": random.integers(0, rows // 3, rows), "y": random.integers(0, 2, rows)})
-    data = lf.pack(frame.assign(size=random.normal(size=rows)), label="y", types={"shop": "category"})
+    frame = pd.DataFrame(
+        {"shop": random.integers(0, rows // 3, rows), "y": random.integers(0, 2, rows)}
+    )
+    data = lf.pack(
+        frame.assign(size=random.normal(size=rows)), label="y", types={"shop": "category"}
+    )
     print(f"Chance has a deviation of {(3 * rows) ** -0.5:.4f}.")
 
     def searched(model, rows, **options):
@@ -203,8 +209,12 @@ def command(folder):
         run = [sys.executable, "-m", "leanfeed"]
         model = FOLDER / "model"
         options = ["--model", "trees", "--overwrite", "-o", model]
-        subprocess.run([*run, "train", FOLDER / "known.lf", *options], check=True, capture_output=True)
-        tested = subprocess.check_output([*run, "evaluate", model, FOLDER / "untouched.lf", "--json"])
+        subprocess.run(
+            [*run, "train", FOLDER / "known.lf", *options], check=True, capture_output=True
+        )
+        tested = subprocess.check_output(
+            [*run, "evaluate", model, FOLDER / "untouched.lf", "--json"]
+        )
         score = "r2" if name == "housing" else "auc"
         ours = json.loads((model / "metrics.json").read_text())["validation"][score]
         train, valid = known.split(0.8, 0.2)

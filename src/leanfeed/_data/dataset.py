@@ -16,6 +16,7 @@ from leanfeed._schema import Array, Batch, DType, Shape
 from leanfeed._store import Store, open_store
 from leanfeed._system import Size, parse_size
 from leanfeed._views import assigning, filtering, folding, mapping, sorting, splitting, windows
+from leanfeed._views.leaks import warn_of_seen_labels
 from leanfeed._views.names import find, warn_if_unclear
 from leanfeed._views.rows import all_rows, listed, row_at
 from leanfeed._views.view import Stored, View, default_threads
@@ -78,6 +79,9 @@ class Dataset:
     def __reduce__(self) -> tuple[object, ...]:
         # Pickle recurses, unless it has met a view's parents already.
         return _unpickled, (self._view.nodes,)
+
+    def __deepcopy__(self, memo: object) -> "Dataset":
+        return self
 
     def __repr__(self) -> str:
         from leanfeed._data.describing import summary_text
@@ -216,6 +220,7 @@ class Dataset:
         """
         seed = whole_number("seed", seed)
         sides = splitting.split(self._view, fractions, seed, shuffle, stratify, group)
+        warn_of_seen_labels(self._view)
         return tuple(map(Dataset, sides))
 
     def folds(

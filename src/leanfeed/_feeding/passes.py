@@ -2,6 +2,7 @@
 
 import os
 import sys
+import traceback
 from collections.abc import Generator
 from contextlib import closing
 from dataclasses import replace
@@ -195,12 +196,18 @@ class Passes:
         store = self.rows.leaves[0].store
         options = replace(self.options, memory=0)
         order = repr((self.rows.positions.identity(place.rows), place, options))
-        if _first_orders.get(store) == order:
+        if _first_orders.get(store) == order and not _is_in_a_trial():
             warn(
                 "This feed repeats the order of the last one that was made. Make the feed once, "
                 "outside the epoch loop, or pass epoch= to batches()."
             )
         _first_orders[store] = order
+
+
+def _is_in_a_trial() -> bool:
+    """Each of Optuna's trials makes its own feed, and should get the same order."""
+    frames = traceback.walk_stack(None) if "optuna" in sys.modules else ()
+    return any(str(it.f_globals.get("__name__")).startswith("optuna.") for it, _ in frames)
 
 
 def warn_of_unnamed_ranks() -> None:

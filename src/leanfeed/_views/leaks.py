@@ -61,9 +61,17 @@ def may_share_rows(view: View) -> bool:
     if sum(sizes.values()) > _MOST_CHECKED // 32:
         return True
     seen = {origin: np.zeros(rows, bool) for origin, rows in sizes.items()}
-    for origin, rows in _stored_rows(view):
+    for origin, rows, _ in _stored_rows(view):
         seen[origin][rows] = True
     return sum(int(it.sum()) for it in seen.values()) < len(view)
+
+
+def warn_of_seen_labels(view: View) -> None:
+    if view.traits.saw_labels:
+        warn(
+            "These rows went through an encoder that learned from the label. If it was fitted on "
+            "them, every side will score too well: split first, and fit it on the training side."
+        )
 
 
 def warn_of_series_apart(view: View, sides: Sequence[View]) -> None:
@@ -84,12 +92,29 @@ def warn_of_series_apart(view: View, sides: Sequence[View]) -> None:
         )
 
 
+def positions_in(view: View, part: View) -> Array | None:
+    """Where a view has the stored rows of another; or None, if it lacks some."""
+    sizes = {
+        origin: max(size, _sizes(view).get(origin, 0)) for origin, size in _sizes(part).items()
+    }
+    wanted = {origin: np.zeros(size, bool) for origin, size in sizes.items()}
+    for origin, rows, _ in _stored_rows(part):
+        wanted[origin][rows] = True
+    lacking = {origin: marks.copy() for origin, marks in wanted.items()}
+    is_chosen = np.zeros(len(view), bool)
+    for origin, rows, positions in _stored_rows(view):
+        if origin in wanted:
+            is_chosen[positions] = wanted[origin][rows]
+            lacking[origin][rows] = False
+    return None if any(it.any() for it in lacking.values()) else np.flatnonzero(is_chosen)
+
+
 def _meet(sides: Sequence[View], reach: int) -> bool:
     """Whether two sides have rows of one store that are fewer than `reach` apart."""
     sizes = _sizes(sides[0])
     owners = {name: np.zeros(rows, np.min_scalar_type(len(sides))) for name, rows in sizes.items()}
     for number, side in enumerate(sides, 1):
-        for origin, rows in _stored_rows(side):
+        for origin, rows, _ in _stored_rows(side):
             before = owners[origin][rows]
             if ((before != 0) & (before != number)).any():
                 return True
@@ -115,10 +140,11 @@ def _sizes(view: View) -> dict[str, int]:
     return sizes
 
 
-def _stored_rows(view: View) -> Iterator[tuple[str, Array]]:
+def _stored_rows(view: View) -> Iterator[tuple[str, Array, Array]]:
+    """Runs of a store's rows: its origin, their numbers there, and their positions here."""
     for start in range(0, len(view), _STEP):
         for run in view.rows.locate(np.arange(start, min(start + _STEP, len(view))), 0):
-            yield view.rows.leaves[run.leaf].store.origin, run.rows
+            yield view.rows.leaves[run.leaf].store.origin, run.rows, start + run.places
 
 
 def _time_span(side: View, time: str) -> tuple[Array, Array] | None:

@@ -14,9 +14,22 @@ def refitted(view: View, train: Choice) -> View:
     """The same rows, with any such encoder fitted on the `train` positions alone."""
     if not view.traits.saw_labels:
         return view
-    encoded = [it for it in view.nodes if isinstance(it, Bound) and it.learner]
+    encoded, inputs = _encoding_in(view)
+    assert encoded[0].learner is not None
+    encoder = encoded[0].learner._refitted(inputs.take(train))
+    return rebuilt(view, lambda it: Bound(it.parents[0], encoder) if it in encoded else None)
+
+
+def check_refittable(view: View) -> None:
+    if view.traits.saw_labels:
+        _encoding_in(view)
+
+
+def _encoding_in(view: View) -> tuple[list[Bound], View]:
+    """The nodes that apply the encoder, and the view's rows as they come to it."""
     if any(node.traits.saw_labels for node in view.nodes if not node.parents):
         raise InputError(f"{_SEEN}was then saved, {_LIE}\nUse the view that it was saved from.")
+    encoded = [it for it in view.nodes if isinstance(it, Bound) and it.learner]
     first = encoded[0].preparations()[0]
     is_one = all(first.equals(it.preparations()[0]) for it in encoded)
     inputs = _inputs_of(view, encoded)
@@ -25,9 +38,7 @@ def refitted(view: View, train: Choice) -> View:
             f"{_SEEN}its rows were encoded in several ways, {_LIE}\nJoin the data first, and "
             "then map it with one encoder."
         )
-    assert encoded[0].learner is not None
-    encoder = encoded[0].learner._refitted(inputs.take(train))
-    return rebuilt(view, lambda it: Bound(it.parents[0], encoder) if it in encoded else None)
+    return encoded, inputs
 
 
 def _inputs_of(view: View, encoded: list[Bound]) -> View | None:

@@ -16,7 +16,7 @@ from leanfeed._views.keys import keys_of
 from leanfeed._views.leaks import refuse_overlap, warn_of_series_apart, warn_of_shared_rows
 from leanfeed._views.names import warn_if_unclear
 from leanfeed._views.positions import Indexed, Side
-from leanfeed._views.view import View
+from leanfeed._views.view import Take, View
 
 _MOST_COUNTED = 100_000
 
@@ -28,7 +28,7 @@ def split(
     shuffle: Shuffle,
     stratify: str | None,
     group: str | None,
-) -> list[View]:
+) -> list[Take]:
     shares = _shares(fractions)
     if isinstance(shuffle, str) and shuffle != "full":
         raise InputError(f'shuffle must be True, "full" or False, not {shuffle!r}.')
@@ -54,11 +54,6 @@ def split(
         warn(
             "This store was saved from a view whose rows repeat or overlap, so they may land on "
             "both sides. Split before you save, or keep them together with group=."
-        )
-    if view.traits.saw_labels:
-        warn(
-            "These rows went through an encoder that learned from the label. If it was fitted on "
-            "them, every side will score too well: split first, and fit it on the training side."
         )
     warn_of_shared_rows(view, sides, bool(shuffle))
     _warn_of_empty(sides, shares, group)
@@ -89,7 +84,7 @@ def _shares(fractions: Sequence[float]) -> list[float]:
     return [float(share) for share in fractions]
 
 
-def _scanned(view: View, name: str, sides_of: Callable[[Ints], Ints], sides: int) -> list[View]:
+def _scanned(view: View, name: str, sides_of: Callable[[Ints], Ints], sides: int) -> list[Take]:
     with ExitStack() as stack:
         writers = [stack.enter_context(Index.writer(view.store, len(view))) for _ in range(sides)]
         start = 0

@@ -148,10 +148,10 @@ class View(ABC):
             view = view.parents[0]
         return view.rows.leaves[0].store
 
-    def take(self, choice: Choice) -> "View":
+    def take(self, choice: Choice) -> "Take":
         return Take(self, choice)
 
-    def slice(self, rows: range) -> "View":
+    def slice(self, rows: range) -> "Take":
         return Take(self, Sliced(rows))
 
     def select(self, names: Sequence[str]) -> "View":

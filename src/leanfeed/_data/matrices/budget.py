@@ -69,7 +69,7 @@ def xgboost_fits_in_memory(table: Table, job: Job, max_bin: int, is_valid: bool)
     boosting = 8 * page + trained * (36 + 24 * outputs) + validated * (28 + 12 * outputs)
     if not is_valid:
         numbers = table.width - len(table.features.categories)
-        building += numbers * min(24 * len(table), max_bin * _sketch_bytes(len(table)))
+        building += numbers * _sketch_bytes(len(table), max_bin)
         nodes = min(2 * (job.leaves or 64), _MOST_NODES, len(table)) + cores()
         boosting += _NODE_BIN * nodes * sum(_bins(table, max_bin))
     imports = 0 if "pyarrow" in sys.modules else _PYARROW
@@ -77,9 +77,10 @@ def xgboost_fits_in_memory(table: Table, job: Job, max_bin: int, is_valid: bool)
     return (trained + validated) * (12 * table.width + 8) <= (_MODEST if spare is None else spare)
 
 
-def _sketch_bytes(rows: int) -> int:
-    """For each bin of a column. XGBoost's sketch gains a level as the rows double."""
-    return 200 * max(rows.bit_length(), 16) + 400 * max(rows.bit_length() - 16, 0)
+def _sketch_bytes(rows: int, max_bin: int) -> int:
+    """For one column. As the rows double, XGBoost's sketch gains a level, and each grows."""
+    levels = max((rows // max_bin).bit_length() - 5, 5)
+    return min(24 * rows, 128 * max_bin * levels * (levels + 5))
 
 
 def lightgbm_sample(table: Table, job: Job, max_bin: int, wanted: int) -> int:

@@ -18,7 +18,7 @@ from leanfeed._errors import InputError, quote, suggest, warn
 from leanfeed._schema import Array, Batch, Column, Field, Schema, Strings
 from leanfeed._schema.objects import spell
 from leanfeed._views.names import all_columns
-from leanfeed._views.steps import ROLES, dense
+from leanfeed._views.steps import ROLES, Pick, dense
 from leanfeed._views.view import View
 
 MATRICES = ("x", "categories")
@@ -153,23 +153,21 @@ class Features:
 
 @dataclass(frozen=True)
 class AsMatrix:
-    """A map that puts the matrix of some columns in `x`, and passes on the fields `kept`."""
+    """A map that puts the matrix of some columns in `x`, and passes on what is named in `kept`."""
 
     columns: Sequence[Feature]
     kept: Sequence[str] = ()
 
     def _bind(self, schema: Schema) -> tuple[Callable[[Batch], Batch], Schema]:
         features = Features.like(schema, self.columns)
-        kept = [name for name in self.kept if name in schema.fields]
+        pick = Pick.of(schema, self.kept)
 
         def gathered(batch: Batch) -> Batch:
-            return {name: batch[name] for name in kept} | {"x": features.matrix(batch)}
+            return pick(batch) | {"x": features.matrix(batch)}
 
-        fields = {name: schema.fields[name] for name in kept}
-        columns = tuple(column for column in schema.columns if column.field in fields)
-        return gathered, Schema(
-            fields | {"x": Field(features.dtype, (len(self.columns),))}, columns
-        )
+        kept = pick.schema(schema)
+        fields = {**kept.fields, "x": Field(features.dtype, (len(self.columns),))}
+        return gathered, Schema(fields, kept.columns)
 
 
 def input_fields(view: View, without: Collection[str] = ()) -> tuple[list[str], list[str]]:

@@ -43,6 +43,9 @@ class Takes(NamedTuple):
 
 def predictor(model: Estimator, view: View) -> Callable[[Batch], Array]:
     """A classifier gives its probabilities: for two classes, that of the second."""
+    if hasattr(model, "_inputs_for"):  # one of our searches
+        inputs = model._inputs_for(view)
+        return lambda batch: _scores(model.best_estimator_, inputs(batch))
     model = getattr(model, "best_estimator_", model)
     names = getattr(model, "feature_names_in_", None)
     if library_of(model) is None and names is not None:

@@ -11,22 +11,30 @@ from sklearn.base import clone, is_classifier
 from sklearn.model_selection import check_cv
 
 from leanfeed._data import Dataset
+from leanfeed._data.matrices.models import library_of
 from leanfeed._errors import InputError
 from leanfeed._progress import Activity, progress_bar
 from leanfeed._system import format_size, too_small
 from leanfeed.search._base import BaseSearch, with_options
 from leanfeed.search._candidates import Candidates, check_names, describe
 from leanfeed.search._checkpoint import SavedScores
-from leanfeed.search._cv.fits import Data, ScoredFit, Work
-from leanfeed.search._cv.folds import BYTES_BESIDE_A_ROW, STREAM_INSTEAD, CrossValidation, Finished
+from leanfeed.search._cv.boosters import last_step
+from leanfeed.search._cv.fits import Data, ScoredFit, Winner, Work
+from leanfeed.search._cv.folds import BYTES_BESIDE_A_ROW, CrossValidation, Finished, instead_of
 from leanfeed.search._cv.plan import SearchPlan, forecast
 from leanfeed.search._cv.refit import refit_within
 from leanfeed.search._cv.results import Results, warn_of_gaps
-from leanfeed.search._foreign import ArrayLike, Params, Scorer, Splitter
-from leanfeed.search._inputs.given import code_in, read_inputs, seed_from_global_state
+from leanfeed.search._foreign import ArrayLike, Estimator, Params, Scorer, Splitter
+from leanfeed.search._inputs.given import (
+    code_in,
+    read_inputs,
+    seed_from_global_state,
+    stored_inputs,
+    stored_rows,
+)
 from leanfeed.search._inputs.layouts import MatrixLayout
-from leanfeed.search._inputs.splits import Splits
-from leanfeed.search._inputs.stored import StoredRows, roles_in
+from leanfeed.search._inputs.searched import Searched
+from leanfeed.search._inputs.splits import Splits, ViewFolds
 from leanfeed.search._scheduling.losses import report_losses
 from leanfeed.search._scheduling.machines import resources_of
 from leanfeed.search._scheduling.scheduler import Limits, budget_for
@@ -68,20 +76,26 @@ class CrossValidating:
         resources = resources_of(
             search, estimator, candidates.spaces, search.scoring, code_in(X, y)
         )
-        if self._stored:
-            _check_labels_fit(X, roles_in(X, y, params).features, resources.limits(1))
-        inputs = read_inputs(X, y, params)
+        self.searched = searched = Searched.of(X, y, params, estimator) if self._stored else None
+        if searched:
+            _check_labels_fit(X, searched, estimator, resources.limits(1))
+            if searched.has_categories and library_of(last_step(estimator)[1]) == "xgboost":
+                last_step(estimator)[1].set_params(enable_categorical=True)
+        inputs = stored_inputs(X, searched, params) if searched else read_inputs(X, y, params)
         routed = route(search, scoring, inputs.params)
-        splitter = check_cv(search.cv, inputs.y, classifier=is_classifier(estimator))
+        cv = ViewFolds(search.cv, X) if ViewFolds.are_given(search.cv) else search.cv
+        splitter = check_cv(cv, inputs.y, classifier=is_classifier(estimator))
         splits = Splits(splitter, inputs.X, inputs.y, routed.split, inputs.count)
         self._data = Data(inputs.rows, inputs.count, inputs.y, routed.fit, routed.score)
         train_scores = bool(search.return_train_score)
-        work = Work(estimator, scoring, train_scores, Sealed(self._data), seed_from_global_state())
+        seed = seed_from_global_state()
+        naming = searched.naming if searched else None
+        work = Work(estimator, scoring, train_scores, Sealed(self._data), seed, naming)
         row_bytes = {
             t: inputs.rows.bytes_per_row(MatrixLayout(t)) for t in (None, "float32", "float64")
         }
         in_place = {t for t in row_bytes if inputs.rows.in_place(MatrixLayout(t))}
-        self._job = CrossValidation(work, candidates, splits, row_bytes, in_place)
+        self._job = CrossValidation(work, candidates, splits, row_bytes, in_place, list(routed.fit))
         self._resources = replace(resources, tasks=len(candidates) * splits.count)
 
     def plan(self) -> SearchPlan:
@@ -172,9 +186,10 @@ class CrossValidating:
         growth = (job.splits.rows / job.splits.most_trained_on) ** 2  # the worst that is common
         expected = copied + int(results.peak_memory[index] * growth)
         resources = self._resources if self._stored else replace(self._resources, cluster=None)
+        winner = Winner(search.best_params_, layout, results.mean_rounds(index))
         with progress_bar(Activity("search", "Refitting", 1, "fits"), search.progress):
             search.best_estimator_, search.refit_time_ = refit_within(
-                resources, job.work, search.best_params_, layout, expected
+                resources, job.work, winner, expected
             )
         if hasattr(search.best_estimator_, "feature_names_in_"):
             search.feature_names_in_ = search.best_estimator_.feature_names_in_
@@ -219,12 +234,16 @@ def _check_options(search: CvOptions) -> None:
         raise InputError(f"refit must be a boolean, a metric or a function, not {search.refit!r}.")
 
 
-def _check_labels_fit(data: Dataset, features: str, limits: Limits) -> None:
+def _check_labels_fit(
+    data: Dataset, searched: Searched, estimator: Estimator, limits: Limits
+) -> None:
     """Splitting reads all labels, which must not pass the budget before a fold is refused."""
     if len(data) * BYTES_BESIDE_A_ROW > limits.ceiling:
-        row = StoredRows(data, features).bytes_per_row(MatrixLayout()) + BYTES_BESIDE_A_ROW
+        row = stored_rows(data, searched).bytes_per_row(MatrixLayout()) + BYTES_BESIDE_A_ROW
         needed = budget_for(int(len(data) * row) + LEAST_FOR_A_WORKER)
-        raise too_small("One fold with a worker", needed, limits.memory, instead=STREAM_INSTEAD)
+        raise too_small(
+            "One fold with a worker", needed, limits.memory, instead=instead_of(estimator)
+        )
 
 
 def _check_refit(refit: object, metrics: list[str]) -> None:

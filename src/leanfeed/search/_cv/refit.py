@@ -6,9 +6,8 @@ from functools import partial
 
 from leanfeed._workers.sending import dumps, wrap_by_name
 from leanfeed.search._candidates import describe
-from leanfeed.search._cv.fits import Work, refit
-from leanfeed.search._foreign import Estimator, Params
-from leanfeed.search._inputs.layouts import MatrixLayout
+from leanfeed.search._cv.fits import Winner, Work, refit
+from leanfeed.search._foreign import Estimator
 from leanfeed.search._scheduling.losses import Loss, lost_error
 from leanfeed.search._scheduling.machines import Machine, Resources
 from leanfeed.search._scheduling.tree import TaskNode
@@ -16,7 +15,7 @@ from leanfeed.search._scheduling.worker import Task, TaskResult
 
 
 def refit_within(
-    resources: Resources, work: Work, params: Params, layout: MatrixLayout, expected: int
+    resources: Resources, work: Work, winner: Winner, expected: int
 ) -> tuple[Estimator, float]:
     """The fitted winner and its seconds. It is fitted in this process if it is sure to fit."""
     resources = replace(resources, tasks=1)
@@ -24,13 +23,13 @@ def refit_within(
     at_risk = limits.held() + expected > limits.ceiling
     if at_risk or resources.cluster is not None:
         largest = limits.memory // 4 if resources.cluster is None else None
-        task = partial(_pickled_refit, params, layout, largest)
-        what = f"Refitting {describe(params)} on all rows"
+        task = partial(_pickled_refit, winner, largest)
+        what = f"Refitting {describe(winner.params)} on all rows"
         model, *_ = resources.run(partial(_watch, what, task, work), print)
         if model is not None:
             fitted: tuple[Estimator, float] = pickle.loads(model)
             return fitted
-    return refit(work, params, layout)
+    return refit(work, winner)
 
 
 def _watch(what: str, task: Task, work: Work, machine: Machine) -> bytes | None:
@@ -53,11 +52,9 @@ def _watch(what: str, task: Task, work: Work, machine: Machine) -> bytes | None:
     return results[0] if results else None
 
 
-def _pickled_refit(
-    params: Params, layout: MatrixLayout, largest: int | None, work: Work, *_: None
-) -> bytes | None:
+def _pickled_refit(winner: Winner, largest: int | None, work: Work, *_: None) -> bytes | None:
     """The model's pickle, or None if it can't be passed back or is too large for that."""
-    fitted = refit(work, params, layout)
+    fitted = refit(work, winner)
     try:
         size = sum(map(len, wrap_by_name(fitted)))
     except TypeError:  # it holds something that can't be pickled

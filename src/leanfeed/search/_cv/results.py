@@ -1,7 +1,7 @@
 """Gathering fits into `cv_results_`, in scikit-learn's form."""
 
 import warnings
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 
 import numpy as np
@@ -31,6 +31,7 @@ class Results:
         self._unscored = np.zeros(self._shape, bool)
         self._errors: Counter[str] = Counter()
         self.peak_memory = np.zeros(candidates, np.int64)
+        self._rounds: dict[int, list[int]] = defaultdict(list)
         self.losses: list[Loss] = []
         self.multimetric = False
         self.reached = 0  # how many candidates there are up to the last one heard of
@@ -42,6 +43,8 @@ class Results:
         self._times["fit_time"][at] = fit.fit_time
         self._times["score_time"][at] = fit.score_time
         self.peak_memory[news.candidate] = max(self.peak_memory[news.candidate], fit.peak_memory)
+        if fit.rounds is not None:
+            self._rounds[news.candidate].append(fit.rounds)
         if fit.error:
             self._errors[fit.error] += 1
         if news.lost:
@@ -70,6 +73,10 @@ class Results:
         scores = self._tables(metric)["test"][candidate] if metric in self._scores else []
         known = [score for score in scores if score == score]
         return float(sum(known) / len(known)) if known else np.nan
+
+    def mean_rounds(self, candidate: int) -> int | None:
+        rounds = self._rounds.get(candidate)
+        return round(sum(rounds) / len(rounds)) if rounds else None
 
     def report_errors(self) -> None:
         """Warn of fits that raised, or raise if all did."""

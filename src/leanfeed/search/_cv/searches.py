@@ -12,18 +12,21 @@ from leanfeed.search._candidates import Candidates, grid_of, sample_of
 from leanfeed.search._cv.cross_validation import CrossValidating, CvOptions
 from leanfeed.search._cv.plan import SearchPlan
 from leanfeed.search._foreign import ArrayLike, Params
+from leanfeed.search._on_datasets import OnDatasets
 
 
-class _CrossValidated(CvOptions):
+class _CrossValidated(CvOptions, OnDatasets):
     def fit(self, X: ArrayLike, y: ArrayLike = None, **params: object) -> Self:
         """Score every candidate on every fold, and refit the best on all rows.
 
         `X` is an array, DataFrame, sparse matrix or list with one item a row, or a square kernel.
-        `params` are routed as in scikit-learn. `X` may also be a `Dataset`, whose fields `x`, `y`
-        and `weight` are then used; `y`, `groups` and `sample_weight` may name other columns of it.
+        `params` are routed as in scikit-learn. `X` may also be a `Dataset`, whose inputs, `y` and
+        `weight` are then used; `y`, `groups` and `sample_weight` may name other columns of it, and
+        `cv` may be its `folds`.
         """
         run = CrossValidating(self, self._candidates(), X, y, params)
         self._forget_results()
+        self._remember(run.searched)
         run.fit()
         return self
 

@@ -13,9 +13,10 @@ from sklearn import model_selection
 from sklearn.base import clone, is_classifier
 from sklearn.utils import check_random_state
 
+from leanfeed._data import Dataset
 from leanfeed._errors import InputError, whole_number
 from leanfeed._progress import progress_bar
-from leanfeed.search._base import BaseSearch, Seed, with_options
+from leanfeed.search._base import Seed, with_options
 from leanfeed.search._candidates import check_names, sample_of
 from leanfeed.search._checkpoint import SavedScores
 from leanfeed.search._foreign import ArrayLike, Estimator, Params, Scorer
@@ -25,6 +26,8 @@ from leanfeed.search._halving.job import Hyperband, standing
 from leanfeed.search._halving.streams import stream_of
 from leanfeed.search._inputs.given import code_in
 from leanfeed.search._inputs.rows import Examples
+from leanfeed.search._inputs.searched import Searched
+from leanfeed.search._on_datasets import OnDatasets
 from leanfeed.search._scheduling.losses import report_losses
 from leanfeed.search._scheduling.machines import resources_of
 from leanfeed.search._scheduling.sealed import Sealed
@@ -32,7 +35,7 @@ from leanfeed.search._scoring import Scoring
 
 
 @with_options
-class HyperbandSearchCV(BaseSearch, model_selection.RandomizedSearchCV):  # type: ignore[misc]
+class HyperbandSearchCV(OnDatasets, model_selection.RandomizedSearchCV):  # type: ignore[misc]
     """Tune an estimator that has `partial_fit`, on data that needn't fit in memory.
 
     Many models are drawn from `parameters` and trained a little; the best in every
@@ -94,8 +97,10 @@ class HyperbandSearchCV(BaseSearch, model_selection.RandomizedSearchCV):  # type
         `params` go to `partial_fit`. A classifier's `classes` are found if they aren't given.
         """
         resources = resources_of(self, self.estimator, self.parameters, self.scoring, code_in(X, y))
-        job = self._job(X, y, params)
+        searched = Searched.of(X, y, params, self.estimator) if isinstance(X, Dataset) else None
+        job = self._job(X, y, params, searched)
         self._forget_results()
+        self._remember(searched)
         checkpoint = None if self.checkpoint is None else SavedScores(self.checkpoint, job)
         job.saved = checkpoint.load() if checkpoint else {}
         log = History(job, checkpoint, f"[CV{self.prefix}]" if self.verbose else None)
@@ -128,7 +133,9 @@ class HyperbandSearchCV(BaseSearch, model_selection.RandomizedSearchCV):  # type
             raise InputError(f"aggressiveness must be above 1, not {self.aggressiveness!r}.")
         return brackets_for(whole_number("max_iter", self.max_iter, 1), float(self.aggressiveness))
 
-    def _job(self, X: ArrayLike, y: ArrayLike, params: Params) -> Hyperband:
+    def _job(
+        self, X: ArrayLike, y: ArrayLike, params: Params, searched: Searched | None
+    ) -> Hyperband:
         estimator = clone(self.estimator)
         brackets = self._brackets()
         if not hasattr(estimator, "partial_fit"):
@@ -145,7 +152,7 @@ class HyperbandSearchCV(BaseSearch, model_selection.RandomizedSearchCV):  # type
         seed = int(check_random_state(self._resumable_random_state()).randint(2**31))
         candidates = self._draw(estimator, brackets[-1].models.stop, seed)
         given = {name: value for name, value in params.items() if name != "classes"}
-        stream = stream_of(Examples(X, y, given), self.chunk_size, self.test_size, seed)
+        stream = stream_of(Examples(X, y, given), searched, self.chunk_size, self.test_size, seed)
         fit_params = {name: params[name] for name in params.keys() - given.keys()}
         takes_classes = "classes" in inspect.signature(estimator.partial_fit).parameters
         if takes_classes and not fit_params and is_classifier(estimator):

@@ -15,10 +15,13 @@ from leanfeed._errors import DataWarning, InputError, whole_number
 from leanfeed._schema import Array
 from leanfeed._statistics import Classes
 from leanfeed._system import MB
+from leanfeed._views.refitting import refitted
+from leanfeed._views.splitting import split
 from leanfeed.search._inputs.given import read_inputs
 from leanfeed.search._inputs.layouts import MatrixLayout
 from leanfeed.search._inputs.rows import Examples, Indices, take, take_params
-from leanfeed.search._inputs.stored import StoredRows, column_pieces, roles_in, small_feed
+from leanfeed.search._inputs.searched import Searched
+from leanfeed.search._inputs.stored import StoredRows, column_pieces, small_feed
 
 Position: TypeAlias = Any  # a stream's own mark: a count of chunks, or a feed's state
 _Sizes = Callable[[int, float], tuple[int, int]]
@@ -40,10 +43,16 @@ class ChunkStream(Protocol):
 
 
 def stream_of(
-    given: Examples, chunk_size: int | None, test_size: float | None, seed: int
+    given: Examples,
+    searched: Searched | None,
+    chunk_size: int | None,
+    test_size: float | None,
+    seed: int,
 ) -> ChunkStream:
-    kind = _StoredStream if isinstance(given.X, Dataset) else _MemoryStream
-    return kind(given, partial(_sizes, chunk_size, test_size), seed)
+    sizes = partial(_sizes, chunk_size, test_size)
+    if searched is None:
+        return _MemoryStream(given, sizes, seed)
+    return _StoredStream(given, searched, sizes, seed)
 
 
 def _sizes(
@@ -104,9 +113,9 @@ class _MemoryStream:
 
 
 class _StoredStream:
-    def __init__(self, given: Examples, sizes: _Sizes, seed: int) -> None:
-        data = given.X
-        self._roles = roles = roles_in(data, given.y, given.params)
+    def __init__(self, given: Examples, searched: Searched, sizes: _Sizes, seed: int) -> None:
+        data, roles = searched.gathered(given.X)
+        self._roles = roles
         self._params = {name: it for name, it in given.params.items() if name not in roles.per_row}
         row_bytes = StoredRows(data, roles.features).bytes_per_row(MatrixLayout())
         self._chunk, held = sizes(len(data), row_bytes)
@@ -115,7 +124,10 @@ class _StoredStream:
         self._seed = seed
         self.weighted = "sample_weight" in roles.per_row
         share = held / len(data)
-        self._train, self._test = self._data.split(1 - share, share, seed=seed)
+        view = self._data._view
+        sides = split(view, [1 - share, share], seed, True, None, None)
+        honest = refitted(view, sides[0].choice)
+        self._train, self._test = (Dataset(honest.take(side.choice)) for side in sides)
 
     def training(self, position: Position) -> Iterator[tuple[Examples, Position]]:
         # Every model is meant to get the same order. The filter lasts only for a worker's task.

@@ -10,7 +10,8 @@ from leanfeed._data import Dataset
 from leanfeed._errors import InputError
 from leanfeed.search._foreign import ArrayLike, Params
 from leanfeed.search._inputs.rows import MemoryRows, Samples, length
-from leanfeed.search._inputs.stored import StoredRows, read_column, roles_in
+from leanfeed.search._inputs.searched import Searched
+from leanfeed.search._inputs.stored import StoredRows, read_column, read_groups
 
 
 @dataclass
@@ -30,8 +31,6 @@ def code_in(X: ArrayLike, y: ArrayLike) -> tuple[object, ...]:
 
 
 def read_inputs(X: ArrayLike, y: ArrayLike, params: Params) -> Inputs:
-    if isinstance(X, Dataset):
-        return _stored_inputs(X, y, params)
     X, y = indexable(_computed(X), _computed(y))
     count = length(X)
     if count is None:
@@ -48,12 +47,19 @@ def seed_from_global_state() -> int:
     return zlib.crc32(repr([np.asarray(part).tolist() for part in np.random.get_state()]).encode())
 
 
-def _stored_inputs(data: Dataset, y: ArrayLike, params: Params) -> Inputs:
-    roles = roles_in(data, y, params)
-    params = params | {name: read_column(data, field) for name, field in roles.per_row.items()}
+def stored_inputs(data: Dataset, searched: Searched, params: Params) -> Inputs:
+    for name, column in searched.roles.per_row.items():
+        read = read_groups if name.endswith("groups") else read_column
+        params = params | {name: read(data, column)}
+    roles = searched.roles
     labels = read_column(data, roles.label) if roles.label else None
     stand_in = np.broadcast_to(0.0, (len(data), 1))
-    return Inputs(StoredRows(data, roles.features), len(data), stand_in, labels, params)
+    return Inputs(stored_rows(data, searched), len(data), stand_in, labels, params)
+
+
+def stored_rows(data: Dataset, searched: Searched) -> StoredRows:
+    gathered, roles = searched.gathered(data)
+    return StoredRows(gathered, roles.features)
 
 
 def _computed(value: ArrayLike) -> ArrayLike:

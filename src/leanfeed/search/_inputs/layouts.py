@@ -39,6 +39,11 @@ def layout_for(estimator: Estimator, *, convert: bool) -> MatrixLayout:
     return MatrixLayout("float64" if kind.__name__ in _FLOAT64 else None)
 
 
+def is_sklearn_tree(estimator: Estimator) -> bool:
+    kind = type(estimator)
+    return kind.__module__.startswith("sklearn.") and kind.__name__ in _FLOAT32
+
+
 def may_change_layout(value: object) -> bool:
     """Whether setting a parameter to `value` can change what `layout_for` says."""
     if isinstance(value, str):

@@ -1,15 +1,50 @@
 """A cross-validation's splits, made one at a time."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from leanfeed._data import Dataset
 from leanfeed._errors import InputError
+from leanfeed._views.leaks import positions_in
 from leanfeed.search._foreign import ArrayLike, Params, Splitter
 from leanfeed.search._inputs.rows import Examples, Indices
 
 Split = tuple[Indices, Indices]
+
+
+class ViewFolds:
+    """Pairs of views as a splitter. Their rows are found in the data by their places in the store."""
+
+    def __init__(self, folds: Sequence[Sequence[Dataset]], data: ArrayLike) -> None:
+        if not isinstance(data, Dataset):
+            raise InputError(
+                "cv has pairs of Datasets, so fit needs the one that they are made of."
+            )
+        if not all(len(fold) == 2 for fold in folds):
+            raise InputError("cv must be a list of (train, valid) pairs, as folds() gives.")
+        self._folds = folds
+        self._data = data
+
+    @staticmethod
+    def are_given(cv: Splitter) -> bool:
+        is_listed = isinstance(cv, list | tuple) and cv and isinstance(cv[0], list | tuple)
+        return bool(is_listed and cv[0] and isinstance(cv[0][0], Dataset))
+
+    def get_n_splits(self, *_: object, **params: object) -> int:
+        return len(self._folds)
+
+    def split(self, *_: object, **params: object) -> Iterator[Split]:
+        for train, valid in self._folds:
+            yield self._positions(train), self._positions(valid)
+
+    def _positions(self, side: Dataset) -> Indices:
+        if (positions := positions_in(self._data._view, side._view)) is None:
+            raise InputError(
+                "cv has rows that the data lacks. Make the folds of the data that you search on."
+            )
+        return positions
 
 
 class Splits:

@@ -10,14 +10,15 @@ from leanfeed._data import Dataset, Feed
 from leanfeed._errors import BudgetError, InputError, quote
 from leanfeed._schema import Array
 from leanfeed._system import MB
-from leanfeed.search._foreign import Params
+from leanfeed._views.keys import column_to_split_by
+from leanfeed._views.positions import Listed
+from leanfeed._views.refitting import refitted
 from leanfeed.search._inputs.layouts import MatrixLayout
 from leanfeed.search._inputs.rows import Indices, TrainAndTest
 from leanfeed.search._scheduling.shared import Space
 
 FEED_MEMORY = 16 * MB
 _BATCH_BYTES = 1 * MB
-_PER_ROW = ("groups", "sample_weight")
 
 
 def small_feed(data: Dataset, batch_size: int, **options: Any) -> Feed:
@@ -42,39 +43,6 @@ class SearchRoles:
         return list(dict.fromkeys(filter(None, named)))
 
 
-def roles_in(data: Dataset, y: object, params: Params) -> SearchRoles:
-    if y is not None and not isinstance(y, str):
-        raise InputError("A Dataset has its own labels. Leave y out, or give a column's name.")
-    if not len(data):
-        raise InputError("The dataset has no rows to search on.")
-    fields = list(data.fields)
-    label = y or ("y" if "y" in fields else None)
-    per_row = {"sample_weight": "weight"} if "weight" in fields else {}
-    per_row = {name: field for name, field in per_row.items() if name not in params} | {
-        name: value
-        for name, value in params.items()
-        if name.rpartition("__")[2] in _PER_ROW and isinstance(value, str)
-    }
-    inputs = [name for name in fields if name not in (label, "y", "weight", *per_row.values())]
-    if "categories" in inputs:
-        raise InputError(
-            "The dataset has categories, which an estimator can't take as they are. "
-            'Pass data.map(lf.Encoder().fit(data)), or leave them out with data.select("x", "y").'
-        )
-    if "x" not in inputs and len(inputs) != 1:
-        raise InputError(
-            'A search takes its features from the field "x", and this dataset has none. '
-            "Make one with data.map, or keep a single input with data.select."
-        )
-    features = "x" if "x" in inputs else inputs[0]
-    if label in data.fields[features].columns:
-        raise InputError(
-            f"The label {quote(label)} is also one of the features. "
-            f"Pack the data with label={quote(label)}."
-        )
-    return SearchRoles(features, label, per_row)
-
-
 class StoredRows:
     """One field of a dataset, read in a single pass for each fold."""
 
@@ -92,9 +60,10 @@ class StoredRows:
     def split(
         self, train: Indices, test: Indices, layout: MatrixLayout, space: Space
     ) -> TrainAndTest:
+        honest = Dataset(refitted(self._data._view, Listed(train, len(self._data))))
         trained = _Gatherer(train, self._empty(len(train), layout, space))
         tested = _Gatherer(test, self._empty(len(test), MatrixLayout(layout.dtype), space))
-        for start, batch in self._in_order():
+        for start, batch in self._in_order(honest):
             trained.add(start, batch)
             tested.add(start, batch)
         if layout.pairwise:
@@ -103,7 +72,7 @@ class StoredRows:
 
     def whole(self, layout: MatrixLayout) -> Array:
         rows = self._empty(len(self._data), layout, Space())
-        for start, batch in self._in_order():
+        for start, batch in self._in_order(self._data):
             rows[start : start + len(batch)] = batch
         return rows
 
@@ -113,9 +82,9 @@ class StoredRows:
     def in_place(self, layout: MatrixLayout) -> bool:
         return True
 
-    def _in_order(self) -> Iterator[tuple[int, Array]]:
+    def _in_order(self, data: Dataset) -> Iterator[tuple[int, Array]]:
         size = min(max(_BATCH_BYTES // max(self._first.nbytes, 1), 1), 8192)
-        for step, batch in enumerate(small_feed(self._data, size, shuffle=False)):
+        for step, batch in enumerate(small_feed(data, size, shuffle=False)):
             yield step * size, batch[self._field]
 
     def _empty(self, count: int, layout: MatrixLayout, space: Space) -> Array:
@@ -125,6 +94,11 @@ class StoredRows:
 
 def read_column(data: Dataset, name: str) -> Array:
     return np.concatenate(list(column_pieces(data, name)))
+
+
+def read_groups(data: Dataset, name: str) -> Array:
+    """A column's values as they were before any encoder."""
+    return read_column(Dataset(column_to_split_by(data._view, name)), name)
 
 
 def column_pieces(data: Dataset, name: str) -> Iterator[Array]:

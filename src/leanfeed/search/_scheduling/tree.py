@@ -65,6 +65,12 @@ class TaskNode:
         for child in self.open:
             yield from child.outputs()
 
+    def add_sibling(self, sibling: "TaskNode") -> None:
+        """Before this node finishes, add one more that reads the same output."""
+        assert self.parent is not None
+        sibling.parent = self.parent
+        self.parent.open.append(sibling)
+
     def finish(self) -> None:
         """Take this node out of the tree, and with it whatever only it still needed."""
         self.drop_output()
