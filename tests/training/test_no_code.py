@@ -194,7 +194,7 @@ def test_predict_explains_what_is_missing_or_damaged(trained, tmp_path):
     (model / "weights.npz").write_bytes((model / "weights.npz").read_bytes()[:999])
     with pytest.raises(lf.StoreError, match=r"weights\.npz is damaged"):
         command("predict", model, *rest)
-    (model / "model.json").write_text('{"format": "leanfeed model", "version": 2}')
+    (model / "model.json").write_text('{"format": "leanfeed model", "version": 3}')
     with pytest.raises(lf.StoreError, match="Upgrade leanfeed"):
         command("predict", model, *rest)
     assert not (tmp_path / "scores.csv").exists()

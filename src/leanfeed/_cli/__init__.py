@@ -12,7 +12,7 @@ import typer
 
 from leanfeed._errors import DataWarning, Error, printable
 
-_COMMANDS = ("pack", "info", "verify", "export", "plan", "train", "predict", "watch")
+_COMMANDS = ("pack", "info", "verify", "export", "plan", "train", "predict", "evaluate", "watch")
 
 
 def application() -> typer.Typer:

@@ -1,11 +1,11 @@
 """`leanfeed info`."""
 
-import sys
 from typing import Annotated
 
 from typer import Option
 
 from leanfeed._cli.flags import StorePath
+from leanfeed._cli.showing import show
 
 
 def info(
@@ -24,6 +24,4 @@ def info(
     overview = Overview(open_store(store), exact, open_store(against) if against else None)
     if html:
         overview.description.save_html(html)
-    text = json.dumps(overview.to_dict(), indent=2) if as_json else overview.text()
-    encoding = sys.stdout.encoding or "ascii"
-    print(text.encode(encoding, "replace").decode(encoding))
+    show(json.dumps(overview.to_dict(), indent=2) if as_json else overview.text())

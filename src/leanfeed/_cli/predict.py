@@ -22,16 +22,9 @@ def predict(
     memory: Annotated[str | None, Option(help="What reading and writing may add.")] = None,
 ) -> None:
     """Score every row of a new file, in order, with a model from `leanfeed train`."""
-    from leanfeed._training.no_code import score_table
+    from leanfeed._training.no_code.scoring import score_table
+    from leanfeed._training.predicting.running import RunOptions
 
-    rows = score_table(
-        model,
-        source,
-        output,
-        ids=ids or (),
-        packing=packing,
-        batch_size=batch_size,
-        workers=workers,
-        memory=memory,
-    )
+    run = RunOptions(batch_size=batch_size, workers=workers, memory=memory)
+    rows = score_table(model, source, output, ids or (), packing, run)
     print(f"Wrote {rows:,} predictions to {printable(output)}.")

@@ -69,6 +69,14 @@ def folds(view: View, folding: Folding) -> list[tuple[View, View]]:
     return pairs
 
 
+def cut_in_time(view: View, name: str, share: float) -> tuple[View, View]:
+    """About this share of the rows, all earlier than any of the rest."""
+    times = Periods(view, name)
+    start = times.start_at(share)
+    ((before, after),) = _written(view, ([(it < start, it >= start)] for it in times.values()), 1)
+    return view.take(before), view.take(after)
+
+
 def _empty_side(folding: Folding) -> InputError:
     name = folding.time or folding.group or folding.stratify
     remedy = "Use fewer folds or a shorter gap" if folding.gap else "Use fewer folds"

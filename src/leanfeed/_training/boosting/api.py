@@ -34,22 +34,22 @@ _STRETCHES = 256  # for each worker, so that its share is like the whole however
 _MOST_CLASSES = 10_000
 
 
-def fit_trees(job: FitOptions, model: Estimator, activity: Activity) -> tuple[Estimator, "Judge"]:
+def fit_trees(job: FitOptions, model: Estimator, activity: Activity) -> tuple[Estimator, "Umpire"]:
     """`model` is one that `build` made, which only shows its kind."""
     _check(job)
     plan = _plan(job, model)
     check_sendable(build=job.build, train=job.train, valid=job.valid)
-    judge = Judge(job, activity)
+    umpire = Umpire(job, activity)
     fitted, *_ = run(
         functools.partial(boost, plan),
         workers=job.workers,
         cluster=job.cluster,
-        on_message=judge.on_message,
+        on_message=umpire.on_message,
         timeout=job.timeout,
         worker_memory=plan.worker_memory,
         **worker_settings(job.worker_threads),
     )
-    return fitted, judge
+    return fitted, umpire
 
 
 def _check(job: FitOptions) -> None:
@@ -153,7 +153,7 @@ def _class_counts(table: Table, library: str) -> dict[float, int]:
     return {value: classes.counts[value] for value in values}
 
 
-class Judge:
+class Umpire:
     """Keeps the history, and answers each round with whether to go on."""
 
     def __init__(self, job: FitOptions, activity: Activity) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import fields
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -51,7 +51,25 @@ def evaluate(model: Model, data: Dataset, **options: Any) -> Evaluation:
         own.setdefault("batch_size", 1 << 14)
         model = _given_scores(model, data)
     run = ModelRun(model, data, RunOptions(**own, feed_options=options))
-    judge = Judge(run.data._view, models_in(model)[0])
+    return judged(run, Told.by(models_in(model)[0]))
+
+
+class Told(NamedTuple):
+    """What a model says of its outputs. `classes` are words, or values of the label."""
+
+    classes: Sequence[str | float] = ()
+    is_regressor: bool = False
+
+    @classmethod
+    def by(cls, model: Model) -> Self:
+        model = getattr(model, "best_estimator_", model)
+        tags = getattr(model, "__sklearn_tags__", None)
+        is_regressor = tags is not None and tags().estimator_type == "regressor"
+        return cls(np.asarray(getattr(model, "classes_", ())).tolist(), is_regressor)
+
+
+def judged(run: ModelRun, told: Told) -> Evaluation:
+    judge = Judge(run.data._view, told)
     run.start(_TALLY_BYTES, carried=("y", "weight"))(judge.add)
     return judge.evaluation()
 
@@ -90,7 +108,7 @@ class _InOrder:
 class Judge:
     """Takes outputs beside their labels. The first of them settle the kind of scores."""
 
-    def __init__(self, view: View, model: Model = None) -> None:
+    def __init__(self, view: View, told: Told) -> None:
         schema = view.schema
         shape = label_shape(schema)
         if "y" not in schema.fields:
@@ -98,7 +116,7 @@ class Judge:
         if shape is None or None in shape or len(shape) > 1 or is_multi_hot(schema):
             raise _several_labels()
         self._view = view
-        self._model = getattr(model, "best_estimator_", model)
+        self._told = told
         self._gap = type_of(find(schema, "y"), schema).gap
         self._names = class_names(schema)
         self._tally: Tally | None = None
@@ -161,7 +179,7 @@ class Judge:
 
     def _classes(self, width: int) -> Sequence[float] | None:
         """The label's values that the outputs stand for. None for a regression."""
-        told = np.asarray(getattr(self._model, "classes_", ()))
+        told = np.asarray(self._told.classes)
         if told.size and told.dtype.kind in "biuf":
             return list(told.tolist())
         if self._names is not None:
@@ -174,7 +192,7 @@ class Judge:
                     "Pack the data with like= the training data."
                 )
             return range(len(self._names))
-        if width == 1 and _is_regressor(self._model):
+        if width == 1 and self._told.is_regressor:
             return None
         values = self._distinct_labels(2 if width == 1 else _MOST_CLASSES)
         if values and set(values) <= set(range(max(width, 2))):
@@ -194,16 +212,12 @@ class Judge:
         order = self._values.argsort()
         indices = order[self._values[order].searchsorted(labels).clip(max=len(order) - 1)]
         if len(unknown := labels[self._values[indices] != labels]):
+            label = quote(self._names[int(unknown[0])]) if self._names else f"{unknown[0]:g}"
             raise InputError(
-                f"{unknown[0]:g} is none of the {len(order):,} classes that the model's outputs and "
-                "the label have in common.\nGive a score for each class, or leave those rows out."
+                f"{label} is none of the {len(order):,} classes that the model's outputs "
+                "and the label have in common.\nGive a score for each class, or leave those rows out."
             )
         return indices
-
-
-def _is_regressor(model: Model) -> bool:
-    tags = getattr(model, "__sklearn_tags__", None)
-    return tags is not None and tags().estimator_type == "regressor"
 
 
 def _several_labels() -> InputError:

@@ -126,8 +126,8 @@ def _trees_of(job: FitOptions) -> Model | None:
 
 def _fit_trees(job: FitOptions, model: Model) -> FitResult:
     with progress_bar(Activity("fit", "reading the rows", unit="rounds"), job.progress) as activity:
-        fitted, judge = fit_trees(job, model, activity)
-    return FitResult(fitted, judge.history, judge.best_round(fitted), [], job.for_workers())
+        fitted, umpire = fit_trees(job, model, activity)
+    return FitResult(fitted, umpire.history, umpire.best_round(fitted), [], job.for_workers())
 
 
 def _fit_on_workers(job: FitOptions, supervise: Callable[[], Supervisor]) -> FinishedRun:

@@ -13,13 +13,11 @@ from leanfeed._errors import InputError, printable, quote, require, suggest
 from leanfeed._files import scratch_folder
 from leanfeed._schema import Array, Batch
 from leanfeed._training.learners import learner_type
+from leanfeed._training.learners.base import Model
 from leanfeed._training.no_code.goals import Classification, Goal
 
 if TYPE_CHECKING:
     from torch import Tensor
-
-Model = Any
-"""A PyTorch module or a Keras model."""
 
 
 @dataclass(frozen=True)
@@ -34,7 +32,7 @@ class Code:
     def named(cls, spec: str) -> "Code":
         path, _, function = spec.rpartition(":") if ":" in spec else (spec, "", "build")
         if not os.path.isfile(path):
-            raise InputError(f"There is no file {printable(path)}. Pass --model file.py:build.")
+            raise InputError(f"There is no file {printable(path)}. Pass --model trees, or file.py:build.")
         with open(path, encoding="utf-8") as file:
             return cls(file.read(), function, os.path.dirname(os.path.abspath(path)))
 
@@ -107,9 +105,6 @@ class Design:
             chances = outputs.reshape(len(outputs), -1).clip(1e-7, 1 - 1e-7)
             outputs = np.log(chances / (1 - chances) if chances.shape[1] == 1 else chances)
         return outputs
-
-    def columns(self, model: Model, batch: Batch) -> dict[str, Array]:
-        return self.goal.columns(self.outputs(model, batch))
 
     def _call(self, model: Model, batch: Batch) -> "Tensor":
         return model(batch["x"]) if self.code else model(**{it: batch[it] for it in self.inputs})

@@ -10,6 +10,7 @@ from leanfeed._data import Dataset
 from leanfeed._errors import InputError, quote, suggest
 from leanfeed._schema import Array, Batch
 from leanfeed._statistics import Classes, Moments
+from leanfeed._training.evaluating.tallies import softmax
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -18,8 +19,6 @@ _TASKS = ("classification", "regression")
 _MOST_GUESSED = 20
 _MOST_CLASSES = 10_000
 _MOST_COLUMNS = 100  # of probabilities, in a file of predictions
-_SCORE_BINS = 1 << 14
-Pairs = Iterable[tuple[Array, Array]]  # a model's outputs, and the prepared labels
 
 
 @dataclass(frozen=True)
@@ -48,28 +47,15 @@ class Classification:
         return {"loss": loss, "accuracy": (logits.argmax(1) == y).float()}
 
     def columns(self, outputs: Array) -> dict[str, Array]:
-        chances = _softmax(outputs)
+        chances = softmax(outputs)
         columns = {"prediction": np.array(self.classes)[chances.argmax(1)]}
         if self.outputs > _MOST_COLUMNS:
             return columns | {"probability": chances.max(1)}
         return columns | {f"probability_{it}": chances[:, n] for n, it in enumerate(self.classes)}
 
-    def metrics(self, pairs: Pairs) -> dict[str, float]:
-        """`baseline_accuracy` is that of always giving the commonest class."""
-        right = 0
-        counts = np.zeros(self.outputs, np.int64)
-        scores = np.zeros((2, _SCORE_BINS + 1))
-        for outputs, y in pairs:
-            chances = _softmax(outputs)
-            right += int((chances.argmax(1) == y).sum())
-            np.add.at(counts, y, 1)
-            if self.outputs == 2:
-                np.add.at(scores, (y, (np.nan_to_num(chances[:, 1]) * _SCORE_BINS).astype(int)), 1)
-        found = {"accuracy": right / counts.sum(), "baseline_accuracy": counts.max() / counts.sum()}
-        if self.outputs == 2 and counts.all():
-            beaten = scores[0].cumsum() - scores[0] / 2
-            found["auc"] = scores[1] @ beaten / scores[0].sum() / scores[1].sum()
-        return {name: float(value) for name, value in found.items()}
+    def scores(self, outputs: Array) -> Array:
+        """In float64, in which chances near 1 stay apart."""
+        return softmax(outputs.astype(np.float64))
 
 
 @dataclass(frozen=True)
@@ -90,17 +76,10 @@ class Regression:
         return {"loss": errors**2, "mae": errors.abs() * self.deviation}
 
     def columns(self, outputs: Array) -> dict[str, Array]:
-        return {"prediction": outputs.ravel().astype(np.float64) * self.deviation + self.mean}
+        return {"prediction": self.scores(outputs)}
 
-    def metrics(self, pairs: Pairs) -> dict[str, float]:
-        sums = np.zeros(5)
-        for outputs, y in pairs:
-            errors = outputs.ravel().astype(np.float64) - y
-            sums += np.array([len(y), abs(errors).sum(), errors @ errors, y.sum(), y @ y])
-        absolute, squared, mean, mean_square = (sums[1:] / sums[0]).tolist()
-        found = {"rmse": squared**0.5 * self.deviation, "mae": absolute * self.deviation}
-        variance = mean_square - mean**2
-        return found | ({"r2": 1 - squared / variance} if variance > 1e-9 else {})
+    def scores(self, outputs: Array) -> Array:
+        return outputs.ravel().astype(np.float64) * self.deviation + self.mean
 
 
 Goal = Classification | Regression
@@ -150,11 +129,3 @@ def _regression(label: str, train: Dataset) -> Regression:
     if found.infinite or found.mean is None or found.std is None:
         raise InputError(f"The label {quote(label)} has infinite values. Pass --missing inf.")
     return Regression(label, found.mean, found.std or 1.0)
-
-
-def _softmax(outputs: Array) -> Array:
-    logits = outputs.reshape(len(outputs), -1)
-    logits = np.pad(logits, [(0, 0), (1, 0)]) if logits.shape[1] == 1 else logits
-    powers = np.exp(logits - logits.max(1, keepdims=True))
-    chances: Array = powers / powers.sum(1, keepdims=True)
-    return chances

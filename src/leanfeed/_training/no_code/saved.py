@@ -1,42 +1,27 @@
 """A model's folder. docs/no-code.md lists its files."""
 
 import json
-import zipfile
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass
-from typing import Any, BinaryIO
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
 
-import numpy as np
-
-from leanfeed._data.encoder import Encoder
 from leanfeed._errors import InputError, StoreError, printable, too_new
 from leanfeed._files import Folder, folder_at
-from leanfeed._schema import Schema
 from leanfeed._store import Manifest, Store, drafting, open_store
-from leanfeed._training.learners import learner_type
-from leanfeed._training.no_code.design import Code, Design, Model, is_keras
+from leanfeed._training.no_code.boosted import TREES, TrainedTrees
+from leanfeed._training.no_code.design import Code, Design
 from leanfeed._training.no_code.goals import Classification, Regression
+from leanfeed._training.no_code.neural import ENCODER, WEIGHTS, TrainedNetwork
+from leanfeed._training.no_code.trained import Trained, damaged
 
 METRICS = "metrics.json"
 CURVES = "curves.png"
 
 _DESIGN = "model.json"
-_WEIGHTS = "weights.npz"
-_ENCODER = "encoder.json"
 _COLUMNS = "columns"
-_FILES = {_DESIGN, _WEIGHTS, _ENCODER, _COLUMNS, METRICS, CURVES}
+_OF_ONE_KIND = {WEIGHTS, ENCODER, TREES}
+_FILES = {_DESIGN, _COLUMNS, METRICS, CURVES, *_OF_ONE_KIND}
 _FORMAT = "leanfeed model"
-_VERSION = 1
-
-
-@dataclass(frozen=True)
-class Saved:
-    """`columns` is a store without rows, which says how the training data's inputs were read."""
-
-    design: Design
-    model: Model
-    encoder: Encoder
-    columns: Store
 
 
 def check_room(folder: Folder, overwrite: bool) -> None:
@@ -56,22 +41,21 @@ def check_room(folder: Folder, overwrite: bool) -> None:
         )
 
 
-def save(target: Folder, saved: Saved, reports: Mapping[str, bytes]) -> None:
+def save(target: Folder, trained: Trained, columns: Manifest, reports: Mapping[str, bytes]) -> None:
     """The design goes last, so a folder that has one is whole."""
-    design = {"format": _FORMAT, "version": _VERSION, **asdict(saved.design)}
     with target.editing() as folder:
-        folder.remove(_DESIGN)
-        with folder.writing(_WEIGHTS) as file:
-            np.savez(file, **_weights_of(saved.model))
-        saved.encoder.save(f"{folder.location}/{_ENCODER}")
+        for name in (_DESIGN, *_OF_ONE_KIND):
+            folder.remove(name)
+        design = {"format": _FORMAT, "version": trained.version, **trained.write(folder)}
         with drafting(f"{folder.location}/{_COLUMNS}") as draft:
-            draft.publish(_inputs_of(saved.columns))
+            draft.publish(columns)
         for name, content in {**reports, _DESIGN: json.dumps(design, indent=1).encode()}.items():
             with folder.writing(name) as file:
                 file.write(content)
 
 
-def load(location: str) -> Saved:
+def load(location: str) -> tuple[Trained, Store]:
+    """The model, and a store without rows that says how its training data was read."""
     folder = folder_at(location)
     try:
         text = folder.read(_DESIGN)
@@ -81,60 +65,22 @@ def load(location: str) -> Saved:
             "Give the folder that leanfeed train wrote."
         ) from None
     try:
-        design = _design(json.loads(text), location)
+        loader = _loader(folder, json.loads(text))
     except (ValueError, TypeError, KeyError) as error:
-        raise _damaged(location, _DESIGN, error) from error
-    model = design.build()
-    design.check(model)  # which also gives a lazy model its shapes
-    try:
-        with folder.stream(_WEIGHTS) as file:
-            _load_weights(model, file)
-    except (FileNotFoundError, ValueError, RuntimeError, EOFError, zipfile.BadZipFile) as error:
-        raise _damaged(location, _WEIGHTS, error) from error
-    encoder = Encoder.load(f"{folder.location}/{_ENCODER}")
-    return Saved(design, model, encoder, open_store(f"{folder.location}/{_COLUMNS}"))
+        raise damaged(folder, _DESIGN, error) from error
+    return loader(), open_store(f"{folder.location}/{_COLUMNS}")
 
 
-def _design(found: dict[str, Any], location: str) -> Design:
+def _loader(folder: Folder, found: dict[str, Any]) -> Callable[[], Trained]:
     if found["format"] != _FORMAT:
         raise ValueError("it is not leanfeed's")
-    if found["version"] != _VERSION:
-        raise StoreError(too_new(printable(location), found["version"], _VERSION))
-    goal = (Classification if found["goal"]["task"] == Classification.task else Regression)(
-        **found["goal"]
-    )
+    version = found["version"]
+    if version not in (TrainedNetwork.version, TrainedTrees.version):
+        raise StoreError(too_new(printable(folder.location), version, TrainedTrees.version))
+    kind = Classification if found["goal"]["task"] == Classification.task else Regression
+    goal = kind(**found["goal"])
+    if version == TrainedTrees.version:
+        return partial(TrainedTrees.load, folder, goal, found["trees"])
     code = found["code"] and Code(**found["code"])
-    return Design(goal, found["numbers"], found["categories"], code)
-
-
-def _inputs_of(store: Store) -> Manifest:
-    """Without the label, no row that is to be scored can be dropped or refused for its label."""
-    schema = store.schema
-    reading = dict(store.manifest.notes.get("reading", {}))
-    fields = {name: it for name, it in schema.fields.items() if name not in ("y", "weight")}
-    gone = [column.name for column in schema.columns if column.field not in fields]
-    reading["left_out"] = [*reading.get("left_out", ()), *gone]
-    unwanted = ("positive", "negative", "unlabeled", "bad_rows")
-    reading["options"] = {k: v for k, v in reading.get("options", {}).items() if k not in unwanted}
-    columns = tuple(column for column in schema.columns if column.field in fields)
-    return Manifest(Schema(fields, columns), (), {"reading": reading})
-
-
-def _weights_of(model: Model) -> dict[str, Any]:
-    weights = learner_type(model).weights_of(model)
-    return {str(n): it for n, it in enumerate(weights["values"])} if is_keras(model) else weights
-
-
-def _load_weights(model: Model, file: BinaryIO) -> None:
-    with np.load(file, allow_pickle=False) as arrays:
-        if is_keras(model):
-            model.set_weights(list(arrays.values()))
-        else:
-            learner_type(model).load_weights(model, dict(arrays))
-
-
-def _damaged(location: str, name: str, error: Exception) -> StoreError:
-    return StoreError(
-        f"{printable(location)}: {name} is damaged: {printable(error)}.\n"
-        "Restore the model from a copy, or train it again."
-    )
+    design = Design(goal, found["numbers"], found["categories"], code)
+    return partial(TrainedNetwork.load, folder, design)

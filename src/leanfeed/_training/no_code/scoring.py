@@ -1,56 +1,102 @@
-"""Score new rows with a saved model."""
+"""Predict with a saved model, and hold its predictions or anyone's against the labels."""
 
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
-from typing import Any
+from functools import partial
 
 from leanfeed._data import Dataset
+from leanfeed._errors import InputError, quote
 from leanfeed._files import scratch_folder
 from leanfeed._packing import pack
-from leanfeed._schema import Column, Field, Schema
-from leanfeed._store import Store, drafting
+from leanfeed._schema import Array, Batch
+from leanfeed._training.evaluating.api import Told, evaluate, judged
+from leanfeed._training.evaluating.evaluation import Evaluation
+from leanfeed._training.learners.base import Measure, Model
+from leanfeed._training.no_code.goals import Classification, Goal
 from leanfeed._training.no_code.saved import load
-from leanfeed._training.no_code.training import opened_store
+from leanfeed._training.no_code.sides import Packing, one_source, opened_store
+from leanfeed._training.no_code.trained import Trained
 from leanfeed._training.predicting.api import predict
+from leanfeed._training.predicting.raw import inputs_of, packed_like, reading_of
+from leanfeed._training.predicting.running import ModelRun, RunOptions
 
 
 def score_table(
-    model: str,
-    sources: list[str],
-    output: str,
-    *,
-    ids: Sequence[str],
-    packing: Mapping[str, Any],
-    **predicting: Any,
+    model: str, sources: list[str], output: str, ids: Sequence[str], packing: Packing, run: RunOptions
 ) -> int:
     """Write a prediction for every row, in order, and return how many there are."""
-    saved = load(model)
-    with tempfile.TemporaryDirectory(dir=scratch_folder()) as folder:
-        if (data := opened_store(sources)) is None:
-            options = {**packing, "memory": predicting["memory"]}
-            data = _packed(sources, folder, saved.columns, ids, options)
-        rows: int = predict(
-            saved.model,
-            data,
+    trained, columns = load(model)
+    options = {**packing, "memory": run.memory}
+    rows = packed_like(one_source(sources), inputs_of(columns), ids, options)
+    with _store_or(sources, rows) as data:
+        prepared = trained.prepared(data)
+        count: int = predict(
+            trained.model,
+            prepared,
             output,
             ids=ids,
-            encoder=saved.encoder,
-            forward=saved.design.columns,
-            **predicting,
+            forward=partial(_columns, trained.goal, trained.forward(prepared)),
+            batch_size=run.batch_size,
+            workers=run.workers,
+            memory=run.memory,
         )
-    return rows
+    return count
 
 
-def _packed(
-    sources: list[str], folder: str, columns: Store, ids: Sequence[str], options: Mapping[str, Any]
-) -> Dataset:
-    """New rows, read as the training data was. Ids that are no inputs are kept as they stand."""
-    schema = columns.schema
-    extra = [name for name in dict.fromkeys(ids) if schema.column(name) is None]
-    added = [Column(name, "text", f"id {number}") for number, name in enumerate(extra)]
-    fields = {**schema.fields, **{column.field: Field.of_bytes("text") for column in added}}
-    with drafting(f"{folder}/like") as draft:
-        draft.publish(replace(columns.manifest, schema=Schema(fields, (*schema.columns, *added))))
-    source = sources[0] if len(sources) == 1 else sources
-    return pack(source, f"{folder}/rows", like=f"{folder}/like", **options)
+def evaluate_model(model: str, sources: list[str], packing: Packing, run: RunOptions) -> Evaluation:
+    trained, columns = load(model)
+    options = {**packing, "memory": run.memory}
+    if "y" in columns.schema.fields:
+        rows = packed_like(one_source(sources), reading_of(columns), (), options)
+    else:  # a folder needn't say how its label was read
+        rows = _packed(sources, {"label": trained.goal.label, **options})
+    with _store_or(sources, rows) as data:
+        if "y" not in data.fields:
+            raise InputError(f"These rows lack the label, {quote(trained.goal.label)}.")
+        return evaluation_of(trained, data, run)
+
+
+def evaluate_scores(sources: list[str], score: str, packing: Packing, run: RunOptions) -> Evaluation:
+    """Scores are read as float64, since rounding would make ties of them."""
+    options = {**packing, "columns": [score], "types": {score: "float64"}, "memory": run.memory}
+    with _store_or(sources, _packed(sources, options)) as data:
+        if "y" not in data.fields:
+            raise InputError("Say which column has the true values, with --label.")
+        return evaluate(score, data, memory=run.memory)
+
+
+def evaluation_of(trained: Trained, data: Dataset, run: RunOptions) -> Evaluation:
+    goal = trained.goal
+    is_coded = isinstance(goal, Classification) and goal.is_coded
+    if is_coded != (data.classes is not None):
+        raise InputError(
+            f"The label {quote(goal.label)} holds words in one of these rows and the training "
+            "rows, and numbers in the other. Write it as the training rows had it."
+        )
+    prepared = trained.prepared(data)
+    forward = partial(_scores, goal, trained.forward(prepared))
+    told = Told(goal.classes) if isinstance(goal, Classification) else Told(is_regressor=True)
+    return judged(ModelRun(trained.model, prepared, replace(run, forward=forward)), told)
+
+
+def _columns(goal: Goal, forward: Measure, model: Model, batch: Batch) -> dict[str, Array]:
+    return goal.columns(forward(model, batch))
+
+
+def _scores(goal: Goal, forward: Measure, model: Model, batch: Batch) -> Array:
+    return goal.scores(forward(model, batch))
+
+
+def _store_or(
+    sources: list[str], packed: AbstractContextManager[Dataset]
+) -> AbstractContextManager[Dataset]:
+    data = opened_store(sources)
+    return packed if data is None else nullcontext(data)
+
+
+@contextmanager
+def _packed(sources: list[str], options: Packing) -> Iterator[Dataset]:
+    with tempfile.TemporaryDirectory(dir=scratch_folder()) as folder:
+        yield pack(one_source(sources), f"{folder}/rows", **options)

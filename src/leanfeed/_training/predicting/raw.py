@@ -20,6 +20,16 @@ from leanfeed._views.placing import without
 _UNWANTED = ("positive", "negative", "unlabeled", "bad_rows")
 
 
+def reading_of(store: Store, unused: Sequence[str] = ()) -> Manifest:
+    """How a store's columns were read, but for the `unused` ones. It has no rows."""
+    schema = store.schema
+    reading = dict(store.manifest.notes.get("reading", {}))
+    reading["left_out"] = [*reading.get("left_out", ()), *unused]
+    if unused:
+        schema = without(schema, [it for it in schema.columns if it.name in unused]).schema(schema)
+    return Manifest(schema, (), {"reading": reading})
+
+
 def inputs_of(store: Store) -> Manifest:
     """Without the label, no row that is to be scored can be dropped or refused for its label."""
     schema = store.schema
