@@ -159,7 +159,7 @@ def grid(source):
             scores.append(found["mean_test_score"])
         print(
             f"{type(model).__name__:32}{times[0]:6.1f} s, {times[1]:5.1f} s, "
-            f"{times[0] / times[1]:.1f}x; scores differ by {np.abs(scores[0] - scores[1]).max():.1g}",
+            f"{times[0] / times[1]:.1f}x; scores within {np.abs(scores[0] - scores[1]).max():.1g}",
             flush=True,
         )
 

@@ -15,7 +15,7 @@ def evaluate(
         list[str],
         Argument(
             metavar="[MODEL] SOURCE...",
-            help="The folder that `leanfeed train` wrote, and then files or a store with the label.",
+            help="The folder that `leanfeed train` wrote, then files or a store with the label.",
         ),
     ],
     packing: Packing,

@@ -188,7 +188,8 @@ class Dataset:
         from leanfeed._data.matrices import budget, lightgbm, table
 
         training = lightgbm.as_reference(reference)
-        rows = table.Table.of(self._view, group, training and training.table.columns)
+        like = None if training is None else training.table.columns
+        rows = table.Table.of(self._view, group, like)
         return lightgbm.Matrix(rows, budget.Job.of(memory), training, params)
 
     def read(self) -> Batch:

@@ -25,7 +25,8 @@ class ValueVocabulary(Vocabulary):
         return self.decode(range(len(self))[codes])
 
     def __iter__(self) -> Iterator[str | None]:
-        return iter(self[:])
+        values: list[str | None] = self[:]
+        return iter(values)
 
     def __reduce__(self) -> tuple[object, ...]:
         return ValueVocabulary, (self._type,)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 class Scale:
     """`out[:, targets] = (values[:, sources] - shift) * factor`, in float32, clipped at `limit`.
@@ -25,7 +25,7 @@ class Scale:
 class Bins:
     """A column of codes for each source: 0 for NaN, else 1 + how many edges are at most it."""
 
-    def __init__(self, sources: Sequence[int], edges: Sequence[Sequence[float]]) -> None: ...
+    def __init__(self, sources: Sequence[int], edges: Sequence[ArrayLike]) -> None: ...
     def __call__(self, values: NDArray[Any]) -> NDArray[Any]: ...
 
 class Put:

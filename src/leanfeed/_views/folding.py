@@ -62,7 +62,7 @@ def folds(view: View, folding: Folding) -> list[tuple[View, View]]:
         raise _empty_side(folding)
     last = [view.take(choice) for choice in choices[-1]]
     warn_of_shared_rows(view, last, shuffled=not folding.time)
-    pairs = []
+    pairs: list[tuple[View, View]] = []
     for train, valid in choices:
         honest = refitted(view, train)
         pairs.append((honest.take(train), honest.take(valid)))

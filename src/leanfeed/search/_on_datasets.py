@@ -41,7 +41,7 @@ class OnDatasets(BaseSearch):
     score_samples = _batch_by_batch("score_samples")
 
     def score(self, X: ArrayLike, y: ArrayLike = None, **params: object) -> float:
-        """The best estimator's score by `scoring`. A `Dataset` is read whole, and brings weights."""
+        """The best estimator's score by `scoring`. A `Dataset` is read whole, with weights."""
         if not isinstance(X, Dataset):
             return float(super().score(X, y, **params))
         searched = self._known(X._view)
@@ -80,6 +80,6 @@ class OnDatasets(BaseSearch):
         return replace(searched, columns=columns, naming=replace(naming, columns=columns))
 
     def _remember(self, searched: Searched | None) -> None:
-        vars(self).pop("_searched", None)
+        self.__dict__.pop("_searched", None)
         if searched is not None:
             self._searched = searched

@@ -111,7 +111,7 @@ class _NumberCells(_Cells):
 
 
 def _starts(weights: Array) -> Array:
-    """The first cell of each of ten like bins. Each ends with a cut, and a heavy one stands alone."""
+    """The first cell of each of ten like bins. Each ends with a cut; a heavy one stands alone."""
     ranks = weights.cumsum()
     ends = ranks.searchsorted(np.arange(1, _BINS) / _BINS * ranks[-1] * (1 - 1e-12)) | 1
     heavy = np.flatnonzero(weights[1::2] >= ranks[-1] / _BINS) * 2 + 1
@@ -271,7 +271,7 @@ def _weights(batch: Batch) -> Array:
     weights = batch.get("weight")
     if weights is None or weights.ndim > 1 or weights.dtype.kind not in "biuf":
         return np.ones(rows_in(batch))
-    return np.nan_to_num(weights.astype(np.float64), posinf=0).clip(0)
+    return np.asarray(np.nan_to_num(weights.astype(np.float64), posinf=0).clip(0))
 
 
 def _sample(view: View, places: Sequence[_Place]) -> dict[str, Array]:

@@ -176,7 +176,7 @@ class _CodeScan:
 def describe(view: View, against: View | None = None) -> Description:
     """Figures from all of a view's rows."""
     view = undecoded(view)
-    return _describe(view, view, {}, against and undecoded(against))
+    return _describe(view, view, {}, None if against is None else undecoded(against))
 
 
 def describe_store(store: Store, exact: bool, against: Store | None) -> Description:
@@ -185,12 +185,12 @@ def describe_store(store: Store, exact: bool, against: Store | None) -> Descript
     What `pack` counted is exact anyway. The rest comes from stretches spread over the rows.
     """
     view = undecoded(Stored(store))
-    other = against and undecoded(Stored(against))
+    other = None if against is None else undecoded(Stored(against))
     if exact:
         return _describe(view, view, {}, other)
     read = _spread(view)
     known = {} if read is view else store.manifest.notes.get("statistics", {})
-    return _describe(view, read, known, other and _spread(other))
+    return _describe(view, read, known, None if other is None else _spread(other))
 
 
 def _spread(view: View) -> View:

@@ -323,7 +323,7 @@ class _TargetFitter(_WordFitter):
 
     def _scored(self, rule: Rule, recoded: Array, labels: Sequence[float]) -> Rule:
         totals = np.zeros((2, FOLDS, rule.size))
-        np.add.at(totals, (slice(None), slice(None), recoded), self._totals[..., : len(recoded)])
+        np.add.at(totals.T, recoded, self._totals.T[: len(recoded)])
         whole = totals.sum(axis=1)
         if not whole[0].any():
             raise InputError(f'"target" for {quote(rule.name)} needs labels, and all are missing.')

@@ -25,7 +25,7 @@ _STEP = 1 << 16
 
 @dataclass(frozen=True)
 class FittedRows:
-    """A file with a byte for each of a store's first `rows`: its fold from 1, or 0 if not fitted."""
+    """A byte on disk for each of a store's first `rows`: its fold from 1, or 0 if not fitted."""
 
     store: str  # the identity of those rows
     rows: int

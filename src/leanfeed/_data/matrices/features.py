@@ -85,7 +85,10 @@ class Features:
             else:
                 recode = _recoder(feature, source)
                 self._recoded.append((target, source.field, source.offset, recode))
-        self._plain = [(*key, *map(_span, zip(*it, strict=True))) for key, it in plain.items()]
+        self._plain = [
+            (field, gap, _span([it[0] for it in pairs]), _span([it[1] for it in pairs]))
+            for (field, gap), pairs in plain.items()
+        ]
 
     @classmethod
     def of(cls, view: View, without: Collection[str] = (), report: bool = True) -> Self:

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from leanfeed._data.matrices.features import Feature, Features, Spelling, input_fields
 from leanfeed._data.matrices.frames import as_pandas
@@ -65,7 +65,7 @@ def takes_of(model: Estimator) -> Takes:
     if library == "lightgbm":
         from leanfeed._data.matrices import lightgbm
 
-        booster = getattr(model, "booster_", model)
+        booster: Estimator = getattr(model, "booster_", model)
         columns = lightgbm.features_of(booster)
         return Takes(columns, booster.num_feature(), booster.predict, lightgbm.spelled)
     return Takes(None, getattr(model, "n_features_in_", None), lambda rows: _scores(model, rows))
@@ -78,20 +78,18 @@ def _xgboost(model: Estimator) -> Takes:
     booster = model if is_booster else model.get_booster()
 
     def call(matrix: Array) -> Array:
-        return booster.inplace_predict(matrix) if is_booster else _scores(model, matrix)  # type: ignore[no-any-return]
+        return booster.inplace_predict(matrix) if is_booster else _scores(model, matrix)
 
     return Takes(xgboost.features_of(booster), booster.num_features(), call, xgboost.spelled)
 
 
 def _scores(model: Estimator, rows: object) -> Array:
-    scores: Array
     if hasattr(model, "predict_proba"):
         scores = model.predict_proba(rows)
         is_binary = getattr(scores, "shape", ())[1:] == (2,) and len(model.classes_) == 2
-        return scores[:, 1] if is_binary else scores
+        return cast(Array, scores[:, 1] if is_binary else scores)
     is_classifier = hasattr(model, "classes_") and hasattr(model, "decision_function")
-    scores = model.decision_function(rows) if is_classifier else model.predict(rows)
-    return scores
+    return cast(Array, model.decision_function(rows) if is_classifier else model.predict(rows))
 
 
 def _by_value(model: Estimator, view: View, names: list[str]) -> Callable[[Batch], Array]:

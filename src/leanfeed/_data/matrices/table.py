@@ -95,7 +95,7 @@ class Table:
         if has_label and (shape is None or None in shape):
             raise InputError("Trees need a label of numbers or classes, of one shape in all rows.")
         names = [name for name in ("y", "weight") if name in schema.fields]
-        shapes = {"y": shape or (), "weight": ()}
+        shapes = {"y": tuple(size or 0 for size in shape or ()), "weight": ()}
         read = {name: np.empty((len(self), *shapes[name]), np.float32) for name in names}
         gap = type_of(find(schema, "y"), schema).gap if has_label else None
         for number, batch in enumerate(self.batches(names) if names else ()):
@@ -126,7 +126,8 @@ class Table:
                 f"The rows of a value of {quote(name)} lie apart, and a ranking needs each query's "
                 f"together.\nCall sort({quote(name)}) first."
             )
-        return np.diff(np.concatenate(starts), append=done)
+        sizes: Ints = np.diff(np.concatenate(starts), append=done).astype(np.int64)
+        return sizes
 
     def _checked(self, labels: Array) -> Array:
         if missing := int(np.count_nonzero(~np.isfinite(labels))):

@@ -210,12 +210,12 @@ class Judge:
     def _indices(self, labels: Array) -> Array:
         assert self._values is not None
         order = self._values.argsort()
-        indices = order[self._values[order].searchsorted(labels).clip(max=len(order) - 1)]
+        indices: Array = order[self._values[order].searchsorted(labels).clip(max=len(order) - 1)]
         if len(unknown := labels[self._values[indices] != labels]):
             label = quote(self._names[int(unknown[0])]) if self._names else f"{unknown[0]:g}"
             raise InputError(
-                f"{label} is none of the {len(order):,} classes that the model's outputs "
-                "and the label have in common.\nGive a score for each class, or leave those rows out."
+                f"{label} is none of the {len(order):,} classes that the model's outputs and the "
+                "label have in common.\nGive a score for each class, or leave those rows out."
             )
         return indices
 

@@ -58,7 +58,7 @@ class Evaluation:
     """A model's weighted scores on some `rows`. Those that don't apply are `None`.
 
     `pr_auc` is the average precision, and `baseline_accuracy` that of always giving the commonest
-    class. Of two classes the later one is positive. It prints as tables, and in a notebook as plots.
+    class. Of two classes the later one is positive. It prints as tables; a notebook adds plots.
     """
 
     __module__ = "leanfeed"

@@ -38,7 +38,7 @@ class Ranked(NamedTuple):
 
 
 class Ranking:
-    """Exact up to 65,536 different scores. Beyond that, neighbours are merged where it matters least.
+    """Exact to 65,536 distinct scores. Beyond that, neighbours get merged where it matters least.
 
     What is merged goes by rank and not by value, so crowded scores and rare positives stay apart.
     """

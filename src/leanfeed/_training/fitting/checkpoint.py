@@ -9,7 +9,7 @@ import numpy as np
 
 from leanfeed._errors import InputError, StoreError, printable, too_new
 from leanfeed._files import Folder, Location, folder_at
-from leanfeed._training.trees import Tree
+from leanfeed._training.nests import Tree
 
 _NAME = "checkpoint.npz"
 _FORMAT = "leanfeed checkpoint"

@@ -25,7 +25,7 @@ from leanfeed._training.fitting.messages import (
 from leanfeed._training.fitting.options import FitOptions
 from leanfeed._training.learners import learner_type
 from leanfeed._training.learners.base import Scores, Tallies, seed_everything
-from leanfeed._training.trees import Tree
+from leanfeed._training.nests import Tree
 from leanfeed._workers import Worker
 
 _REPORT_SECONDS = 0.2

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from leanfeed._training.learners.base import Tallies
-from leanfeed._training.trees import Tree
+from leanfeed._training.nests import Tree
 
 Record = dict[str, Any]
 """One epoch's entry in the history, or a watcher's finding, as the user gets it."""

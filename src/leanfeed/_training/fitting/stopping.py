@@ -6,7 +6,7 @@ from numbers import Real
 
 from leanfeed._errors import InputError, quote, suggest, whole_number
 from leanfeed._training.fitting.messages import Record
-from leanfeed._training.trees import Tree
+from leanfeed._training.nests import Tree
 
 _LOWER = ("loss", "error", "entropy", "perplexity", "divergence", "hinge", "mse", "mae", "mape")
 _HIGHER = ("acc", "auc", "precision", "recall", "f1", "fbeta", "r2", "iou", "similarity")

@@ -24,7 +24,7 @@ from leanfeed._training.fitting.messages import (
 )
 from leanfeed._training.fitting.options import FitOptions
 from leanfeed._training.fitting.stopping import BestEpoch
-from leanfeed._training.trees import Tree
+from leanfeed._training.nests import Tree
 
 _NOT_SCORES = ("epoch", "rows", "learning_rate", "peak_memory")
 

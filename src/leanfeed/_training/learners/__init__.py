@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from leanfeed._errors import InputError
 from leanfeed._training.learners.base import Learner, Model
-from leanfeed._training.trees import Tree
+from leanfeed._training.nests import Tree
 
 
 def is_network(model: Model) -> bool:

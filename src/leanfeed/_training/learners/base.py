@@ -11,7 +11,7 @@ import numpy as np
 
 from leanfeed._errors import InputError, quote
 from leanfeed._schema import Batch
-from leanfeed._training.trees import Tree
+from leanfeed._training.nests import Tree
 
 Model = Any
 """A Keras model or a PyTorch module."""

@@ -23,7 +23,7 @@ from leanfeed._training.learners.base import (
     no_label,
 )
 from leanfeed._training.learners.keras_backends import backend_for
-from leanfeed._training.trees import Tree, map_leaves
+from leanfeed._training.nests import Tree, map_leaves
 
 # A model without an `Input` has no weights until it has seen a batch. These are batches of no rows.
 _inputs_seen: weakref.WeakKeyDictionary[keras.Model, Tree] = weakref.WeakKeyDictionary()

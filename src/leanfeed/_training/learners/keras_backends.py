@@ -7,7 +7,7 @@ import keras
 
 from leanfeed._errors import InputError
 from leanfeed._training.learners.base import Tensor
-from leanfeed._training.trees import Tree
+from leanfeed._training.nests import Tree
 
 Objective = Callable[[], tuple[Tensor, Tree]]
 Step = Callable[..., Tree]

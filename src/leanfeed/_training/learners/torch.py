@@ -11,7 +11,7 @@ from leanfeed._adapters.torch import to_tensors
 from leanfeed._errors import InputError, quote, suggest
 from leanfeed._schema import Batch
 from leanfeed._training.learners.base import Fields, Learner, Measure, ModelOptions, Scores, Tallies
-from leanfeed._training.trees import Tree, map_leaves
+from leanfeed._training.nests import Tree, map_leaves
 
 
 class MissingField(InputError, KeyError):

@@ -17,7 +17,7 @@ from leanfeed._errors import InputError, require
 from leanfeed._files import Folder
 from leanfeed._schema import Array, Batch, Column, Field, Schema, Strings
 from leanfeed._schema.zones import to_local
-from leanfeed._training.fitting.api import FitResult, fit
+from leanfeed._training.api import FitResult, fit
 from leanfeed._training.learners.base import Measure
 from leanfeed._training.no_code.goals import Classification, Goal, Regression
 from leanfeed._training.no_code.sides import Sides
@@ -74,14 +74,12 @@ def check_for_trees(asked: Training) -> None:
 
 
 def train_trees(sides: Sides, goal: Goal, asked: Training) -> tuple[Trained, FitResult]:
-    import lightgbm
-
+    lightgbm = require("lightgbm", "trees")
     train, valid = _with_calendar(sides.train), _with_calendar(sides.valid)
     _, unused = input_fields(train._view)
     warn_of_unused(unused)
     if unused:
         train = train.drop(*unused)
-    kind: type[lightgbm.LGBMModel]
     if isinstance(goal, Classification):
         kind = lightgbm.LGBMClassifier
         train, valid = (it.map(_AsClasses(goal)) for it in (train, valid))  # type: ignore[arg-type]

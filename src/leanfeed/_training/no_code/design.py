@@ -32,7 +32,9 @@ class Code:
     def named(cls, spec: str) -> "Code":
         path, _, function = spec.rpartition(":") if ":" in spec else (spec, "", "build")
         if not os.path.isfile(path):
-            raise InputError(f"There is no file {printable(path)}. Pass --model trees, or file.py:build.")
+            raise InputError(
+                f"There is no file {printable(path)}. Pass --model trees, or file.py:build."
+            )
         with open(path, encoding="utf-8") as file:
             return cls(file.read(), function, os.path.dirname(os.path.abspath(path)))
 

@@ -13,7 +13,7 @@ from leanfeed._data.encoder import Encoder
 from leanfeed._errors import InputError
 from leanfeed._files import Folder
 from leanfeed._schema import Array
-from leanfeed._training.fitting.api import FitResult, fit
+from leanfeed._training.api import FitResult, fit
 from leanfeed._training.learners import learner_type
 from leanfeed._training.learners.base import Measure, Model
 from leanfeed._training.no_code.design import Code, Design, is_keras

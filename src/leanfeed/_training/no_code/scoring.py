@@ -16,15 +16,20 @@ from leanfeed._training.evaluating.evaluation import Evaluation
 from leanfeed._training.learners.base import Measure, Model
 from leanfeed._training.no_code.goals import Classification, Goal
 from leanfeed._training.no_code.saved import load
-from leanfeed._training.no_code.sides import Packing, one_source, opened_store
+from leanfeed._training.no_code.sides import one_source, opened_store
 from leanfeed._training.no_code.trained import Trained
 from leanfeed._training.predicting.api import predict
-from leanfeed._training.predicting.raw import inputs_of, packed_like, reading_of
+from leanfeed._training.predicting.raw import Packing, inputs_of, packed_like, reading_of
 from leanfeed._training.predicting.running import ModelRun, RunOptions
 
 
 def score_table(
-    model: str, sources: list[str], output: str, ids: Sequence[str], packing: Packing, run: RunOptions
+    model: str,
+    sources: list[str],
+    output: str,
+    ids: Sequence[str],
+    packing: Packing,
+    run: RunOptions,
 ) -> int:
     """Write a prediction for every row, in order, and return how many there are."""
     trained, columns = load(model)
@@ -58,7 +63,9 @@ def evaluate_model(model: str, sources: list[str], packing: Packing, run: RunOpt
         return evaluation_of(trained, data, run)
 
 
-def evaluate_scores(sources: list[str], score: str, packing: Packing, run: RunOptions) -> Evaluation:
+def evaluate_scores(
+    sources: list[str], score: str, packing: Packing, run: RunOptions
+) -> Evaluation:
     """Scores are read as float64, since rounding would make ties of them."""
     options = {**packing, "columns": [score], "types": {score: "float64"}, "memory": run.memory}
     with _store_or(sources, _packed(sources, options)) as data:

@@ -1,8 +1,6 @@
 """The rows that `leanfeed train` trains on, and those that it holds out."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -13,10 +11,8 @@ from leanfeed._errors import InputError, printable, warn
 from leanfeed._files import folder_at
 from leanfeed._packing import pack
 from leanfeed._store import Store, is_store
+from leanfeed._training.predicting.raw import Packing
 from leanfeed._views.folding import cut_in_time
-
-Packing = Mapping[str, Any]
-"""Options of `pack`."""
 
 _LEAST_ROWS = 10
 
@@ -33,10 +29,12 @@ class HoldOut:
     def __post_init__(self) -> None:
         if isinstance(self.valid, float) and not 0 < self.valid < 1:
             raise InputError(
-                f"--valid is a file, or the share of rows to hold out, such as 0.2, not {self.valid}."
+                f"--valid is a file, or the share to hold out, such as 0.2, not {self.valid}."
             )
         if [isinstance(self.valid, str), bool(self.time), bool(self.group)].count(True) > 1:
-            raise InputError("Choose the held-out rows by one of --time, --group and a --valid file.")
+            raise InputError(
+                "Choose the held-out rows by one of --time, --group and a --valid file."
+            )
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from importlib.util import find_spec
 
 from leanfeed._errors import InputError, quote, require
 from leanfeed._files import folder_at
-from leanfeed._training.fitting.api import FitResult
+from leanfeed._training.api import FitResult
 from leanfeed._training.no_code.boosted import check_for_trees, train_trees
 from leanfeed._training.no_code.curves import curves_png
 from leanfeed._training.no_code.design import Code
@@ -17,9 +17,9 @@ from leanfeed._training.no_code.goals import Classification, Goal, goal_of
 from leanfeed._training.no_code.neural import train_network
 from leanfeed._training.no_code.saved import CURVES, METRICS, check_room, save
 from leanfeed._training.no_code.scoring import evaluation_of
-from leanfeed._training.no_code.sides import HoldOut, Packing, Sides, sides_of
+from leanfeed._training.no_code.sides import HoldOut, Sides, sides_of
 from leanfeed._training.no_code.trained import Trained, Training
-from leanfeed._training.predicting.raw import reading_of
+from leanfeed._training.predicting.raw import Packing, reading_of
 from leanfeed._training.predicting.running import RunOptions
 
 Trainer = Callable[[Sides, Goal, Training], tuple[Trained, FitResult]]

@@ -12,7 +12,7 @@ from leanfeed._errors import InputError
 from leanfeed._files import Location
 from leanfeed._schema import Batch
 from leanfeed._system import MB, Size
-from leanfeed._training.fitting.api import FitResult
+from leanfeed._training.api import FitResult
 from leanfeed._training.learners.base import Fields, Measure, Model
 from leanfeed._training.predicting.outputs import SOLE_OUTPUT, joined, writing
 from leanfeed._training.predicting.running import (

@@ -4,6 +4,7 @@ import tempfile
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -16,6 +17,9 @@ from leanfeed._packing import pack
 from leanfeed._schema import Column, Field, Schema
 from leanfeed._store import Manifest, Store, drafting
 from leanfeed._views.placing import without
+
+Packing = Mapping[str, Any]
+"""Options of `pack`."""
 
 _UNWANTED = ("positive", "negative", "unlabeled", "bad_rows")
 
@@ -44,7 +48,7 @@ def inputs_of(store: Store) -> Manifest:
 
 @contextmanager
 def packed_like(
-    source: object, inputs: Manifest, ids: Sequence[str], options: Mapping[str, object]
+    source: object, inputs: Manifest, ids: Sequence[str], options: Packing
 ) -> Iterator[Dataset]:
     """Ids that are no inputs are kept as they stand."""
     source = _as_rows(source)
@@ -64,7 +68,7 @@ def packed_like(
 
 @contextmanager
 def packed_for(
-    model: Estimator, source: object, ids: Sequence[str], options: Mapping[str, object]
+    model: Estimator, source: object, ids: Sequence[str], options: Packing
 ) -> Iterator[Dataset]:
     """For a booster, which knows its columns' names and which of them are categories."""
     source = _as_rows(source)
@@ -77,7 +81,7 @@ def packed_for(
             "Make one with lf.pack(source, like=training_data)."
         )
     kinds = {it.name: "number" if it.words is None else "category" for it in takes.columns}
-    types = dict.fromkeys(ids, "text")
+    types: dict[str | int, object] = dict.fromkeys(ids, "text")
     types |= {name: kind for name in names if (kind := kinds.get(takes.spelled(name)))}
     with tempfile.TemporaryDirectory(dir=scratch_folder()) as folder:
         yield pack(source, f"{folder}/rows", columns=list(types) or None, types=types, **options)

@@ -13,13 +13,13 @@ from leanfeed._errors import InputError, whole_number
 from leanfeed._progress import Activity, progress_bar
 from leanfeed._schema import Batch
 from leanfeed._system import MB, Size, parse_size, too_small
+from leanfeed._training.api import FitResult
 from leanfeed._training.distributed.launching import parse_worker_memory, worker_settings
 from leanfeed._training.feeds import Batching, feed_budget
-from leanfeed._training.fitting.api import FitResult
 from leanfeed._training.learners import is_network, learner_type, rebuild
 from leanfeed._training.learners.base import Fields, Measure, Model
+from leanfeed._training.nests import Tree
 from leanfeed._training.predicting.outputs import Scored, joined, named
-from leanfeed._training.trees import Tree
 from leanfeed._views.replaying import prepared_like
 from leanfeed._workers import Worker, check_sendable, run
 
@@ -92,7 +92,7 @@ class ModelRun:
         self.data = data
         self._options = options
         self._models = _models(model, options.is_here)
-        self._feed_options = feed_options | {
+        self._feed_options: dict[str, Any] = feed_options | {
             "batch_size": options.batch_size,
             "shuffle": False,
             "world_size": 1,

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
+from typing import TypeVar, cast
 
 from sklearn.pipeline import Pipeline
 
@@ -11,6 +12,8 @@ from leanfeed._digest import digest
 from leanfeed.search._cv import pipelines
 from leanfeed.search._foreign import Estimator, Params
 from leanfeed.search._inputs.rows import Examples
+
+M = TypeVar("M")
 
 _XGBOOST_BINS_BY = {
     *("max_bin", "missing", "enable_categorical", "feature_types", "feature_weights"),
@@ -38,7 +41,7 @@ _ROUNDS = (
     "max_iter",
 )
 
-_binned: dict[Hashable, list[object]] = {}  # this worker's matrices, of one fold and one way to bin
+_binned: dict[object, list[object]] = {}  # this worker's matrices, of one fold and one way to bin
 
 
 def last_step(model: Estimator) -> tuple[str, Estimator]:
@@ -127,20 +130,20 @@ def _validation(booster: Estimator, X: object, held_out: Examples) -> Params:
 
 @contextmanager
 def _binned_once(booster: Estimator, fold: Hashable, is_stopping: bool) -> Iterator[None]:
-    """The `n`th matrix that this fit asks for is the one that the last fit was given, if it can be."""
+    """This fit gets the matrices that the last one was given, if it bins the same rows alike."""
     own = booster.get_params()
     binning = {name: value for name, value in own.items() if changes_bins(booster, name)}
-    key = fold, type(booster), is_stopping, digest(binning)
+    key = (fold, type(booster), is_stopping, digest(binning))
     if key not in _binned:
         _binned.clear()
     kept = _binned.pop(key, [])  # so that none is left of a fit that fails
     asked = itertools.count()
 
-    def keeping(make: Callable[..., object]) -> Callable[..., object]:
-        def matrix(**arguments: object) -> object:
+    def keeping(make: Callable[..., M]) -> Callable[..., M]:
+        def matrix(**arguments: object) -> M:
             if (number := next(asked)) == len(kept):
                 kept.append(make(**arguments))
-            return kept[number]
+            return cast(M, kept[number])
 
         return matrix
 
@@ -150,9 +153,11 @@ def _binned_once(booster: Estimator, fold: Hashable, is_stopping: bool) -> Itera
         make = getattr(booster, "_create_ltr_dmatrix", booster._create_dmatrix)
         making = xgboost.making_matrices(booster, keeping(make))
     else:
+        from lightgbm import Dataset
+
         from leanfeed._data.matrices import lightgbm
 
-        making = lightgbm.making_matrices(keeping(lightgbm.lightgbm.Dataset))
+        making = lightgbm.making_matrices(keeping(Dataset))
     with making:
         yield
     _binned[key] = kept

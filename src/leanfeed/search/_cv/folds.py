@@ -173,7 +173,7 @@ class CrossValidation:
         return TaskNode(fit, kind="fit", subject=index)
 
     def _fitted_together(self, indices: Iterator[int]) -> Iterator[list[int]]:
-        """Those that one fit can score, the largest first. Those that bin alike follow each other."""
+        """Those that one fit can score, the largest first. Those that bin alike are adjacent."""
         key = self.candidates.key
         binning = partial(key, names=self._binning_names) if self._binning_names else None
         count = self._count_name

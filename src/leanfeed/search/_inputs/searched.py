@@ -30,7 +30,7 @@ _PER_ROW = ("groups", "sample_weight")
 
 @dataclass(frozen=True)
 class Naming:
-    """Makes a matrix a table. XGBoost garbles pandas' categories that aren't ASCII, but not Arrow's."""
+    """Makes a matrix a table: Arrow's for XGBoost, which garbles pandas' accented categories."""
 
     columns: Sequence[Feature]
     table: Literal["pandas", "arrow"]

@@ -15,7 +15,7 @@ Split = tuple[Indices, Indices]
 
 
 class ViewFolds:
-    """Pairs of views as a splitter. Their rows are found in the data by their places in the store."""
+    """Pairs of views as a splitter. Their rows are found by their places in the store."""
 
     def __init__(self, folds: Sequence[Sequence[Dataset]], data: ArrayLike) -> None:
         if not isinstance(data, Dataset):
