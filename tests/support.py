@@ -34,6 +34,13 @@ def run_command(*arguments, **options):
     return subprocess.run(command, capture_output=True, text=True, timeout=240, **options)
 
 
+def command_here(*arguments):
+    """Run `leanfeed` in this process, which spares importing a framework again."""
+    from leanfeed._cli import application
+
+    application()([str(it) for it in arguments], standalone_mode=False)
+
+
 def memory_added(code, *arguments, setup=""):
     """How far `code` raises a fresh process's high-water mark above where `setup` left it."""
     if sys.platform != "linux":
@@ -59,3 +66,13 @@ def system_program(name):
         missing = pytest.fail if os.environ.get("LEANFEED_REQUIRE_PROGRAMS") else pytest.skip
         missing(f"{name} is not installed")
     return path
+
+
+def open_in_browser(page, profile):
+    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-sync --dump-dom"
+    flags += " --disable-background-networking --disable-component-update"
+    flags += " --allow-file-access-from-files"
+    if os.geteuid() == 0:
+        flags += " --no-sandbox"
+    command = [system_program("chromium"), *flags.split(), f"--user-data-dir={profile}"]
+    return subprocess.run([*command, page.as_uri()], capture_output=True, text=True, timeout=120)

@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
+from support import command_here as command
 from support import run_command
 
 import leanfeed as lf
-from leanfeed._cli import application
 
 pytest.importorskip("torch")
 pytest.importorskip("matplotlib")
@@ -19,11 +19,6 @@ pytest.importorskip("matplotlib")
 pytestmark = pytest.mark.filterwarnings("ignore::leanfeed.DataWarning")
 
 PRICES = {"Oslo": 9000, "Rome": 5000, "Lima": 2000}
-
-
-def command(*arguments):
-    """Run `leanfeed` in this process, which spares importing PyTorch again."""
-    application()([str(it) for it in arguments], standalone_mode=False)
 
 
 def houses(path, rows, seed, columns=("id", "town", "size", "listed", "price", "sold")):

@@ -2,13 +2,11 @@
 
 import html
 import json
-import os
 import re
 import signal
-import subprocess
 import sys
 
-from support import system_program
+from support import open_in_browser, system_program
 
 MARKUP = "</pre></code></title><img src=x onerror=alert(1)><script>document.title='run'</script>"
 JOB = f"""
@@ -32,14 +30,6 @@ FRAME = """<iframe src="r.html" width="1000" height="900" onload="
     limit: all('line.limit').length,
     overflow: page.documentElement.scrollWidth - page.documentElement.clientWidth,
   })"></iframe>"""
-
-
-def open_in_browser(page, profile):
-    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-sync --dump-dom"
-    flags += " --disable-background-networking --disable-component-update"
-    flags += " --allow-file-access-from-files" + " --no-sandbox" * (os.geteuid() == 0)
-    command = [system_program("chromium"), *flags.split(), f"--user-data-dir={profile}"]
-    return subprocess.run([*command, page.as_uri()], capture_output=True, text=True, timeout=120)
 
 
 def test_the_page_shows_verdict_chart_and_stacks_and_users_text_stays_text(start, tmp_path):
