@@ -46,7 +46,7 @@ def test_a_numbers_bins_hold_its_rows_and_its_quantiles_go_by_weight(described):
     assert income.bins[-1].rows == values.isna().sum()
     assert income.iv > 1 > 0.03 > described["age [years]"].iv
     heavy = lf.pack({"x": np.arange(1000.0)[:, None], "weight": np.repeat([1.0, 9.0], 500)})
-    (column, _) = heavy.describe().columns.values()
+    (column,) = (it for it in heavy.describe().columns.values() if it.field == "x")
     assert column.quantiles[0.5] == pytest.approx(722, abs=10)
 
 

@@ -60,6 +60,15 @@ def test_early_stopping_keeps_the_best_round(prefix, own):
         assert lf.evaluate(model, valid).log_loss == pytest.approx(min(losses), rel=1e-4)
 
 
+def test_a_model_that_was_cut_at_its_best_round_is_saved_with_its_categories(tmp_path):
+    train, valid = packed(loans()).split(0.8, 0.2)
+    result = lf.fit(builder("XGB", n_estimators=99), train, valid=valid, patience=2)
+    result.model.save_model(tmp_path / "model.ubj")
+    booster = xgboost.Booster(model_file=tmp_path / "model.ubj")
+    assert booster.num_boosted_rounds() == result.best_epoch + 1
+    assert (lf.predict(booster, valid.to_pandas()[::-1]) == lf.predict(result, valid)[::-1]).all()
+
+
 @LIBRARIES
 @pytest.mark.cluster
 def test_two_workers_learn_what_one_does_though_the_rows_are_sorted(prefix, cluster):

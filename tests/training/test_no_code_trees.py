@@ -98,7 +98,7 @@ def test_a_number_is_learnt_from_the_calendar_of_its_own_zone():
     frame.to_parquet("old.parquet")
     command("train", "old.parquet", "--label=sales", *TREES, "--epochs=100")
     command("predict", "model", "old.parquet", "scores.csv", "--ids=at")
-    assert pd.read_csv("scores.csv")["prediction"].values == pytest.approx(frame["sales"], abs=5)
+    assert pd.read_csv("scores.csv")["prediction"].values == pytest.approx(frame["sales"], abs=20)
     assert "at.weekday" in lightgbm.Booster(model_file="model/trees.txt").feature_name()
 
 

@@ -118,7 +118,7 @@ fit.__signature__ = SIGNATURE.replace(return_annotation=FitResult)  # type: igno
 def _trees_of(job: FitOptions) -> Model | None:
     """A model from `build`, if it makes boosted trees. A network is built only where it must be."""
     is_loaded = not sys.modules.keys().isdisjoint({"xgboost", "lightgbm"})
-    if job.loss or job.batch_size or (job.epochs is not None and not is_loaded):
+    if job.loss or (job.epochs is not None and (job.batch_size or not is_loaded)):
         return None
     model = job.build()
     return model if library_of(model) else None

@@ -82,7 +82,10 @@ def stability(sums: Array) -> float | None:
 
 
 def gives_label_away(bins: Sequence[Bin], ks: float) -> bool:
-    """Whether it all but parts the classes, or half of the rarer one lies in bins of its own."""
+    """Whether it all but parts the classes, or half of one lies in bins of its own.
+
+    Much of a class that is far the commoner does so for any good predictor.
+    """
     positives = np.array([it.positives for it in bins])
     negatives = np.array([it.negatives for it in bins])
     rare, common = sorted((positives, negatives), key=np.sum)
@@ -90,5 +93,11 @@ def gives_label_away(bins: Sequence[Bin], ks: float) -> bool:
     if rows.sum() < _LEAST_EVIDENCE:
         return False
     apart = np.abs(rare / rare.sum() - common / common.sum()).sum() / 2
-    alone = rare[common <= 0.001 * rare].sum() / rare.sum()
+    alone = _alone(rare, common)
+    if 3 * rare.sum() >= common.sum():
+        alone = max(alone, _alone(common, rare))
     return bool(max(ks, apart) >= _SUSPECT_KS or alone >= 0.5)
+
+
+def _alone(own: Array, other: Array) -> float:
+    return float(own[other <= 0.001 * own].sum() / own.sum())

@@ -12,6 +12,7 @@ from leanfeed._files import folder_at
 from leanfeed._order import derive, draw
 from leanfeed._schema import Array, Batch, Field, Schema
 from leanfeed._store import Store, ViewFile, ViewFileWriter, views_folder
+from leanfeed._store.arrays import PARTS
 from leanfeed._views.names import find
 from leanfeed._views.view import View
 
@@ -45,7 +46,7 @@ class FittedRows:
 
     def _found(self, store: Store) -> str:
         for location in (self.location, views_folder(store).location):  # it may have been moved
-            if self.name in folder_at(location).names():
+            if self.name in folder_at(location).names(PARTS):
                 return location
         raise InputError(
             f"The encoder was fitted on these rows, and kept their folds in {self.name} in "

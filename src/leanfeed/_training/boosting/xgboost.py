@@ -1,7 +1,9 @@
 """XGBoost's part: its tracker, its matrices and its callback."""
 
+import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 import xgboost
@@ -69,8 +71,23 @@ def _keep_the_best(model: Estimator, best: int | None) -> None:
     if best is None:
         best = getattr(model, "best_iteration", None)
     if best is not None:
-        model._Booster = booster[: best + 1]
+        model._Booster = _first_rounds(booster, best + 1)
         model._Booster.set_attr(**attributes | {"best_iteration": str(best)})
+
+
+def _first_rounds(booster: xgboost.Booster, rounds: int) -> xgboost.Booster:
+    """A slice loses the values of its categories, so they are copied over."""
+    cut = booster[:rounds]
+    saved, whole = (json.loads(it.save_raw("json")) for it in (cut, booster))
+    _trees_in(saved)["cats"] = _trees_in(whole)["cats"]
+    cut.load_model(bytearray(json.dumps(saved, ensure_ascii=False).encode()))
+    return cut
+
+
+def _trees_in(saved: dict[str, Any]) -> dict[str, object]:
+    boosting = saved["learner"]["gradient_booster"]
+    trees: dict[str, object] = boosting.get("gbtree", boosting)["model"]  # DART's lie deeper
+    return trees
 
 
 @contextmanager

@@ -22,6 +22,7 @@ from leanfeed._training.learners.base import Measure
 from leanfeed._training.no_code.goals import Classification, Goal, Regression
 from leanfeed._training.no_code.sides import Sides
 from leanfeed._training.no_code.trained import Trained, Training, damaged, warn_of_unused
+from leanfeed._views.mapping import Bound
 from leanfeed._views.steps import ROLES
 
 TREES = "trees.txt"
@@ -82,7 +83,7 @@ def train_trees(sides: Sides, goal: Goal, asked: Training) -> tuple[Trained, Fit
         train = train.drop(*unused)
     if isinstance(goal, Classification):
         kind = lightgbm.LGBMClassifier
-        train, valid = (it.map(_AsClasses(goal)) for it in (train, valid))  # type: ignore[arg-type]
+        train, valid = (Dataset(Bound(it._view, _AsClasses(goal))) for it in (train, valid))
     else:
         kind = lightgbm.LGBMRegressor
         goal = Regression(goal.label, 0.0, 1.0)  # so that the trees alone give the label's units

@@ -10,7 +10,8 @@ from leanfeed._data import Dataset
 from leanfeed._errors import InputError, quote
 from leanfeed._files import scratch_folder
 from leanfeed._packing import pack
-from leanfeed._schema import Array, Batch
+from leanfeed._schema import Array, Batch, Schema
+from leanfeed._store import Store
 from leanfeed._training.evaluating.api import Told, evaluate, judged
 from leanfeed._training.evaluating.evaluation import Evaluation
 from leanfeed._training.learners.base import Measure, Model
@@ -53,10 +54,7 @@ def score_table(
 def evaluate_model(model: str, sources: list[str], packing: Packing, run: RunOptions) -> Evaluation:
     trained, columns = load(model)
     options = {**packing, "memory": run.memory}
-    if "y" in columns.schema.fields:
-        rows = packed_like(one_source(sources), reading_of(columns), (), options)
-    else:  # a folder needn't say how its label was read
-        rows = _packed(sources, {"label": trained.goal.label, **options})
+    rows = _with_label(sources, trained.goal.label, columns, options)
     with _store_or(sources, rows) as data:
         if "y" not in data.fields:
             raise InputError(f"These rows lack the label, {quote(trained.goal.label)}.")
@@ -101,6 +99,22 @@ def _store_or(
 ) -> AbstractContextManager[Dataset]:
     data = opened_store(sources)
     return packed if data is None else nullcontext(data)
+
+
+@contextmanager
+def _with_label(
+    sources: list[str], label: str, columns: Store, options: Packing
+) -> Iterator[Dataset]:
+    """Where a model's folder doesn't say how its label was read, these rows show it."""
+    reading = reading_of(columns)
+    inputs = reading.schema
+    if "y" not in inputs.fields:
+        with _packed(sources, {"label": label, **options, "columns": [label]}) as labels:
+            own = labels._view.schema
+        schema = Schema({**inputs.fields, **own.fields}, (*inputs.columns, *own.columns))
+        reading = replace(reading, schema=schema)
+    with packed_like(one_source(sources), reading, (), options) as data:
+        yield data
 
 
 @contextmanager
