@@ -119,7 +119,7 @@ def _with_calendar(data: Dataset) -> Dataset:
         type_ = type_of(column, schema)
         if type_.is_time and not type_.shape and column.field not in ROLES:
             parts = {
-                f"{column.name}.{part}": partial(_part, column.name, type_.zone, part)
+                f"{column.name}({part})": partial(_part, column.name, type_.zone, part)
                 for part in PARTS["parts"]
             }
             data = data.assign(**parts).drop(column.name)

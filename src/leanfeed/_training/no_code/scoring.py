@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
 
@@ -108,13 +108,13 @@ def _with_label(
     """Where a model's folder doesn't say how its label was read, these rows show it."""
     reading = reading_of(columns)
     inputs = reading.schema
-    if "y" not in inputs.fields:
-        with _packed(sources, {"label": label, **options, "columns": [label]}) as labels:
-            own = labels._view.schema
-        schema = Schema({**inputs.fields, **own.fields}, (*inputs.columns, *own.columns))
-        reading = replace(reading, schema=schema)
-    with packed_like(one_source(sources), reading, (), options) as data:
-        yield data
+    with ExitStack() as stack:
+        if "y" not in inputs.fields:
+            alone = _packed(sources, {"label": label, **options, "columns": [label]})
+            own = stack.enter_context(alone)._view.schema
+            schema = Schema({**inputs.fields, **own.fields}, (*inputs.columns, *own.columns))
+            reading = replace(reading, schema=schema)
+        yield stack.enter_context(packed_like(one_source(sources), reading, (), options))
 
 
 @contextmanager
