@@ -63,13 +63,17 @@ def through_pandas(library, path):
     MODELS[library]().fit(X_train, y_train)
 
 
-def through_leanfeed(library, path):
-    """With the least budget that it accepts, which is its promise."""
-    train, _ = lf.pack(path, FOLDER / "flights.lf", label="late", memory="64MB").split(0.8, 0.2)
+def promise_of(train, library):
     try:
         getattr(train, library)(memory=1)
     except lf.BudgetError as error:
-        promise = error.needed
+        return error.needed
+
+
+def through_leanfeed(library, path):
+    """With the least budget that it accepts, which is its promise."""
+    train, _ = lf.pack(path, FOLDER / "flights.lf", label="late", memory="64MB").split(0.8, 0.2)
+    promise = promise_of(train, library)
     matrix = getattr(train, library)(memory=promise)
     if library == "xgboost":
         xgboost.train({"objective": "binary:logistic"}, matrix, ROUNDS)
@@ -120,7 +124,7 @@ def as_arrays(data):
 def same(source):
     train, valid = lf.pack(flights(source), label="late").split(0.8, 0.2)
     (X, y), (X_valid, _) = as_arrays(train), as_arrays(valid)
-    ours = train.xgboost(memory="140MB")
+    ours = train.xgboost(memory=promise_of(train, "xgboost"))
     kinds = {"feature_types": ours.feature_types, "enable_categorical": True}
     theirs = xgboost.QuantileDMatrix(X, y, ref=ours, **kinds)
     boosters = [

@@ -1,5 +1,6 @@
 """LightGBM's part: its network, its matrices and its callback."""
 
+import logging
 import socket
 from collections.abc import Mapping
 
@@ -57,17 +58,18 @@ def fit(model: Estimator, session: Session) -> None:
 
     rows, labels = session.stub()
     given: dict[str, object] = {"eval_names": [_TRAIN, _VALID]}
-    sets = [(rows, labels)]
-    if session.valid is not None:
-        sets.append((np.copy(rows), labels))
+    sets = (rows,) if session.valid is None else (rows, np.copy(rows))
+    given |= {"eval_X": sets, "eval_y": (labels,) * len(sets)}
     if session.plan.columns.group:
         given |= {"group": [len(rows)], "eval_group": [[len(rows)]] * len(sets)}
     lent = _network(session) | _quiet(own)
     if own["n_jobs"] is None:
         lent["n_jobs"] = session.threads
     model.set_params(**lent)
+    if (lent | own).get("verbose") == -1:  # its network talks before it has read the parameters
+        lightgbm.register_logger(logging.getLogger("lightgbm"))
     with making_matrices(matrix):
-        model.fit(rows, labels, eval_set=sets, callbacks=[_Reporting(session)], **given)
+        model.fit(rows, labels, callbacks=[_Reporting(session)], **given)
     _forget(model, lent.keys() - own.keys() - {"verbose"})
     model.set_params(n_jobs=own["n_jobs"])
 

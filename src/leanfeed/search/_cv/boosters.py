@@ -122,10 +122,14 @@ def with_rounds(model: Estimator, params: Params, rounds: int) -> Params:
 
 def _validation(booster: Estimator, X: object, held_out: Examples) -> Params:
     weights = held_out.params.get("sample_weight")
-    given: Params = {"eval_set": [(X, held_out.y)]}
     if library_of(booster) == "xgboost":
-        return given | {"verbose": False, "sample_weight_eval_set": [weights]}
-    return given | {"eval_sample_weight": None if weights is None else [weights]}
+        return {
+            "eval_set": [(X, held_out.y)],
+            "sample_weight_eval_set": [weights],
+            "verbose": False,
+        }
+    each = None if weights is None else [weights]
+    return {"eval_X": (X,), "eval_y": (held_out.y,), "eval_sample_weight": each}
 
 
 @contextmanager
