@@ -16,7 +16,7 @@ COLUMNS = 200
 # Each runs in a process of its own, whose high-water mark then tells what the step took.
 MEASURED = """
 import sys, time, leanfeed as lf
-from leanfeed._memory import peak_resident, resident
+from leanfeed._system import peak_resident, resident
 source, store, budget = sys.argv[1], sys.argv[2], int(sys.argv[3])
 before, start = resident(), time.perf_counter()
 {step}
@@ -43,7 +43,7 @@ def leanfeed(*arguments: object) -> None:
 def train_on_digits(folder: Path) -> None:
     digits = Path(find_spec("sklearn").origin).parent / "datasets/data/digits.csv.gz"
     model, predictions = folder / "model", folder / "predictions.csv"
-    leanfeed("train", digits, "--label", 64, "--output", model, "--batch-size", 64)
+    leanfeed("train", digits, "--label", 64, "--model", "trees", "--output", model)
     leanfeed("predict", model, digits, predictions)
     for line in predictions.read_text().splitlines()[:4]:
         print(line[:100])
