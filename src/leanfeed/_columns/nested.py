@@ -47,7 +47,7 @@ class Nested(Encoded):
         return _LevelCells(targets, terms, room)
 
     def decoder(self, name: str, options: Batching) -> Form:
-        return _Blocks(name, self.stored, options)
+        return _Boxes(name, self.stored, options)
 
     def encode_row(self, row: Array, mask: Array | None) -> bytes:
         if mask is None:
@@ -91,7 +91,7 @@ class Nested(Encoded):
         return array
 
 
-class _Blocks(Form):
+class _Boxes(Form):
     """The mask has the values' own shape, and is false at padding and at missing whole numbers."""
 
     def __init__(self, name: str, field: Field, options: Batching) -> None:

@@ -171,7 +171,7 @@ class Dataset:
         from leanfeed._data.matrices import budget, table, xgboost
 
         rows = table.Table.of(self._view, group, xgboost.columns_of(reference))
-        return xgboost.matrix_of(rows, budget.Job.of(memory), reference, max_bin)
+        return xgboost.matrix_of(rows, budget.Boosting.of(memory), reference, max_bin)
 
     def lightgbm(
         self,
@@ -190,7 +190,7 @@ class Dataset:
         training = lightgbm.as_reference(reference)
         like = None if training is None else training.table.columns
         rows = table.Table.of(self._view, group, like)
-        return lightgbm.Matrix(rows, budget.Job.of(memory), training, params)
+        return lightgbm.Matrix(rows, budget.Boosting.of(memory), training, params)
 
     def read(self) -> Batch:
         """All rows as one batch. Unlike a feed, this takes as much memory as they do."""

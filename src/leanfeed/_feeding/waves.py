@@ -16,7 +16,7 @@ from leanfeed._feeding.rows import Run
 from leanfeed._kernels.pool import Lease, Pool
 from leanfeed._order import Ints, Steps, in_order
 from leanfeed._schema import Batch, Ragged
-from leanfeed._store import Reader, Store, Target
+from leanfeed._store import Destination, Reader, Store
 from leanfeed._system.threads import Threads
 
 _BYTE = np.dtype(np.uint8)
@@ -295,7 +295,7 @@ class WaveReader:
         targets = {}
         for name, pool in self._pools[located.layout].items():
             portion.fixed[name], addresses = pool.lend(len(located.bounds) - 1)
-            targets[name] = Target(addresses, shift, list(portion.fixed[name]))
+            targets[name] = Destination(addresses, shift, list(portion.fixed[name]))
         slot_of = _slots(located.bounds, span, shift)
         for leaf, rows, places in located.runs:
             store = self._rows.leaves[leaf].store
@@ -304,7 +304,7 @@ class WaveReader:
                 yield partial(self._read_fixed, store, rows[some], span, slots[some], targets)
 
     def _read_fixed(
-        self, store: Store, rows: Ints, span: int, slots: Ints, targets: dict[str, Target]
+        self, store: Store, rows: Ints, span: int, slots: Ints, targets: dict[str, Destination]
     ) -> None:
         for name, target in targets.items():
             self._reader.values(store, name, rows, span, slots, target)
@@ -320,7 +320,7 @@ class WaveReader:
                 values = memory[:size].view(stored.dtype).reshape(items, *stored.item_shape)
                 memory = memory[size + -size % 16 :]
                 ragged = portion.ragged[name] = Ragged.from_lengths(values, lengths)
-                target = Target.of(values)
+                target = Destination.of(values)
                 for store, firsts, counts, rows in it.values[name]:
                     slots = ragged.offsets[rows]
                     for some in self._shares(len(rows), size // max(len(lengths), 1)):

@@ -10,16 +10,16 @@ from leanfeed._errors import InputError, StoreError, printable
 from leanfeed._files.folder import File, Folder, Location
 from leanfeed._files.local import LocalFolder, cache_folder, locked
 from leanfeed._files.scratch import scratch_file, scratch_folder, scratch_path
-from leanfeed._files.volume import Listed, Volume
+from leanfeed._files.volume import RemoteEntry, Volume
 from leanfeed._system import MB
 
 __all__ = [
     "REMOTE_BYTES",
     "File",
     "Folder",
-    "Listed",
     "LocalFolder",
     "Location",
+    "RemoteEntry",
     "cache_folder",
     "exists",
     "folder_at",
@@ -86,7 +86,7 @@ def _place_of(location: Location) -> tuple[Folder, str]:
     return folder_at(parent or "/"), name
 
 
-def list_url(url: str) -> list[Listed]:
+def list_url(url: str) -> list[RemoteEntry]:
     """The file at a URL, all files under it, or those that it matches as a pattern; unsorted."""
     return Volume(url).matches()
 

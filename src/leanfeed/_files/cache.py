@@ -37,7 +37,7 @@ _WAIT_FOR_READERS = 2.0
 _PUNCH_HOLE = 0x03  # FALLOC_FL_KEEP_SIZE | FALLOC_FL_PUNCH_HOLE
 
 
-class Copy:
+class LocalCopy:
     """The pages of one remote file that are on this machine."""
 
     def __init__(self, path: Path, size: int) -> None:
@@ -119,10 +119,10 @@ class Cache:
         asked = os.environ.get(LIMIT_VARIABLE)
         self.limit = parse_size(asked, LIMIT_VARIABLE) if asked else self._default_limit()
 
-    def copy_of(self, key: str, size: int) -> Copy:
-        return Copy(self.folder / f"{key}.{size}.copy", size)
+    def copy_of(self, key: str, size: int) -> LocalCopy:
+        return LocalCopy(self.folder / f"{key}.{size}.copy", size)
 
-    def keep(self, copy: Copy, start: int, data: bytes) -> None:
+    def keep(self, copy: LocalCopy, start: int, data: bytes) -> None:
         """Make room for whole pages of a copy, and fill them."""
         with ExitStack() as stack:
             with self.turn("ledger"):
@@ -144,7 +144,7 @@ class Cache:
             dropped = max(0, min(newest, newest + size - int(self.limit * _KEPT)))
             for path in self.folder.glob("*.*.copy"):
                 with suppress(FileNotFoundError):
-                    Copy(path, int(path.name.split(".")[1])).keep_only(dropped + 1, newest)
+                    LocalCopy(path, int(path.name.split(".")[1])).keep_only(dropped + 1, newest)
             self._clear_locks()
         with open(os.open(self.folder / "ledger", os.O_WRONLY | os.O_CREAT), "wb") as ledger:
             ledger.write(_LEDGER.pack(newest + size, dropped))

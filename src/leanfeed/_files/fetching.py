@@ -11,10 +11,10 @@ import numpy as np
 from xxhash import xxh3_128_hexdigest
 
 from leanfeed._errors import StoreError, is_out_of_room, printable
-from leanfeed._files.cache import LIMIT_VARIABLE, Cache, Copy
+from leanfeed._files.cache import LIMIT_VARIABLE, Cache, LocalCopy
 from leanfeed._files.folder import File, Offsets
 from leanfeed._files.scratch import scratch_path
-from leanfeed._files.volume import Listed, Volume
+from leanfeed._files.volume import RemoteEntry, Volume
 from leanfeed._system.threads import Threads
 
 REQUEST_BYTES = 2 << 20
@@ -61,7 +61,12 @@ class RemoteFile(File):
     """Without `shared`, or a version to tell it by, no earlier download of it is trusted."""
 
     def __init__(
-        self, volume: Volume, name: str, found: Listed, joiner: RangeJoiner, shared: bool = True
+        self,
+        volume: Volume,
+        name: str,
+        found: RemoteEntry,
+        joiner: RangeJoiner,
+        shared: bool = True,
     ) -> None:
         self.size = found.size
         self._url = found.url
@@ -132,7 +137,7 @@ class RemoteFile(File):
     @contextmanager
     def _past_the_cache(self, starts: Offsets, stops: Offsets) -> Iterator[int]:
         """The ranges in a file of their own, for when the cache can't keep them long enough."""
-        copy = Copy(scratch_path(), self.size)
+        copy = LocalCopy(scratch_path(), self.size)
 
         def fill(start: int, stop: int) -> None:
             with copy.pinned() as own:
@@ -166,7 +171,7 @@ class RemoteFile(File):
 
 
 def _fill(
-    cache: Cache, copy: Copy, download: Callable[[int, int], bytes], start: int, stop: int
+    cache: Cache, copy: LocalCopy, download: Callable[[int, int], bytes], start: int, stop: int
 ) -> None:
     # Processes that want the same range take turns, and the later ones find it there.
     with cache.turn(f"{copy.path.stem}.{start}"):

@@ -14,7 +14,7 @@ from leanfeed._files.fetching import REQUEST_BYTES, RangeJoiner, RemoteFile
 from leanfeed._files.folder import File, Folder
 from leanfeed._files.lease import CLAIM, WriterLease
 from leanfeed._files.scratch import scratch_path
-from leanfeed._files.volume import UPLOAD, Listed, Volume
+from leanfeed._files.volume import UPLOAD, RemoteEntry, Volume
 
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
@@ -103,7 +103,7 @@ def stream(volume: Volume, name: str, shared: bool) -> BinaryIO:
 class _RemoteStream(io.RawIOBase):
     """Fetches by the block, and well ahead wherever two blocks were read in a row."""
 
-    def __init__(self, volume: Volume, name: str, found: Listed, shared: bool) -> None:
+    def __init__(self, volume: Volume, name: str, found: RemoteEntry, shared: bool) -> None:
         self._volume = volume
         self._name = name
         self._found = found

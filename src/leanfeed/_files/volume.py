@@ -30,7 +30,7 @@ Entry = dict[str, Any]
 """What a file system says of one path."""
 
 
-class Listed(NamedTuple):
+class RemoteEntry(NamedTuple):
     """A remote file. `version` changes with its content, and is empty if nothing tells."""
 
     url: str
@@ -50,7 +50,7 @@ class Volume:
         known = [_WHOLE_UPLOADS[it] for it in self.protocols & _WHOLE_UPLOADS.keys()]
         self._upload_options = known[0] if known else None
 
-    def describe(self, name: str = "") -> Listed:
+    def describe(self, name: str = "") -> RemoteEntry:
         """What is known of a file. Names are relative to the URL, and "" is the URL itself."""
         found = self._ask(name, lambda fs, path: fs.info(path))
         if found["type"] == "directory":
@@ -68,7 +68,7 @@ class Volume:
         paths = {it["name"].strip("/") for it in entries} - {own}
         return sorted(path.rpartition("/")[2] for path in paths)
 
-    def matches(self) -> list[Listed]:
+    def matches(self) -> list[RemoteEntry]:
         """The file at the URL, all that lie under it, or those that it matches as a pattern."""
         with suppress(FileNotFoundError, IsADirectoryError):
             return [self.describe()]
@@ -178,7 +178,7 @@ def _may_pass(error: Exception) -> bool:
     return not refused and not misused and getattr(error, "errno", None) != errno.ENOSPC
 
 
-def _listed(url: str, found: Entry) -> Listed:
+def _listed(url: str, found: Entry) -> RemoteEntry:
     known = {key.lower(): value for key, value in found.items()}
     version = next((str(known[key]) for key in _VERSION_KEYS if known.get(key)), "")
-    return Listed(url, found.get("size") or 0, version)
+    return RemoteEntry(url, found.get("size") or 0, version)

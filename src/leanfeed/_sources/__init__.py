@@ -12,7 +12,7 @@ from leanfeed._errors import InputError
 from leanfeed._sources.files.described import open_described
 from leanfeed._sources.files.hub import open_hub_folder
 from leanfeed._sources.files.pictures import Pictures, are_pictures
-from leanfeed._sources.files.sides import Sides
+from leanfeed._sources.files.sides import Parallel
 from leanfeed._sources.files.source import Files
 from leanfeed._sources.frames.arrays import ArraySource, is_sparse
 from leanfeed._sources.frames.rows import DictSource
@@ -48,7 +48,7 @@ def _files(source: Any, reading: Reading) -> Source | None:
     if isinstance(paths, list | tuple) and paths and all(map(_is_path, paths)):
         return _listed(Listing(paths), reading, name_of(paths))
     if isinstance(source, Mapping) and source and all(map(_is_path, source.values())):
-        return Sides(source, reading)
+        return Parallel(source, reading)
     if type(source).__module__ == "deltalake.table":
         from leanfeed._sources.files.delta import DeltaFiles
 

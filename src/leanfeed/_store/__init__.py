@@ -3,13 +3,14 @@
 from leanfeed._store.beside import Annexed, Copied, Index, ViewFile, ViewFileWriter, views_folder
 from leanfeed._store.draft import Draft, clear_leftovers, drafting
 from leanfeed._store.manifest import Manifest, Part, Piece, storable
-from leanfeed._store.reading import Reader, Target
+from leanfeed._store.reading import Destination, Reader
 from leanfeed._store.store import Store, is_store, open_store
 from leanfeed._store.writer import RowWriter, rewrite
 
 __all__ = [
     "Annexed",
     "Copied",
+    "Destination",
     "Draft",
     "Index",
     "Manifest",
@@ -18,7 +19,6 @@ __all__ = [
     "Reader",
     "RowWriter",
     "Store",
-    "Target",
     "ViewFile",
     "ViewFileWriter",
     "clear_leftovers",

@@ -14,7 +14,7 @@ from leanfeed._files import Folder, cache_folder, folder_at
 from leanfeed._schema import Array, DType, Field, Schema
 from leanfeed._store.arrays import ArrayWriter, StoredArray
 from leanfeed._store.manifest import Manifest
-from leanfeed._store.reading import Chain, Ints, Reader, Target
+from leanfeed._store.reading import Chain, Destination, Ints, Reader
 from leanfeed._store.store import Store
 
 VIEWS = "views"
@@ -99,7 +99,7 @@ class Index:
         else:
             found = np.empty(len(places), self._array.dtype)
             slots = np.arange(len(places))
-            self._reader.read(Chain.of([self._array]), places, 1, slots, Target.of(found))
+            self._reader.read(Chain.of([self._array]), places, 1, slots, Destination.of(found))
         if found.max(initial=0) >= max(self.limit, 1):
             raise self._array.damaged("is damaged; remove it and make the view again")
         return found.astype(np.int64)

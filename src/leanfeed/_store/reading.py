@@ -25,7 +25,7 @@ _VALUES = 0
 _OFFSETS = 1
 
 
-class Target(NamedTuple):
+class Destination(NamedTuple):
     """Memory to read into: slot `s` is item `s % 2**shift` of the block at `addresses[s >> shift]`.
 
     `owner` keeps that memory alive.
@@ -36,7 +36,7 @@ class Target(NamedTuple):
     owner: object
 
     @classmethod
-    def of(cls, array: Array) -> "Target":
+    def of(cls, array: Array) -> "Destination":
         return cls(np.array([array.ctypes.data], np.uintp), 62, array)
 
 
@@ -108,7 +108,13 @@ class Reader:
         self._kept: dict[str, tuple[Array, Array]] = {}
 
     def values(
-        self, store: Store, name: str, firsts: Ints, counts: Ints | int, slots: Ints, into: Target
+        self,
+        store: Store,
+        name: str,
+        firsts: Ints,
+        counts: Ints | int,
+        slots: Ints,
+        into: Destination,
     ) -> None:
         """Read `counts` items of a field from each of the ascending `firsts` on, to their slots."""
         per_row = -(-store.items(name) // max(store.rows, 1))
@@ -125,7 +131,7 @@ class Reader:
             slots = np.arange(0, pairs.size, 2)
             array = offsets.arrays[part]
             at = int(store.starts[part])
-            self._scatter(array, offsets, at, rows[some], 2, slots, Target.of(pairs), 1)
+            self._scatter(array, offsets, at, rows[some], 2, slots, Destination.of(pairs), 1)
             piece = store.manifest.parts[part].pieces[name]
             np.subtract(pairs[:, 1], pairs[:, 0], out=lengths[some])
             np.add(pairs[:, 0], values.starts[part], out=firsts[some])
@@ -191,7 +197,7 @@ class Reader:
         firsts: Ints,
         counts: Ints | int,
         slots: Ints,
-        into: Target,
+        into: Destination,
         per_row: int = 1,
     ) -> None:
         # Only runs of several rows can cross from one part to the next.
@@ -216,7 +222,7 @@ class Reader:
         firsts: Ints,
         counts: Ints | int,
         slots: Ints,
-        into: Target,
+        into: Destination,
         per_row: int,
     ) -> None:
         opened = self._open(array, chain.direct)

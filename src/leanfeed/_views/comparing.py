@@ -28,7 +28,7 @@ class Operands(NamedTuple):
     gaps: Array | None = None
 
 
-class Meaning:
+class Semantics:
     """Of numbers and times. `asked` holds each value that was looked for, and whether it came."""
 
     rank = 0
@@ -71,10 +71,10 @@ class Meaning:
             return np.where(gaps, ufunc is np.isnan, result)
         return np.where(gaps, np.nan, result) if result.dtype.kind in "iuf" else result
 
-    def of_part(self, key: Operand, axes: int) -> Meaning | None:
+    def of_part(self, key: Operand, axes: int) -> Semantics | None:
         return self
 
-    def changed(self) -> Meaning | None:
+    def changed(self) -> Semantics | None:
         """The meaning once the user has written into the values."""
         return self
 
@@ -94,10 +94,10 @@ class Meaning:
 class Meant(np.ndarray[Any, Any]):
     """A column's values beside their `meaning`. What is computed from them is a plain array."""
 
-    meaning: Meaning | None
+    meaning: Semantics | None
 
     @classmethod
-    def of(cls, values: Array, meaning: Meaning) -> Meant:
+    def of(cls, values: Array, meaning: Semantics) -> Meant:
         meant = values.view(cls)
         meant.meaning = meaning
         return meant
@@ -156,7 +156,7 @@ class Meant(np.ndarray[Any, Any]):
         return plain(super().__array_function__(function, types, arguments, options))
 
 
-def meaning_of(operand: object) -> Meaning | None:
+def meaning_of(operand: object) -> Semantics | None:
     return operand.meaning if isinstance(operand, Meant) else None
 
 

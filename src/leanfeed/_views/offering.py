@@ -7,7 +7,7 @@ import numpy as np
 from leanfeed._columns import type_of
 from leanfeed._errors import quote, suggest, warn
 from leanfeed._schema import Array, Batch, Column, Schema
-from leanfeed._views.comparing import Meaning, Meant
+from leanfeed._views.comparing import Meant, Semantics
 from leanfeed._views.names import find_clearly, in_full, look_up
 from leanfeed._views.steps import column_of
 from leanfeed._views.words import Buckets, Codes, Words, words_of
@@ -22,7 +22,7 @@ class ByValue:
 
     def __init__(self, schema: Schema) -> None:
         self.schema = schema
-        self._found: dict[str, tuple[Column, Meaning | None]] = {}
+        self._found: dict[str, tuple[Column, Semantics | None]] = {}
 
     def __reduce__(self) -> tuple[object, ...]:
         return ByValue, (self.schema,)
@@ -72,8 +72,8 @@ class ByValue:
             if isinstance(meaning, Buckets) and len(absent) < len(meaning.asked):
                 _warn_of_shared(meaning)
 
-    def _asked(self) -> list[Meaning]:
-        meanings: list[Meaning] = []
+    def _asked(self) -> list[Semantics]:
+        meanings: list[Semantics] = []
         for _, meaning in self._found.values():
             if isinstance(meaning, Codes):
                 meanings += meaning.columns.values()
@@ -81,7 +81,7 @@ class ByValue:
                 meanings.append(meaning)
         return meanings
 
-    def _meaning(self, name: str, column: Column) -> Meaning | None:
+    def _meaning(self, name: str, column: Column) -> Semantics | None:
         type = type_of(column, self.schema)
         if type.is_coded:
             words = words_of(name, type)
@@ -91,7 +91,7 @@ class ByValue:
         if type.is_text or (type.is_multi_hot and name != column.field):
             return Words(name, type)
         if type.is_number or type.is_time or type.is_multi_hot:
-            return Meaning(name, type)
+            return Semantics(name, type)
         return coded_fields(self.schema).get(name)
 
 
@@ -121,7 +121,7 @@ def coded_fields(schema: Schema) -> dict[str, Codes]:
     return {field: Codes(field, columns) for field, columns in by_field.items()}
 
 
-def _no_row_has(absent: list[str], meaning: Meaning) -> str:
+def _no_row_has(absent: list[str], meaning: Semantics) -> str:
     named = ", ".join(map(quote, absent[:_MOST_NAMED]))
     if len(absent) > _MOST_NAMED:
         named += f" or {len(absent) - _MOST_NAMED:,} more"

@@ -11,12 +11,12 @@ from numpy.dtypes import StringDType
 from leanfeed._columns import ColumnType
 from leanfeed._errors import InputError, quote
 from leanfeed._schema import Array
-from leanfeed._views.comparing import Meaning, Operand, Operands, as_given, meaning_of, plain
+from leanfeed._views.comparing import Operand, Operands, Semantics, as_given, meaning_of, plain
 
 _EXACT_FLOATS = 2**53
 
 
-class Words(Meaning):
+class Words(Semantics):
     """Of text, and of categories once they are decoded. The empty word is missing."""
 
     rank = 1
@@ -135,7 +135,7 @@ class Buckets(Words):
         return self.refusal("has only the hashes of its values", remedy)
 
 
-class Codes(Meaning):
+class Codes(Semantics):
     """Of codes that stay codes, as a `map` gets them. Only against words are they words.
 
     `columns` has the words of a field that is one column under None, and else by their index.
@@ -166,7 +166,7 @@ class Codes(Meaning):
     def with_gaps(self, ufunc: np.ufunc, values: Array, result: Operand) -> Operand:
         return result
 
-    def of_part(self, key: Operand, axes: int) -> Meaning:
+    def of_part(self, key: Operand, axes: int) -> Semantics:
         if None in self.columns or not isinstance(key, tuple):
             return self
         *earlier, last = key
@@ -177,7 +177,7 @@ class Codes(Meaning):
             return Codes(self.name, {None: words} if words else {})
         return self.changed()
 
-    def changed(self) -> Meaning:
+    def changed(self) -> Semantics:
         return Codes(self.name, {})
 
 

@@ -27,7 +27,7 @@ def _no_tick() -> None:
 
 
 @dataclass(frozen=True)
-class Job:
+class Boosting:
     """Boosting on one matrix, and perhaps validating on another. `tick` reports progress."""
 
     memory: int | None
@@ -59,7 +59,7 @@ class Job:
         return self.memory - needed
 
 
-def xgboost_fits_in_memory(table: Table, job: Job, max_bin: int, is_valid: bool) -> bool:
+def xgboost_fits_in_memory(table: Table, job: Boosting, max_bin: int, is_valid: bool) -> bool:
     """Whether the pages can be held. If not even the rest fits, that is refused."""
     outputs = _outputs(table, job)
     trained = 0 if is_valid else len(table)
@@ -83,7 +83,7 @@ def _sketch_bytes(rows: int, max_bin: int) -> int:
     return min(24 * rows, 128 * max_bin * levels * (levels + 5))
 
 
-def lightgbm_sample(table: Table, job: Job, max_bin: int, wanted: int) -> int:
+def lightgbm_sample(table: Table, job: Boosting, max_bin: int, wanted: int) -> int:
     """How many of the `wanted` rows its bins can be found from. A validation matrix wants none."""
     outputs = _outputs(table, job)
     trained = len(table) if wanted else 0
@@ -104,7 +104,7 @@ def lightgbm_sample(table: Table, job: Job, max_bin: int, wanted: int) -> int:
     return min(wanted, max(room // sampled_row, _LEAST_SAMPLE))
 
 
-def _outputs(table: Table, job: Job) -> int:
+def _outputs(table: Table, job: Boosting) -> int:
     """A few whole numbers may be classes, each of which gets a tree."""
     if job.outputs:
         return job.outputs

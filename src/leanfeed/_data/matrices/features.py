@@ -56,7 +56,7 @@ class Feature:
         return np.where(places > 0, places - 1, np.nan)
 
 
-class _Offered(NamedTuple):
+class _Available(NamedTuple):
     """A column of a view. `offset` is its place in a flattened row of `field`."""
 
     name: str
@@ -72,7 +72,7 @@ class _Offered(NamedTuple):
 class Features:
     """Makes a batch into the matrix of its `columns`."""
 
-    def __init__(self, columns: Sequence[Feature], sources: Sequence[_Offered]) -> None:
+    def __init__(self, columns: Sequence[Feature], sources: Sequence[_Available]) -> None:
         self.columns = list(columns)
         self.fields = list(dict.fromkeys(source.field for source in sources))
         numbers = (it.type.dtype for it in sources if not it.type.is_coded)
@@ -205,7 +205,7 @@ def _columns_in(schema: Schema, field: str) -> list[Column]:
     return list(all_columns(inside, axes=1))
 
 
-def _offered(schema: Schema, fields: Sequence[str]) -> Iterator[_Offered]:
+def _offered(schema: Schema, fields: Sequence[str]) -> Iterator[_Available]:
     for field in fields:
         inside = []
         for column in _columns_in(schema, field):
@@ -215,7 +215,7 @@ def _offered(schema: Schema, fields: Sequence[str]) -> Iterator[_Offered]:
             width = 1 if column.index is None else batch_form(schema.fields[field])[1][-1] or 1
             for place in range(math.prod(size or 0 for size in type_.shape)):
                 name = f"{column.name}_{place}" if type_.shape else column.name
-                inside.append(_Offered(name, field, place * width + (column.index or 0), type_))
+                inside.append(_Available(name, field, place * width + (column.index or 0), type_))
         yield from sorted(inside, key=lambda it: it.offset)
 
 
@@ -225,7 +225,7 @@ def _span(numbers: Sequence[int]) -> slice | Array:
     return slice(run.start, run.stop) if list(numbers) == list(run) else np.array(numbers)
 
 
-def _recoder(feature: Feature, source: _Offered) -> Callable[[Array], Array]:
+def _recoder(feature: Feature, source: _Available) -> Callable[[Array], Array]:
     values = source.type.values
     if not source.type.is_coded:
         return _FromNumbers(feature, source.type.gap)

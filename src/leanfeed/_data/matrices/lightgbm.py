@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from leanfeed._data.matrices.budget import Job, lightgbm_sample
+from leanfeed._data.matrices.budget import Boosting, lightgbm_sample
 from leanfeed._data.matrices.features import Feature
 from leanfeed._data.matrices.frames import as_typed
 from leanfeed._data.matrices.table import Table
@@ -74,7 +74,7 @@ def making_matrices(make: Callable[..., "lightgbm.Dataset"]) -> Iterator[None]:
 class _Rows(lightgbm.Sequence):
     """LightGBM asks for its sample row by row, and then for all blocks, both in rising order."""
 
-    def __init__(self, table: Table, job: Job) -> None:
+    def __init__(self, table: Table, job: Boosting) -> None:
         self._table = table
         self._job = job
         self.batch_size = table.block_rows
@@ -128,7 +128,7 @@ class Matrix(lightgbm.Dataset):
     def __init__(
         self,
         table: Table,
-        job: Job,
+        job: Boosting,
         reference: "Matrix | None" = None,
         params: Mapping[str, object] | None = None,
     ) -> None:

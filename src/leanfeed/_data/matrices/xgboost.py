@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from leanfeed._data.matrices.budget import Job, xgboost_fits_in_memory
+from leanfeed._data.matrices.budget import Boosting, xgboost_fits_in_memory
 from leanfeed._data.matrices.features import Feature
 from leanfeed._data.matrices.frames import as_arrow
 from leanfeed._data.matrices.table import Columns, Table
@@ -90,7 +90,7 @@ class _Blocks(xgboost.DataIter):
 
 def matrix_of(
     table: Table,
-    job: Job,
+    job: Boosting,
     reference: "xgboost.DMatrix | None" = None,
     max_bin: int | None = None,
     missing: float | None = None,

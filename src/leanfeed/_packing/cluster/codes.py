@@ -14,7 +14,7 @@ from leanfeed._columns.packing.remarks import Remark
 from leanfeed._files import Folder
 from leanfeed._kernels.codebook import Codebook
 from leanfeed._packing.blueprint import Blueprint
-from leanfeed._packing.cluster.tasks import NUMBERS, Partition, Recoded, Recoding, SpilledValues
+from leanfeed._packing.cluster.tasks import NUMBERS, CodeChange, Partition, Recoding, SpilledValues
 from leanfeed._schema import Array, Column, Schema, Strings
 from leanfeed._schema.cells import Cells
 from leanfeed._store.manifest import TEXT
@@ -118,7 +118,7 @@ class Union:
             table = codes.table(values)
             column = codes.column
             if (table != codes.first + np.arange(len(table))).any():
-                columns.append(Recoded(column.field, column.index, codes.first, len(table)))
+                columns.append(CodeChange(column.field, column.index, codes.first, len(table)))
                 tables.append(table)
         fields = {
             name: (field, self._fields[name])

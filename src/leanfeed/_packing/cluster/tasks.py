@@ -163,7 +163,7 @@ def _counts(folder: Folder, packed: Packed, column: Column) -> Array:
 
 
 @dataclass(frozen=True)
-class Recoded:
+class CodeChange:
     """A column whose codes from `first` on change. The table has `count` entries for them."""
 
     field: str
@@ -179,7 +179,7 @@ class Recoding:
     location: str
     parts: tuple[Part, ...]
     fields: dict[str, tuple[Field, Field]]  # as they are, and as they should be
-    columns: list[Recoded]
+    columns: list[CodeChange]
     table: SpilledValues | None
 
     def __call__(self) -> bytes:
@@ -198,7 +198,7 @@ class Recoding:
         return tuple(parts)
 
 
-def _recoded(tables: list[tuple[Recoded, Array]], chunk: Array) -> Array:
+def _recoded(tables: list[tuple[CodeChange, Array]], chunk: Array) -> Array:
     for column, table in tables:
         codes = chunk if column.index is None else chunk[:, column.index]
         is_new = codes >= column.first

@@ -10,7 +10,7 @@ from leanfeed._schema.cells import Cells
 from leanfeed._schema.raw import RawBatch
 from leanfeed._sources.opening.choosing import (
     EVERYTHING,
-    Choice,
+    FileChoice,
     names_role,
     role_of,
     several_tables,
@@ -43,7 +43,7 @@ def are_pictures(paths: Sequence[str], table: str | None) -> bool:
 
 def choose_split(
     origin: str, paths: Sequence[str], root: int, table: str | None
-) -> tuple[Choice, int | None]:
+) -> tuple[FileChoice, int | None]:
     """The images of one split, and where the splits' folders start, if there are any."""
     pictures = [path for path in paths if is_picture(path)]
     folders = sorted({posixpath.dirname(path) + "/" for path in pictures})
@@ -68,21 +68,21 @@ def choose_split(
             f"table={quote(table)}: {printable(origin)} has no folders of splits.\n"
             "Leave table= out."
         )
-    return Choice(paths), None
+    return FileChoice(paths), None
 
 
 def _of_split(
     origin: str, paths: Sequence[str], split_of: Callable[[str], str], table: str | None
-) -> Choice:
+) -> FileChoice:
     splits = sorted({split_of(path) for path in paths if is_picture(path)} - {""})
     if table == EVERYTHING or (table is None and len(splits) == 1):
-        return Choice(paths)
+        return FileChoice(paths)
     named = {table} & {*splits} or {it for it in splits if names_role(table or "", it)}
     if not named:
         example = next((it for it in splits if role_of(it) == "train"), splits[0])
         refusal = several_tables(origin, "a folder for each split", splits, example)
-        return Choice(paths, refusal=refusal)
-    return Choice([path for path in paths if split_of(path) in named])
+        return FileChoice(paths, refusal=refusal)
+    return FileChoice([path for path in paths if split_of(path) in named])
 
 
 def _folder(path: str, depth: int) -> str:

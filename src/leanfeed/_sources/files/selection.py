@@ -10,7 +10,7 @@ from leanfeed._sources.files.pictures import are_pictures, choose_split, class_o
 from leanfeed._sources.opening.archives import Archive, Unpacker
 from leanfeed._sources.opening.choosing import (
     EVERYTHING,
-    Choice,
+    FileChoice,
     choose,
     choose_by_columns,
     listed,
@@ -36,7 +36,7 @@ class Selection:
     unpacker: Unpacker = field(default_factory=Unpacker)
     _refusal: str = ""
     _format: str | None = None
-    _compared: dict[str, Choice] = field(default_factory=dict)  # of the latest archive
+    _compared: dict[str, FileChoice] = field(default_factory=dict)  # of the latest archive
 
     def narrow(self, listing: Listing, origin: str) -> None:
         if listing.is_found:
@@ -54,7 +54,7 @@ class Selection:
             listing.distinguish([self.table] * len(listing))
 
     def check(self) -> None:
-        Choice((), refusal=self._refusal).check()
+        FileChoice((), refusal=self._refusal).check()
 
     def compare_columns(
         self, listing: Listing | None, origin: str, format: str, room: Room
@@ -129,13 +129,13 @@ class Selection:
                     member.folder_columns = {"label": class_of(name, root, splits)}
                 yield member
 
-    def _accept(self, choice: Choice) -> None:
+    def _accept(self, choice: FileChoice) -> None:
         choice.check()
         self.reports = [*dict.fromkeys([*self.reports, *choice.reports])][:_MOST_REPORTS]
 
     def _by_columns(
         self, origin: str, paths: Sequence[str], columns_of: Callable[[str], Collection[str]]
-    ) -> Choice:
+    ) -> FileChoice:
         return choose_by_columns(origin, paths, columns_of, self.reading.labels)
 
     def _columns_of(self, file: OpenedFile, room: Room) -> Collection[str]:

@@ -17,7 +17,7 @@ from leanfeed._sources.source import Jobs, Reading, Source
 from leanfeed._system import Room
 
 
-class Sides(Source):
+class Parallel(Source):
     """A dict of paths. Each is a field: its lines, GroundHog's sentences, or its one array."""
 
     named = True

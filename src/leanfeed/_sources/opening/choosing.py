@@ -51,7 +51,7 @@ _SHOWN = 8
 
 
 @dataclass
-class Choice:
+class FileChoice:
     """The files to read. A `refusal` waits until they are read, so a store is reused before it."""
 
     kept: Sequence[str]
@@ -65,9 +65,9 @@ class Choice:
             raise InputError(self.refusal)
 
 
-def choose(origin: str, paths: Sequence[str], root: int, table: str | None) -> Choice:
+def choose(origin: str, paths: Sequence[str], root: int, table: str | None) -> FileChoice:
     """Leave out notes, and take the files that `table` names. Paths count from `root`."""
-    choice = Choice(paths)
+    choice = FileChoice(paths)
     for find, what in ((_unpacked_among, "lies unpacked"), (_notes_among, "is taken for notes")):
         if found := find(choice.kept):
             names = listed(path[root:] for path in choice.kept if path in found)
@@ -77,9 +77,9 @@ def choose(origin: str, paths: Sequence[str], root: int, table: str | None) -> C
                 "To pack any of it, name it in table=."
             )
     if table and (named := _named(choice.kept, root, table)):
-        return Choice(named, choice.reports, has_table=True)
+        return FileChoice(named, choice.reports, has_table=True)
     if table and (named := _named(paths, root, table)):
-        return Choice(named, has_table=True)
+        return FileChoice(named, has_table=True)
     if groups := _by_role(choice.kept):
         shown = [_group_name(role, some, root) for role, some in groups.items()]
         choice.roles = listed(shown)
@@ -93,11 +93,11 @@ def choose_by_columns(
     paths: Sequence[str],
     columns_of: Callable[[str], Collection[str]],
     labels: Collection[str],
-) -> Choice:
+) -> FileChoice:
     """Of files whose names and columns show them to be different tables, the one with the label."""
     families = _grouped(paths, _family)
     if not 1 < len(families) <= _MOST_FAMILIES:
-        return Choice(paths)
+        return FileChoice(paths)
     columns = {family: {*columns_of(some[0])} for family, some in families.items()}
     labelled = [family for family, names in columns.items() if labels and {*labels} <= names]
     main = max(labelled or columns, key=lambda family: len(columns[family]))
@@ -108,16 +108,16 @@ def choose_by_columns(
         if _are_strangers(names, widest, lacks_label=bool(labelled) and family not in labelled)
     ]
     if not strangers:
-        return Choice(paths)
+        return FileChoice(paths)
     root = shared_root(paths)
     if len(labelled) == 1:
         kept = families[labelled[0]]
         others = listed(some[0][root:] for some in families.values() if some is not kept)
         report = f"Left out the tables in {printable(origin)} that lack the label: {others}."
-        return Choice(kept, [report])
+        return FileChoice(kept, [report])
     shown = [some[0][root:] for some in families.values()]
     example = families[main][0][root:]
-    return Choice(paths, refusal=several_tables(origin, "different tables", shown, example))
+    return FileChoice(paths, refusal=several_tables(origin, "different tables", shown, example))
 
 
 def refuse_tables_in(archive: str, names: Iterable[str]) -> None:

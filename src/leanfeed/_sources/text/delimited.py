@@ -17,7 +17,7 @@ from leanfeed._sources.text.blocks import TextFile, TextReader
 from leanfeed._sources.text.dialect import MOST_COLUMNS, Dialect
 from leanfeed._sources.text.encoding import Utf8Stream
 from leanfeed._sources.text.header import TableStart, find_table
-from leanfeed._sources.text.splitting import Splitter
+from leanfeed._sources.text.splitting import RowSplitter
 from leanfeed._system import Room
 
 _TITLES = (
@@ -55,7 +55,9 @@ class Delimited(TextReader):
             may_drop = file.repeatable and self.reading.quote is None and dialect.may_be_unquoted
             keep_empty = None if self._keep_empty else self._keep_empty_columns
             drop_quoting = self._drop_quoting if may_drop else None
-            splitter = Splitter(text, dialect, layout, self.reading, room, keep_empty, drop_quoting)
+            splitter = RowSplitter(
+                text, dialect, layout, self.reading, room, keep_empty, drop_quoting
+            )
             for batch in splitter.batches():
                 batch.origin = file.name
                 batch.positions = positions

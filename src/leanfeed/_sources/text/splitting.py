@@ -46,7 +46,7 @@ class _Stretch:
 
 
 @dataclass
-class Splitter:
+class RowSplitter:
     """One pass over one file. The two functions correct a guess, where that is still possible."""
 
     text: TextFile

@@ -14,7 +14,7 @@ from leanfeed._order import Ints
 from leanfeed._progress import Activity
 from leanfeed._statistics import Classes
 from leanfeed._system import parse_size
-from leanfeed._training.boosting.plan import Plan, Round, Scores, Verdict
+from leanfeed._training.boosting.plan import Plan, Round, Ruling, Scores
 from leanfeed._training.boosting.worker import boost
 from leanfeed._training.distributed.launching import parse_worker_memory, worker_settings
 from leanfeed._training.fitting.messages import Record
@@ -163,7 +163,7 @@ class Umpire:
         self._stopping = _stopping(job, job.monitor)
         self._activity = activity
 
-    def on_message(self, rank: int, news: Round) -> Verdict:
+    def on_message(self, rank: int, news: Round) -> Ruling:
         record: Record = {"epoch": len(self.history), **_named(news.train, "")}
         record |= _named(news.valid, "val_") | {"train_seconds": news.seconds}
         self.history.append(record)
@@ -179,7 +179,7 @@ class Umpire:
             if stopping.improves(score := stopping.score(record), self.best):
                 self.best = BestEpoch(stopping.monitor, record["epoch"], score, {})
             stop = stop or stopping.has_waited_enough(len(self.history), self.best)
-        return Verdict(stop, self.best.epoch if self.best else None)
+        return Ruling(stop, self.best.epoch if self.best else None)
 
     def best_round(self, model: Estimator) -> int | None:
         """By `patience` or `monitor`, or else by the model's own early stopping."""

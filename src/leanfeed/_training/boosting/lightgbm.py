@@ -18,7 +18,7 @@ _TRAIN = "training"
 _VALID = "valid"
 
 
-class _Reporting:
+class _RoundReporter:
     """It comes after the callback that records the scores, and before LightGBM's own stopping."""
 
     order = 25
@@ -69,7 +69,7 @@ def fit(model: Estimator, session: Session) -> None:
     if (lent | own).get("verbose") == -1:  # its network talks before it has read the parameters
         lightgbm.register_logger(logging.getLogger("lightgbm"))
     with making_matrices(matrix):
-        model.fit(rows, labels, callbacks=[_Reporting(session)], **given)
+        model.fit(rows, labels, callbacks=[_RoundReporter(session)], **given)
     _forget(model, lent.keys() - own.keys() - {"verbose"})
     model.set_params(n_jobs=own["n_jobs"])
 

@@ -37,6 +37,6 @@ class Round(NamedTuple):
     rounds: int
 
 
-class Verdict(NamedTuple):
+class Ruling(NamedTuple):
     stop: bool
     best: int | None

@@ -5,12 +5,12 @@ import time
 
 import numpy as np
 
-from leanfeed._data.matrices.budget import Job
+from leanfeed._data.matrices.budget import Boosting
 from leanfeed._data.matrices.table import Table
 from leanfeed._progress import Activity
 from leanfeed._schema import Array
 from leanfeed._system import resident
-from leanfeed._training.boosting.plan import Plan, Round, Scores, Verdict
+from leanfeed._training.boosting.plan import Plan, Round, Ruling, Scores
 from leanfeed._workers import Worker
 
 
@@ -21,7 +21,7 @@ class Session:
         self.train = Table(plan.shares[worker.rank]._view, plan.columns)
         self.valid = Table(plan.valid[worker.rank]._view, plan.columns) if plan.valid else None
         self.threads = int(os.environ["OMP_NUM_THREADS"].partition(",")[0])
-        self.verdict = Verdict(False, None)
+        self.verdict = Ruling(False, None)
         self._activity = activity
         self._began = time.perf_counter()
 
@@ -30,11 +30,11 @@ class Session:
         labels = np.array(list(self.plan.class_counts) or [0, 1]).astype(np.int64)
         return np.zeros((len(labels), self.train.width)), labels
 
-    def job(self, leaves: int | None) -> Job:
+    def job(self, leaves: int | None) -> Boosting:
         """The budget of both matrices, for trees of so many leaves."""
         plan = self.plan
         outputs = len(plan.class_counts) if len(plan.class_counts) > 2 else 1
-        job = Job(plan.memory, outputs, self.valid, leaves, tick=self._tick)
+        job = Boosting(plan.memory, outputs, self.valid, leaves, tick=self._tick)
         if plan.worker_memory is None:
             return job
         return job.within(plan.worker_memory, resident(), "worker_memory")

@@ -15,7 +15,7 @@ from leanfeed._schema import Array, Batch
 from leanfeed._statistics import Classes
 from leanfeed._system import MB
 from leanfeed._training.evaluating.evaluation import Evaluation
-from leanfeed._training.evaluating.tallies import ManyClasses, Numbers, Tally, TwoClasses
+from leanfeed._training.evaluating.tallies import ManyClasses, Numbers, Scorecard, TwoClasses
 from leanfeed._training.learners.base import Model
 from leanfeed._training.predicting.outputs import Scored
 from leanfeed._training.predicting.running import ModelRun, RunOptions, models_in
@@ -119,7 +119,7 @@ class Judge:
         self._told = told
         self._gap = type_of(find(schema, "y"), schema).gap
         self._names = class_names(schema)
-        self._tally: Tally | None = None
+        self._tally: Scorecard | None = None
         self._values: Array | None = None  # of the label, in the order of the outputs
         self._unlabelled = 0
 
@@ -164,7 +164,7 @@ class Judge:
             raise _several_labels()
         return np.where(labels.any(axis=1), labels.argmax(axis=1), np.nan)  # from one-hot
 
-    def _tally_for(self, width: int) -> Tally:
+    def _tally_for(self, width: int) -> Scorecard:
         values = self._classes(width)
         if values is None and width == 1:
             return Numbers()

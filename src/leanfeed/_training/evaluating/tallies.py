@@ -15,7 +15,7 @@ _BANDS = 10
 _SAMPLE_ROWS = 1 << 14
 
 
-class Tally(ABC):
+class Scorecard(ABC):
     rows = 0
     weight = 0.0
 
@@ -34,7 +34,7 @@ class Tally(ABC):
     def evaluation(self) -> Evaluation: ...
 
 
-class TwoClasses(Tally):
+class TwoClasses(Scorecard):
     """One output is a probability if it is always from 0 to 1, and else a logit."""
 
     def __init__(self) -> None:
@@ -83,7 +83,7 @@ class TwoClasses(Tally):
         )
 
 
-class ManyClasses(Tally):
+class ManyClasses(Scorecard):
     """The outputs are a probability or a logit for each class, or else the class's index."""
 
     def __init__(self, names: Sequence[object]) -> None:
@@ -111,7 +111,7 @@ class ManyClasses(Tally):
         )
 
 
-class Numbers(Tally):
+class Numbers(Scorecard):
     def __init__(self) -> None:
         self._origin: float | None = None  # near the labels, so that their squares stay exact
         self._sums = np.zeros(4)

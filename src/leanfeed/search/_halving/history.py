@@ -11,7 +11,7 @@ from leanfeed._progress import Activity
 from leanfeed._schema import Array
 from leanfeed.search._checkpoint import SavedScores
 from leanfeed.search._halving.brackets import Bracket
-from leanfeed.search._halving.job import Hyperband, Trained, turn_key
+from leanfeed.search._halving.job import Hyperband, TurnTaken, turn_key
 from leanfeed.search._scheduling.losses import Loss
 from leanfeed.search._tables import CvResults, param_columns, ranks
 
@@ -33,7 +33,7 @@ class History:
         self.losses: list[Loss] = []
         self._best = -math.inf
 
-    def hear(self, news: Trained) -> None:
+    def hear(self, news: TurnTaken) -> None:
         key = turn_key(news.model, news.target)
         bracket = self._brackets[news.model]
         if news.lost:

@@ -44,7 +44,7 @@ class ScoreRecord(TypedDict):
 
 
 @dataclass
-class Trained:
+class TurnTaken:
     """News of one model's turn, which was to take it to `target` calls."""
 
     model: int
@@ -120,7 +120,7 @@ class _Contest:
             for model in models:
                 history = self._history[model]
                 if records := self._job.saved.get(turn_key(model, target)):
-                    self._note(Trained(model, target, records))
+                    self._note(TurnTaken(model, target, records))
                     self._places.pop(model, None)
                 elif not _has_levelled(self._job, history):
                     self._waiting.add(model)
@@ -145,16 +145,16 @@ class _Contest:
                 raise lost_error([lost], "Search again without this candidate")
             self._lost.add(turn.model)
             record = _record(_calls_in(turn.history), math.nan, 0.0, 0.0, result.peak)
-            self._note(Trained(turn.model, turn.target, [record], lost))
+            self._note(TurnTaken(turn.model, turn.target, [record], lost))
             return False
         self._places[turn.model], records = result.value
         for record in records:
             record["peak_memory"] = result.peak
         if records:
-            self._note(Trained(turn.model, turn.target, records))
+            self._note(TurnTaken(turn.model, turn.target, records))
         return True
 
-    def _note(self, news: Trained) -> None:
+    def _note(self, news: TurnTaken) -> None:
         self._history[news.model] += news.records
         self._machine.report(news)
 
