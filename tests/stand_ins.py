@@ -16,7 +16,8 @@ import pyarrow.parquet as pq
 
 def write_all(folder):
     files = Shelf(folder)
-    for write in (census, semicolons, tabs, commas, dated, documents, quoting, parquet, corpus):
+    tables = census, semicolons, tabs, commas, dated, documents, quoting, parquet, flights
+    for write in (*tables, corpus):
         write(files, np.random.default_rng(0))
     files.write("expected.json", json.dumps(files.expected))
 
@@ -197,6 +198,26 @@ def quoting(files, random):
         files.write(f"csv-spectrum/csvs/{name}.csv", text)
         files.write(f"csv-spectrum/json/{name}.json", cells.to_json(orient="records"))
         files.note(f"csv-spectrum/csvs/{name}.csv", cells.shape)
+
+
+def flights(files, random):
+    """Delays that grow through the day, with gaps where a flight was cancelled."""
+    rows = 6000
+    when = pd.Timestamp("2013-01-01", tz="UTC") + pd.to_timedelta(random.integers(0, 2000, rows), "h")
+    delay = random.normal(when.hour, 25)
+    columns = {
+        "dep_time": 100 * when.hour + delay.round(),
+        "dep_delay": delay.round(),
+        "arr_time": random.integers(0, 2400, rows),
+        "arr_delay": np.where(random.random(rows) < 0.03, np.nan, random.normal(delay, 15).round()),
+        "carrier": random.choice(["UA", "AA", "B6", "DL"], rows),
+        "flight": random.integers(1, 8000, rows),
+        "origin": random.choice(["EWR", "JFK", "LGA"], rows),
+        "air_time": random.integers(20, 600, rows),
+        "hour": when.hour,
+        "time_hour": when,
+    }
+    pd.DataFrame(columns).to_parquet(files.path("tabular/flights.parquet"))
 
 
 def parquet(files, random):

@@ -1,4 +1,4 @@
-"""Every page's Python examples run as they stand, in order, in an empty folder."""
+"""Every page's Python examples run as they stand, in order, in a folder of their own."""
 
 import re
 from pathlib import Path
@@ -14,9 +14,11 @@ def examples(page):
     return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
+@pytest.mark.framework
 @pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
-def test_examples_run(page, tmp_path, monkeypatch):
+def test_examples_run(page, tmp_path, monkeypatch, real_data):
     monkeypatch.chdir(tmp_path)
+    Path("flights.parquet").symlink_to(real_data / "tabular/flights.parquet")
     Path("page.py").write_text("\n".join(examples(page)))
     run_python("import runpy; runpy.run_path('page.py', run_name='__main__')")
 

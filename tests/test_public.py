@@ -24,7 +24,7 @@ def lines_of(name, thing):
         for place, it in enumerate(inspect.signature(thing).parameters.values()):
             where = f"{place}: " if it.kind is it.POSITIONAL_OR_KEYWORD else ""
             default = f"={it.default!r}" if isinstance(it.default, PLAIN) else ""
-            if it.name != "self":
+            if it.name != "self" and not it.name.startswith("_"):
                 yield f"{name}({where}{it.name}{default})"
     for owner in inspect.getmro(thing) if inspect.isclass(thing) else ():
         for member in vars(owner) if owner.__module__.startswith("leanfeed") else ():

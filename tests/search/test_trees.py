@@ -87,6 +87,15 @@ def test_each_fit_stops_on_its_own_fold_and_the_refit_takes_their_mean(name):
     assert search.best_estimator_.n_estimators == pytest.approx(np.mean(rounds), abs=1)
 
 
+@pytest.mark.filterwarnings("error")
+def test_lightgbm_stops_alike_whatever_its_classes_are_called():
+    X, y = toy(600)
+    model = lightgbm.LGBMClassifier(n_estimators=500, early_stopping_rounds=3, verbose=-1, n_jobs=1)
+    plain, shifted = (GridSearchCV(model, DEPTHS).fit(X, labels) for labels in (y, y + 1))
+    assert shifted.best_estimator_.n_estimators == plain.best_estimator_.n_estimators
+    assert shifted.best_score_ == plain.best_score_
+
+
 @pytest.mark.parametrize(
     ("model", "name", "fits"),
     [

@@ -1,6 +1,7 @@
 """LightGBM's `Dataset`, which reads the rows when training first needs it."""
 
 import re
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Self
@@ -66,7 +67,10 @@ def making_matrices(make: Callable[..., "lightgbm.Dataset"]) -> Iterator[None]:
     module = vars(lightgbm.sklearn)
     module["Dataset"] = make
     try:
-        yield
+        with warnings.catch_warnings():
+            # A classifier gives the labels of eval_set their codes, but not those of eval_y.
+            warnings.filterwarnings("ignore", "The argument 'eval_set' is deprecated")
+            yield
     finally:
         module["Dataset"] = lightgbm.Dataset
 

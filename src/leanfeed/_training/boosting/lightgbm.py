@@ -57,9 +57,10 @@ def fit(model: Estimator, session: Session) -> None:
         return dataset
 
     rows, labels = session.stub()
-    given: dict[str, object] = {"eval_names": [_TRAIN, _VALID]}
-    sets = (rows,) if session.valid is None else (rows, np.copy(rows))
-    given |= {"eval_X": sets, "eval_y": (labels,) * len(sets)}
+    sets = [(rows, labels)]
+    if session.valid is not None:
+        sets.append((np.copy(rows), labels))
+    given: dict[str, object] = {"eval_set": sets, "eval_names": [_TRAIN, _VALID]}
     if session.plan.columns.group:
         given |= {"group": [len(rows)], "eval_group": [[len(rows)]] * len(sets)}
     lent = _network(session) | _quiet(own)

@@ -129,7 +129,7 @@ def _validation(booster: Estimator, X: object, held_out: Examples) -> Params:
             "verbose": False,
         }
     each = None if weights is None else [weights]
-    return {"eval_X": (X,), "eval_y": (held_out.y,), "eval_sample_weight": each}
+    return {"eval_set": [(X, held_out.y)], "eval_sample_weight": each}
 
 
 @contextmanager
