@@ -55,12 +55,35 @@ def flights(source, rows=None):
     return path
 
 
-def through_pandas(library, path):
+class Meter:
+    """What the process adds from the file on, and since `restart`."""
+
+    def __init__(self):
+        self.start = self.restarted = self.peak = self.status("VmRSS:")
+        Path("/proc/self/clear_refs").write_text("5")
+
+    def status(self, key):
+        return int(Path("/proc/self/status").read_text().split(key)[1].split()[0]) * 1024
+
+    def restart(self):
+        self.peak = max(self.peak, self.status("VmHWM:"))
+        self.restarted = self.status("VmRSS:")
+        Path("/proc/self/clear_refs").write_text("5")
+
+    def since_restart(self):
+        return self.status("VmHWM:") - self.restarted
+
+    def in_all(self):
+        return max(self.peak, self.status("VmHWM:")) - self.start
+
+
+def through_pandas(library, path, meter):
     frame = pd.read_parquet(path)
     frame[WORDS] = frame[WORDS].astype("category")
     X, y = frame.drop(columns="late"), frame["late"]
     X_train, _, y_train, _ = model_selection.train_test_split(X, y, test_size=0.2, random_state=0)
     MODELS[library]().fit(X_train, y_train)
+    return ""
 
 
 def promise_of(train, library):
@@ -70,34 +93,41 @@ def promise_of(train, library):
         return error.needed
 
 
-def through_leanfeed(library, path):
+def through_leanfeed(library, path, meter):
     """With the least budget that it accepts, which is its promise."""
     train, _ = lf.pack(path, FOLDER / "flights.lf", label="late", memory="64MB").split(0.8, 0.2)
     promise = promise_of(train, library)
+    meter.restart()
     matrix = getattr(train, library)(memory=promise)
+    added = []
+
+    class AfterRound(xgboost.callback.TrainingCallback):
+        def after_iteration(self, *_):
+            added.append(meter.since_restart())
+
     if library == "xgboost":
-        xgboost.train({"objective": "binary:logistic"}, matrix, ROUNDS)
+        xgboost.train({"objective": "binary:logistic"}, matrix, ROUNDS, callbacks=[AfterRound()])
     else:
-        lightgbm.train({"objective": "binary", "verbose": -1}, matrix, ROUNDS)
-    return promise
+        params = {"objective": "binary", "verbose": -1}
+        lightgbm.train(params, matrix, ROUNDS, callbacks=[lambda _: AfterRound().after_iteration()])
+    return (
+        f"; of {promise / 1e6:.0f} MB promised, {added[-1] / 1e6:.0f} by the last round "
+        f"and {meter.since_restart() / 1e6:.0f} as the library copies its model"
+    )
 
 
 def measured(route, library, path):
-    def status(key):
-        return int(Path("/proc/self/status").read_text().split(key)[1].split()[0]) * 1024
-
-    Path("/proc/self/clear_refs").write_text("5")
-    before, start = status("VmRSS:"), time.perf_counter()
-    promise = globals()[route](library, path)
-    print(json.dumps([time.perf_counter() - start, status("VmHWM:") - before, promise]))
+    meter = Meter()
+    start = time.perf_counter()
+    remark = globals()[route](library, path, meter)
+    print(json.dumps([time.perf_counter() - start, meter.in_all(), remark]))
 
 
 def in_fresh_process(route, library, path):
     shutil.rmtree(FOLDER / "flights.lf", ignore_errors=True)
     command = [sys.executable, __file__, "measured", route, library, path]
-    seconds, added, promise = json.loads(subprocess.check_output(command).splitlines()[-1])
-    promised = f", of {promise / 1e6:.0f} MB promised" if promise else ""
-    print(f"{library:9}{route:17}{seconds:6.1f} s {added / 1e6:6.0f} MB{promised}", flush=True)
+    seconds, added, remark = json.loads(subprocess.check_output(command).splitlines()[-1])
+    print(f"{library:9}{route:17}{seconds:6.1f} s {added / 1e6:6.0f} MB{remark}", flush=True)
     return seconds, added
 
 

@@ -203,7 +203,9 @@ def quoting(files, random):
 def flights(files, random):
     """Delays that grow through the day, with gaps where a flight was cancelled."""
     rows = 6000
-    when = pd.Timestamp("2013-01-01", tz="UTC") + pd.to_timedelta(random.integers(0, 2000, rows), "h")
+    when = pd.Timestamp("2013-01-01", tz="UTC") + pd.to_timedelta(
+        random.integers(0, 2000, rows), "h"
+    )
     delay = random.normal(when.hour, 25)
     columns = {
         "dep_time": 100 * when.hour + delay.round(),

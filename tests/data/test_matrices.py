@@ -162,3 +162,21 @@ def test_building_and_boosting_stay_within_the_least_budget(library, rows, width
     added = memory_added(code, tmp_path / "data", setup=setup)
     least = int((tmp_path / "data.least").read_text())
     assert least / 4 < added <= least
+
+
+def test_trees_that_keep_a_large_category_are_given_room_or_reported(tmp_path):
+    random = np.random.default_rng(0)
+    shops = random.integers(0, 4000, 100_000)
+    columns = {f"n{n}": random.random(len(shops)) for n in range(4)}
+    label = sum(columns.values()) + random.random(4000)[shops] / 4 > 2.1
+    table = columns | {"shop": shops, "y": label}
+    data = lf.pack(table, tmp_path / "data", label="y", types={"shop": "category"})
+    least = least_for(data.xgboost)
+    with pytest.warns(
+        lf.DataWarning, match=r'4,000 values of "shop".* 100 rounds may take 89.6 MB'
+    ):
+        data.xgboost(memory=least)
+    enough = least + 90_000_000
+    code = f"xgboost.train({{}}, lf.open(sys.argv[1]).xgboost(memory={enough}), 100)"
+    setup = "import warnings, xgboost; warnings.simplefilter('error', lf.DataWarning)"
+    assert memory_added(code, tmp_path / "data", setup=setup) <= enough

@@ -18,7 +18,9 @@ _TURN_NANOSECONDS = 100_000_000
 
 
 def trim() -> None:
-    """Ask the C allocator to give freed pages back to the system, where it can."""
+    """Ask the C allocator and Arrow's to give freed pages back to the system, where they can."""
+    with contextlib.suppress(KeyError, AttributeError):  # it isn't imported, or not yet whole
+        sys.modules["pyarrow"].default_memory_pool().release_unused()
     with contextlib.suppress(AttributeError):
         ctypes.CDLL(None).malloc_trim(0)
 

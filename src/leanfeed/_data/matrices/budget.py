@@ -8,14 +8,16 @@ from typing import Self
 import numpy as np
 
 from leanfeed._data.matrices.table import Table
+from leanfeed._errors import quote, warn
 from leanfeed._statistics import Classes
-from leanfeed._system import MB, Size, cores, free_memory, parse_size, too_small
+from leanfeed._system import MB, Size, cores, format_size, free_memory, parse_size, too_small
 
 _FIXED = 16 * MB  # the library's code that is paged in, its threads, and the allocator's slack
 _PYARROW = 50 * MB
 _MODEST = 256 * MB  # of XGBoost's pages, that are held where no budget is given
 _NODE_BIN = 16  # a node's histogram has two sums for each bin
 _WORD = 160  # a category's value, in all its copies
+_SPLIT_VALUE = 14  # in all the copies that XGBoost makes of its model as it ends
 _MOST_NODES = 4096
 _MOST_GUESSED = 20  # whole numbers of a label, that may be classes
 _LEAST_SAMPLE = 5000
@@ -34,6 +36,7 @@ class Boosting:
     outputs: int | None = None  # trees in a round, if that is known
     valid: Table | None = None
     leaves: int | None = None  # of a tree, if not the library's default
+    rounds: int = 100
     spent: int = 0
     option: str = "memory"
     tick: Callable[[], None] = _no_tick
@@ -74,7 +77,27 @@ def xgboost_fits_in_memory(table: Table, job: Boosting, max_bin: int, is_valid: 
         boosting += _NODE_BIN * nodes * sum(_bins(table, max_bin))
     imports = 0 if "pyarrow" in sys.modules else _PYARROW
     spare = job.spare("XGBoost", table, _base(table) + imports + max(building, boosting))
+    if spare is not None and not is_valid:
+        spare -= _room_for_trees(table, job, outputs, spare)
     return (trained + validated) * (12 * table.width + 8) <= (_MODEST if spare is None else spare)
+
+
+def _room_for_trees(table: Table, job: Boosting, outputs: int, spare: int) -> int:
+    """A split on a category keeps nearly all its values. About one in four is on the largest.
+
+    Nobody knows the splits beforehand, so too little room is reported, and not refused.
+    """
+    largest = max(table.columns.features, key=lambda it: len(it.words or ()))
+    values = len(largest.words or ())
+    splits = job.rounds * outputs * min(job.leaves or 64, _MOST_NODES, len(table))
+    likely = _SPLIT_VALUE * values * splits // 4
+    if likely > max(spare, _FIXED // 2):
+        warn(
+            f"XGBoost's trees keep the {values:,} values of {quote(largest.name)} at each split on "
+            f"it. {job.rounds:,} rounds may take {format_size(likely - spare)} more than "
+            f"{job.option} leaves. Allow that much more, or pack with max_categories."
+        )
+    return likely
 
 
 def _sketch_bytes(rows: int, max_bin: int) -> int:

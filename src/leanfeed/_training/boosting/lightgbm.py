@@ -42,7 +42,7 @@ class _RoundReporter:
 
 def fit(model: Estimator, session: Session) -> None:
     own = model.get_params()
-    job = session.job(own["num_leaves"])
+    job = session.job(own["num_leaves"], own["n_estimators"])
     made: list[Matrix] = []
 
     def matrix(params: Mapping[str, object], **_: object) -> Matrix:

@@ -30,11 +30,11 @@ class Session:
         labels = np.array(list(self.plan.class_counts) or [0, 1]).astype(np.int64)
         return np.zeros((len(labels), self.train.width)), labels
 
-    def job(self, leaves: int | None) -> Boosting:
-        """The budget of both matrices, for trees of so many leaves."""
+    def job(self, leaves: int | None, rounds: int) -> Boosting:
+        """The budget of both matrices, for so many rounds of trees with so many leaves."""
         plan = self.plan
         outputs = len(plan.class_counts) if len(plan.class_counts) > 2 else 1
-        job = Boosting(plan.memory, outputs, self.valid, leaves, tick=self._tick)
+        job = Boosting(plan.memory, outputs, self.valid, leaves, rounds, tick=self._tick)
         if plan.worker_memory is None:
             return job
         return job.within(plan.worker_memory, resident(), "worker_memory")

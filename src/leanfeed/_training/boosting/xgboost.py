@@ -1,9 +1,7 @@
 """XGBoost's part: its tracker, its matrices and its callback."""
 
-import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
 
 import numpy as np
 import xgboost
@@ -40,7 +38,8 @@ def fit(model: Estimator, session: Session) -> None:
         raise InputError('XGBoost reads rows in blocks only with tree_method="hist", its default.')
     if model.early_stopping_rounds and session.valid is None:
         raise InputError("early_stopping_rounds needs valid=, a dataset to validate on.")
-    job = session.job(model.max_leaves or (model.max_depth and 2**model.max_depth))
+    leaves = model.max_leaves or (model.max_depth and 2**model.max_depth)
+    job = session.job(leaves, model.get_num_boosting_rounds())
 
     def matrix(ref: xgboost.DMatrix | None, **_: object) -> xgboost.DMatrix:
         table = session.train if ref is None else session.valid
@@ -76,18 +75,24 @@ def _keep_the_best(model: Estimator, best: int | None) -> None:
 
 
 def _first_rounds(booster: xgboost.Booster, rounds: int) -> xgboost.Booster:
-    """A slice loses the values of its categories, so they are copied over."""
+    """A slice loses the values of its categories, so they are copied over.
+
+    That is done in the saved bytes, since parsed trees would take many times their size.
+    """
     cut = booster[:rounds]
-    saved, whole = (json.loads(it.save_raw("json")) for it in (cut, booster))
-    _trees_in(saved)["cats"] = _trees_in(whole)["cats"]
-    cut.load_model(bytearray(json.dumps(saved, ensure_ascii=False).encode()))
+    whole = booster.save_raw("ubj")
+    categories = whole[_categories_in(whole)]
+    del whole
+    saved = cut.save_raw("ubj")
+    saved[_categories_in(saved)] = categories
+    cut.load_model(saved)
     return cut
 
 
-def _trees_in(saved: dict[str, Any]) -> dict[str, object]:
-    boosting = saved["learner"]["gradient_booster"]
-    trees: dict[str, object] = boosting.get("gbtree", boosting)["model"]  # DART's lie deeper
-    return trees
+def _categories_in(saved: bytearray) -> slice:
+    """From their key to the next one. In UBJSON, a key follows its length."""
+    own, following = (b"L" + len(key).to_bytes(8) + key for key in (b"cats", b"gbtree_model_param"))
+    return slice(saved.index(b"{" + own), saved.index(following))
 
 
 @contextmanager
