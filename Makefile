@@ -4,13 +4,19 @@ BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --no-compile
 SOURCES := pyproject.toml setup.py $(wildcard src/leanfeed/_kernels/*.pyx src/leanfeed/_kernels/*.h)
 
-.PHONY: demo test lint bench fuzz release-check
+.PHONY: demo quick test lint bench fuzz release-check
 
 demo: .venv/demo.installed
 	$(BIN)/python examples/demo.py
 
+# Even to collect these folders imports a framework.
+quick: .venv/test.installed
+	$(BIN)/python -m pytest --quiet --numprocesses 2 -m "not (slow or framework or cluster)" \
+		$(addprefix --ignore tests/,training search examples feeding/test_torch.py data/test_matrices.py)
+
+# Three workers keep two cores busy, since many tests wait for other processes.
 test: .venv/test.installed
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(TESTS)
+	$(BIN)/python -m pytest --numprocesses 3 --dist loadfile $(TESTS)
 
 lint: .venv/test.installed
 	$(BIN)/ruff check .

@@ -31,6 +31,16 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A test that takes an engine or a server is marked by that, also through a parameter."""
+    servers = {"spark", "dask", "dask_client", "s3_server"}
+    for item in items:
+        given = item.callspec.params.values() if hasattr(item, "callspec") else ()
+        if servers & {*item.fixturenames, *(it for it in given if isinstance(it, str))}:
+            item.add_marker("cluster")
+
+
 def pytest_collection_finish():
     gc.freeze()  # or every full collection walks through all the frameworks that tests import
 

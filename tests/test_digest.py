@@ -105,6 +105,7 @@ def test_other_edits_do_not(load, old, new):
     assert digest(load()) == digest(load(old, new))
 
 
+@pytest.mark.slow
 def test_it_is_the_same_in_every_process_and_after_use(load, tmp_path):
     code = """
     import copy, sys
@@ -135,6 +136,7 @@ def test_a_series_counts_with_its_index():
     assert digest(same) == digest(again) != digest(other)
 
 
+@pytest.mark.framework
 def test_tensors_count_by_their_values():
     torch = pytest.importorskip("torch")
     same, again, other = (torch.full((2,), n, dtype=torch.bfloat16) for n in (1, 1, 2))

@@ -4,11 +4,14 @@ import ast
 from collections import Counter
 from pathlib import Path
 
+import pytest
+
 import leanfeed
 
 MODULES = sorted(Path(leanfeed.__file__).parent.rglob("*.py"))
 
 
+@pytest.mark.slow
 def test_no_two_classes_share_a_name():
     statements = [it for path in MODULES for it in ast.parse(path.read_bytes()).body]
     names = Counter(it.name for it in statements if isinstance(it, ast.ClassDef))

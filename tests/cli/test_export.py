@@ -21,11 +21,13 @@ def store(tmp_path):
     return tmp_path / "store"
 
 
+@pytest.mark.slow
 def test_parquet_has_the_stores_rows_and_types(store, tmp_path):
     assert "Wrote 2 rows" in run_command("export", store, tmp_path / "out.parquet").stdout
     assert parquet.read_table(tmp_path / "out.parquet").equals(pa.table(lf.open(store)))
 
 
+@pytest.mark.slow
 def test_csv_keeps_every_cell_and_every_row(store, tmp_path):
     run_command("export", store, tmp_path / "out.csv.gz")
     with gzip.open(tmp_path / "out.csv.gz", "rt", newline="") as file:
@@ -39,6 +41,7 @@ def test_csv_keeps_every_cell_and_every_row(store, tmp_path):
         assert list(csv.reader(file)) == [["price"], ["0.1"], [""]]
 
 
+@pytest.mark.slow
 def test_a_file_is_replaced_only_when_asked_and_only_whole(store, tmp_path):
     (out := tmp_path / "out.csv").write_text("old")
     assert "--overwrite" in run_command("export", store, out).stderr
@@ -50,6 +53,7 @@ def test_a_file_is_replaced_only_when_asked_and_only_whole(store, tmp_path):
     assert out.read_text() == "old" and sorted(tmp_path.glob("*out*")) == [out]
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_the_store(tmp_path):
     x = np.ones((1_600_000, 50), np.float32)
     lf.pack({"x": x}, tmp_path / "store")

@@ -9,6 +9,7 @@ from support import run_command
 import leanfeed as lf
 
 
+@pytest.mark.slow
 def test_info_shows_columns_and_classes_as_text(tmp_path):
     rows = [{"age": n if n % 4 else None, "\x1b[2Jlabel": "ab"[n < 5]} for n in range(20)]
     lf.pack(rows, tmp_path / "store", label=1)
@@ -20,6 +21,7 @@ def test_info_shows_columns_and_classes_as_text(tmp_path):
     assert plain.returncode == 0 and "1 to 19" in plain.stdout
 
 
+@pytest.mark.slow
 def test_a_large_store_is_sampled_but_what_pack_counted_is_exact(tmp_path):
     rows = 1_500_000
     price = np.random.default_rng(0).normal(size=rows).astype(np.float32)

@@ -1,9 +1,11 @@
 import numpy as np
+import pytest
 from support import run_command
 
 import leanfeed as lf
 
 
+@pytest.mark.slow
 def test_verify_names_each_damaged_part_and_no_other(tmp_path):
     store = tmp_path / "store"
     lf.pack({name: np.full((1000, 2), n) for n, name in enumerate("abcd")}, store)

@@ -89,6 +89,7 @@ def test_numbers_may_be_named_as_categories():
     ]
 
 
+@pytest.mark.slow
 def test_a_separator_that_the_first_rows_lack_is_reported(tmp_path):
     (tmp_path / "a.csv").write_text("n,tags\n" + "1,haze primary\n" * 200_000 + "2,a|b\n")
     with pytest.warns(lf.DataWarning, match="1 row.* split at spaces"):
@@ -110,6 +111,7 @@ def test_sentences_and_records_stay_json():
         assert films(values).to_pandas()["genres"].tolist() == values
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("first", "last", "dtype"), [([], ["a"], "int32"), (["a"], [{"b": 1}], "object")]
 )

@@ -23,6 +23,7 @@ def sides(request, real_data, tmp_path_factory):
     return train.map(encode), valid.map(encode), len(encode.names)
 
 
+@pytest.mark.framework
 def test_through_keras(sides):
     keras = pytest.importorskip("keras")
     train, valid, width = sides
@@ -40,6 +41,7 @@ def test_through_keras(sides):
     assert accuracy >= 0.84
 
 
+@pytest.mark.framework
 def test_through_pytorch(sides):
     torch = pytest.importorskip("torch")
     train, valid, width = sides

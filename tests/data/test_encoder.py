@@ -121,6 +121,7 @@ def test_bins_are_scikit_learns(data, frame):
     np.testing.assert_array_equal(marks, np.eye(8)[expected])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("order", [np.sort, np.asarray])
 def test_bins_of_more_rows_than_are_held_are_nearly_even(order):
     x = order(np.random.default_rng(1).lognormal(size=(600, 20_000)).astype("float32")).T
@@ -297,6 +298,7 @@ def test_data_that_cannot_be_learned_from_is_refused(data, frame):
             attempt()
 
 
+@pytest.mark.slow
 def test_fitting_takes_little_memory_and_no_table_library(tmp_path, data):
     x = np.random.default_rng(0).random((400_000, 100), np.float32)
     lf.pack({"x": x, "y": np.arange(len(x)) % 2}, tmp_path / "large")

@@ -118,6 +118,7 @@ def spelled_rows(random, decimal, thousands, booleans, day_first):
     ]
 
 
+@pytest.mark.slow
 @settings(max_examples=25, deadline=None, derandomize=True)
 @given(
     seed=st.integers(0, 2**32),
@@ -268,6 +269,7 @@ def test_files_that_are_not_an_encoder_of_this_release_are_refused(tmp_path):
             lf.Encoder.load(path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "label", "reading"),
     [("titanic.csv", 1, {}), ("adult.data", -1, {"header": None}), ("bank.csv", -1, {"sep": ";"})],

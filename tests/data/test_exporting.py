@@ -91,6 +91,7 @@ def test_nested_values_tokens_and_pictures():
     assert pa.table(lf.pack(pictures, types={"picture": "image"})).to_pylist() == pictures
 
 
+@pytest.mark.slow
 def test_a_stream_that_is_left_unfinished_lets_the_process_end(tmp_path):
     lf.pack({"x": np.zeros((500_000, 4), np.float32)}, tmp_path / "store")
     code = """

@@ -36,6 +36,7 @@ def stores(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("megabytes", [32, 64, 128])
 @pytest.mark.parametrize("name", ["wide", "narrow", "ragged", "text"])
 def test_the_peak_is_within_the_budget_and_just_below_the_plan(stores, name, megabytes):
@@ -45,6 +46,7 @@ def test_the_peak_is_within_the_budget_and_just_below_the_plan(stores, name, meg
     assert plan.peak == sum(plan.parts.values())
 
 
+@pytest.mark.slow
 def test_too_small_a_budget_names_the_least_that_does(stores):
     with pytest.raises(
         lf.BudgetError, match=r"batch_size, or raise memory to at least \d+ MB"
@@ -56,11 +58,13 @@ def test_too_small_a_budget_names_the_least_that_does(stores):
         lf.open(stores / "wide").batches(4096, shuffle=True, memory=least - 1e6)
 
 
+@pytest.mark.slow
 def test_without_a_budget_nothing_is_refused(stores):
     (batch,) = lf.open(stores / "wide").batches(10**9, shuffle=True)
     assert (np.sort(batch["y"]) == np.arange(54_000)).all()
 
 
+@pytest.mark.slow
 def test_views_and_maps_that_expand_stay_in_the_budget(stores):
     code = """
     data = lf.open(sys.argv[1]).where(lambda b: b["y"] % 7 > 0, columns=["y"]).split(0.8, 0.2)[0]
@@ -108,6 +112,7 @@ def test_a_huge_row_is_named_before_the_budget_is_passed(tmp_path, view):
         assert (len(lengths), max(lengths)) == (len(data), 20_000_000)
 
 
+@pytest.mark.slow
 def test_rows_a_thousand_times_the_median_stay_in_the_budget(tmp_path):
     lf.pack(
         ({"b": bytes(3_000_000 if row % 200 < 3 else 3000)} for row in range(6000)), tmp_path / "s"
@@ -115,6 +120,7 @@ def test_rows_a_thousand_times_the_median_stay_in_the_budget(tmp_path):
     assert memory_added(EPOCHS, tmp_path / "s", 8, "40MB") <= 40e6
 
 
+@pytest.mark.slow
 def test_fifty_epochs_with_abandoned_passes_leave_no_trend(stores):
     # Not in this process, where the other tests' clusters and servers open files all the time.
     code = """
@@ -135,6 +141,7 @@ def test_fifty_epochs_with_abandoned_passes_leave_no_trend(stores):
     assert memory[49] < memory[9] + 10e6
 
 
+@pytest.mark.slow
 def test_a_billion_shuffled_rows_start_within_the_budget(tmp_path):
     lf.pack({"x": np.zeros(10_000_000, np.uint8)}, tmp_path / "store")
     code = """
@@ -147,6 +154,7 @@ def test_a_billion_shuffled_rows_start_within_the_budget(tmp_path):
     assert memory_added(code, tmp_path / "store") <= 32e6
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["wide", "narrow", "ragged"])
 def test_reading_past_the_page_cache_gives_the_same_batches_in_the_budget(
     stores, name, monkeypatch
@@ -180,6 +188,7 @@ def bytes_read(path, **options):
 needs_io_counters = pytest.mark.skipif(not psutil.LINUX, reason="only Linux counts bytes read")
 
 
+@pytest.mark.slow
 @needs_io_counters
 @pytest.mark.parametrize("world_size", [2, 3, 4, 8])
 @pytest.mark.parametrize(("name", "size"), [("wide", 54_000 * 6008), ("narrow", 1_500_000 * 120)])

@@ -39,6 +39,7 @@ def over_ranks(data, world_size, state=None, **chosen):
     return [sum(step, []) for step in zip(*map(steps, ranks), strict=True)]  # noqa: RUF017
 
 
+@pytest.mark.slow
 @given(views(), options, st.booleans())
 def test_each_row_comes_once_in_as_many_steps_as_promised(view, chosen, drop_last):
     data, rows = view
@@ -55,6 +56,7 @@ def test_each_row_comes_once_in_as_many_steps_as_promised(view, chosen, drop_las
         assert seen == rows[: len(seen)]
 
 
+@pytest.mark.slow
 @given(views(), options, st.integers(1, 8), st.integers(1, 3), st.sampled_from([1, 1.1, 3]))
 def test_steps_do_not_depend_on_ranks_threads_or_memory(view, chosen, world_size, threads, slack):
     data, _ = view
@@ -64,6 +66,7 @@ def test_steps_do_not_depend_on_ranks_threads_or_memory(view, chosen, world_size
     assert together == steps(data.batches(**chosen))
 
 
+@pytest.mark.slow
 @given(views(), options, st.floats(0, 1), st.integers(1, 4))
 def test_a_run_resumes_at_the_next_batch_on_any_ranks(view, chosen, share, world_size):
     data, _ = view

@@ -71,6 +71,7 @@ def test_a_part_cut_under_a_feed_is_an_error(tmp_path):
         list(running)
 
 
+@pytest.mark.slow
 def test_a_feed_and_even_a_running_pass_work_after_fork(tmp_path):
     lf.pack({"y": np.arange(300_000)}, tmp_path / "store")
     code = """
@@ -86,6 +87,7 @@ def test_a_feed_and_even_a_running_pass_work_after_fork(tmp_path):
     assert run_python(code, tmp_path / "store").split() == [str(sum(range(300_000)))] * 4
 
 
+@pytest.mark.slow
 def test_ctrl_c_ends_a_feed_whose_map_hangs(tmp_path):
     lf.pack({"y": np.arange(100)}, tmp_path / "store")
     code = (

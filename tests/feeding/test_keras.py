@@ -5,6 +5,7 @@ import pytest
 from support import run_python
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", ["torch", "jax", "tensorflow"])
 def test_keras_fits_evaluates_and_predicts_without_step_counts(backend, tmp_path):
     if not (find_spec("keras") and find_spec(backend)):

@@ -25,6 +25,7 @@ def mapped_apart(count):
     return lf.concat([data[2 * n : 2 * n + 2].map(marking(n)) for n in range(count)])
 
 
+@pytest.mark.slow
 def test_a_thousand_views_with_their_own_maps_share_one_small_budget():
     rows = []
     for batch in mapped_apart(1000).batches(64, shuffle=True, memory="32MB", threads=2):
@@ -33,6 +34,7 @@ def test_a_thousand_views_with_their_own_maps_share_one_small_budget():
     assert sorted(rows) == list(range(2000))
 
 
+@pytest.mark.slow
 def test_the_work_of_a_pass_grows_only_as_its_views_do():
     def calls(data):
         feed = data.batches(4, shuffle=True)

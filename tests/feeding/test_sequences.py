@@ -92,6 +92,7 @@ def rows_of(batch):
     return rows
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", MODES, ids=str)
 def test_every_mode_keeps_the_promises(pairs, mode):
     def feed_of(**options):

@@ -108,6 +108,7 @@ def test_processes_that_cache_at_once_download_each_byte_once(bucket, s3_server)
     assert sum(s3_server.downloads()) == 12 * MB
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("can_punch", [True, False])
 def test_the_limit_holds_while_threads_read(in_memory, monkeypatch, can_punch):
     monkeypatch.setenv("LEANFEED_CACHE_SIZE", "8MB")
@@ -153,6 +154,7 @@ def test_pages_on_their_way_to_the_disk_are_not_overlooked(in_memory, monkeypatc
     assert size <= on_disk() <= 8 * MB
 
 
+@pytest.mark.slow
 def test_a_read_larger_than_the_cache_goes_past_it(in_memory, monkeypatch):
     monkeypatch.setenv("LEANFEED_CACHE_SIZE", "1MB")
     folder = uploaded(in_memory, 6 * MB)
@@ -196,6 +198,7 @@ def failing_at(point, fail, patch):
         patch.setattr(owner, name, wrap(getattr(owner, name)))
 
 
+@pytest.mark.slow
 def test_fills_killed_at_seeded_points_leave_nothing_false(tmp_path):
     # A fresh process forks far faster than this one, which has every framework loaded.
     settings = {"LEANFEED_CACHE": str(tmp_path), "LEANFEED_CACHE_SIZE": "600kB"}
@@ -226,6 +229,7 @@ def kill_fills():
     assert len(list(cache_folder("scratch").glob("[!.]*"))) <= 2
 
 
+@pytest.mark.slow
 def test_a_full_disk_is_explained_and_spoils_nothing(in_memory, monkeypatch):
     def full():
         raise OSError(errno.ENOSPC, "No space left on device")

@@ -33,6 +33,7 @@ def write(folder, name, data):
         file.write(data)
 
 
+@pytest.mark.slow
 def test_files_are_written_listed_read_and_removed(folder):
     assert folder.names() == []
     with folder.editing() as editing:

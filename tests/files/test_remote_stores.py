@@ -113,6 +113,7 @@ def test_fit_reads_and_resumes_on_s3(bucket):
     assert second.history[0] == first.history[0] and second.history[1]["rows"] == 64
 
 
+@pytest.mark.slow
 def test_a_worker_that_cant_see_the_store_says_so_at_the_start(tmp_path):
     from leanfeed._workers import run
 

@@ -59,6 +59,7 @@ def test_in_order(count, bits, seed):
     assert (places == np.argsort(values, kind="stable")).all() and (ordered == values[places]).all()
 
 
+@pytest.mark.slow
 @given(st.sampled_from([1, 4, 8, 112, 3000]), st.booleans(), st.booleans(), st.integers(0, 99))
 def test_scatter(unit, equal, keep, seed):
     random = np.random.default_rng(seed)

@@ -49,6 +49,7 @@ def test_overwrite_spares_other_folders(tmp_path):
     assert os.listdir(tmp_path) == ["thesis.tex"]
 
 
+@pytest.mark.slow
 def test_a_killed_pack_or_a_full_disk_leaves_the_old_store(tmp_path):
     store = tmp_path / "store"
     old = pack({"n": [1, 2]}, store).content

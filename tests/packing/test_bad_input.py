@@ -88,6 +88,7 @@ def test_the_budget_that_a_refusal_names_will_do(tmp_path):
         assert pack_text(tmp_path, text, memory=refusal.value.needed).rows >= 20_000
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("start", "filling"),
     [
@@ -113,6 +114,7 @@ def test_ten_gigabytes_in_a_small_gzip_are_refused_within_the_budget(tmp_path, s
     assert memory_added(code, tmp_path / "bomb.gz") < 64e6
 
 
+@pytest.mark.slow
 def test_the_command_says_what_it_found_and_fails_plainly(tmp_path):
     source, store = tmp_path / "a.csv", tmp_path / "store"
     source.write_text("id;\x1b[31mred\n1;2\n3;4\n5;\x1b[2Jx\n")

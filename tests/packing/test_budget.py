@@ -21,6 +21,7 @@ def table(rows):
     return pa.table(columns | {f"n{n}": random.normal(1e3, 1, rows) for n in range(10)})
 
 
+@pytest.mark.slow
 def test_the_store_depends_on_neither_memory_nor_threads_nor_files(tmp_path):
     whole = table(40_000)
     pa.csv.write_csv(whole, tmp_path / "whole.csv")
@@ -86,6 +87,7 @@ def write_tiny_files(path):
             os.link(f"{path}/{n % 10}.csv", f"{path}/{n}.csv")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("write", "budget"),
     [
@@ -106,6 +108,7 @@ def test_the_budget_holds(tmp_path, write, budget):
     assert memory_added(PACK, tmp_path / "data", int(budget), setup=limit) <= budget
 
 
+@pytest.mark.slow
 def test_the_budget_holds_when_the_disk_is_slow(tmp_path):
     pq.write_table(pa.concat_tables([table(100_000)] * 12), tmp_path / "data", 100_000)
     slow = """
@@ -117,6 +120,7 @@ def test_the_budget_holds_when_the_disk_is_slow(tmp_path):
     assert memory_added(PACK, tmp_path / "data", 128_000_000, setup=slow) <= 128e6
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="the high-water mark is read from /proc")
 def test_the_commands_own_process_counts(tmp_path):
     write_text(tmp_path / "data")
@@ -131,6 +135,7 @@ def test_the_commands_own_process_counts(tmp_path):
     assert int(run_python(code, *arguments).split()[-1]) <= 80e6
 
 
+@pytest.mark.slow
 def test_heavy_libraries_are_imported_only_where_needed(tmp_path):
     pa.csv.write_csv(table(10), tmp_path / "a.csv")
     pq.write_table(table(10), tmp_path / "a.parquet")

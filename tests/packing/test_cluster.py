@@ -59,6 +59,7 @@ def assert_tidy(path):
     assert all(name in manifest for name in os.listdir(path / "parts"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [
@@ -127,6 +128,7 @@ def write_files(folder):
         (folder / f"part-{number}.csv").write_text("\n".join(lines) + "\n")
 
 
+@pytest.mark.slow
 def test_files_are_shared_out_and_read_alike(engine, tmp_path, monkeypatch):
     write_files(tmp_path / "in")
     monkeypatch.chdir(tmp_path)
@@ -168,6 +170,7 @@ def test_counts_in_reports_are_of_all_partitions(dask_client, tmp_path):
     assert reports == [f"Dropped {WHOLE['age'].null_count:,} rows without a label."]
 
 
+@pytest.mark.slow
 def test_a_retried_spark_task_counts_once(tmp_path):
     pytest.importorskip("pyspark")
     system_program("java")

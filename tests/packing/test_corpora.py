@@ -63,6 +63,7 @@ def by_words(multi30k):
     return lf.pack(multi30k, tokenize="words", vocabulary=30_000)
 
 
+@pytest.mark.slow
 @given(
     st.lists(
         st.text(
@@ -78,6 +79,7 @@ def test_the_kernel_splits_as_python_does(texts):
         assert counts.tolist() == [len(reference(text)) for text in texts]
 
 
+@pytest.mark.slow
 def test_a_real_corpus_decodes_to_its_source(multi30k, by_words):
     by_character = lf.pack(multi30k, tokenize="characters")
     as_text = lf.pack(multi30k).read()
@@ -132,6 +134,7 @@ def rare_words(tmp_path_factory):
     return {"a": write(folder / "a", lines), "b": write(folder / "b", lines[::-1])}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shared", [False, True])
 def test_more_words_than_fit_give_the_same_store(rare_words, tmp_path, shared):
     options = {"tokenize": "words", "vocabulary": 5000, "shared_vocabulary": shared}
@@ -285,6 +288,7 @@ def test_a_function_that_gives_strings(pair, tmp_path):
     assert decoded(spaced, "text") == ["a  b "]
 
 
+@pytest.mark.slow
 def test_a_function_is_known_by_what_it_does(pair, tmp_path):
     script = """
         import re, sys, leanfeed as lf
@@ -350,6 +354,7 @@ def test_a_dict_of_array_files(tmp_path):
     assert np.array_equal(batch["x"], x) and batch["y"].tolist() == [0, 1, 2, 3]
 
 
+@pytest.mark.slow
 def test_the_command_packs_a_pair(pair, tmp_path):
     sides = [f"{name}={path}" for name, path in pair.items()]
     done = run_command("pack", *sides, tmp_path / "s", "--tokenize", "words", "--vocabulary", "100")
@@ -401,6 +406,7 @@ def runnable(tokenizer):
     return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
 
 
+@pytest.mark.slow
 def test_a_hugging_face_tokenizer_gives_its_own_ids(t5_file, real_data, tmp_path):
     from tokenizers import Tokenizer
 
@@ -417,6 +423,7 @@ def test_a_hugging_face_tokenizer_gives_its_own_ids(t5_file, real_data, tmp_path
     assert words.decode(expected[0]) == direct.decode(expected[0])
 
 
+@pytest.mark.slow
 def test_a_hugging_face_tokenizer_keeps_to_the_budget(t5_file, multi30k, tmp_path):
     options = {"tokenize": "google-t5/t5-small", "memory": 40_000_000}
     while True:

@@ -133,6 +133,7 @@ def test_a_binary_column_of_images(tmp_path):
     assert lf.pack(path, types={"photo": "bytes"}).read()["photo"].tolist() == cells
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", [None, 16])
 def test_read_ahead_is_bounded_when_some_images_are_a_thousand_times_the_median(tmp_path, size):
     usual, large = encoded(noise(24, 24, 3)), encoded(np.ones((760, 760, 3), np.uint8))
@@ -151,6 +152,7 @@ def test_read_ahead_is_bounded_when_some_images_are_a_thousand_times_the_median(
     assert memory_added(feeding, tmp_path / "s") <= 64e6
 
 
+@pytest.mark.slow
 def test_a_petastorm_dataset(tmp_path):
     arrays = {
         "image": (encoded, noise(100, 8, 4, 3)),
@@ -188,6 +190,7 @@ def test_an_unreadable_array_is_named(tmp_path, cell):
     assert raw.read()["m"][-1] == lf.pack(path, like=raw).read()["m"][-1] == cell
 
 
+@pytest.mark.slow
 def test_compressed_arrays_are_decoded_within_the_budget(tmp_path):
     path = parquet_of(tmp_path / "a.parquet", m=[npz(np.zeros((1000, 1000), np.float32))] * 40)
     code = "assert len(lf.pack(sys.argv[1], sys.argv[2], memory='128MB')) == 40"

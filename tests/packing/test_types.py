@@ -98,6 +98,7 @@ def test_columns_by_name_position_and_pattern(tmp_path):
     assert packed.table == {"id": ["1"], "p1": [2], "y": [5]}
 
 
+@pytest.mark.slow
 def test_many_values_are_cut_or_hashed_only_when_asked(tmp_path):
     users = [f"u{n}" for n in np.random.default_rng(0).zipf(1.05, 400_000)]
     source, store = {"user": users, "y": np.zeros(len(users))}, tmp_path / "store"

@@ -40,11 +40,12 @@ def test_weights_groups_and_maps(tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore::leanfeed.DataWarning")
-def test_categories_must_be_encoded_first(real_data, tmp_path):
+def test_categories_must_be_encoded_first_but_for_trees(real_data, tmp_path):
     data = lf.pack(real_data / "shifu/income-estimation/DataSet1", tmp_path / "d", label="Target")
     search = GridSearchCV(TREE, DEPTHS, cv=2)
     with pytest.raises(lf.InputError, match="Encoder"):
-        search.fit(data)
+        GridSearchCV(LogisticRegression(), {"C": [1]}).fit(data)
+    assert search.fit(data[:4000]).best_score_ > 0.8
     with pytest.raises(lf.InputError, match="also one of the features"):
         search.fit(data.select("x"), data.fields["x"].columns[0])
     assert search.fit(data[:4000].map(lf.Encoder().fit(data[:4000]))).best_score_ > 0.8

@@ -39,6 +39,7 @@ def random_table(chance):
     return separator.join(["id", "text", "y"]), lines
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(24))
 def test_rows_packed_and_rows_reported_are_the_rows_of_the_file(tmp_path, seed):
     chance = random.Random(seed)

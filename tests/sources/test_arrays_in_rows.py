@@ -119,6 +119,7 @@ def test_ids_beside_a_shard_of_floats_are_not_rounded_in_silence(tmp_path):
     assert 'changes large numbers of column "v"' in packed.reports
 
 
+@pytest.mark.slow
 def test_a_late_row_with_longer_inner_lists(tmp_path):
     rows = [[[1, 2]]] * 30_000 + [[[0.5, 2, 3]]]
     pack_text(tmp_path, "".join(json.dumps({"v": row}) + "\n" for row in rows))

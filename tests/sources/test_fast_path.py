@@ -46,6 +46,7 @@ def bits(number):
     return struct.pack("d", number)
 
 
+@pytest.mark.slow
 @settings(max_examples=300)
 @given(st.lists(NUMBERS | NEAR_NUMBERS, max_size=30), st.sampled_from(".,"))
 def test_the_fast_path_gives_the_general_paths_bits_or_hands_over(texts, point):
@@ -116,6 +117,7 @@ TABLES = st.integers(2, 20).flatmap(
 )
 
 
+@pytest.mark.slow
 @given(TABLES, st.sampled_from([csv.QUOTE_ALL, csv.QUOTE_MINIMAL]), st.floats(0, 1), st.booleans())
 def test_records_are_what_the_csv_module_wrote_wherever_a_block_ends(rows, quoting, cut, crlf):
     file = io.StringIO()

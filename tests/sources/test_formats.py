@@ -89,12 +89,14 @@ def reference(tmp_path_factory):
     return packed.content
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", FILES)
 def test_files_are_known_by_their_content(tmp_path, reference, kind):
     packed = pack_text(tmp_path, FILES[kind](), "data", label="label", memory="30MB")
     assert packed.content == reference
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["gzip", "zip", "parquet", "json lines"])
 def test_standard_input(tmp_path, reference, kind):
     (tmp_path / "data").write_bytes(FILES[kind]())
@@ -210,6 +212,7 @@ def test_more_columns_than_can_be_decoded_at_once(tmp_path, write):
     )
 
 
+@pytest.mark.slow
 def test_json_lines_whose_keys_and_types_vary(tmp_path):
     rows = [{"a": 1, "user": {"id": 7}, "tags": [1, 2]}] * 40_000
     rows += [{"a": 1.5, "late": "x", "tags": [0.5]}, {"user": None, "names": ["p", "q"]}]
@@ -265,6 +268,7 @@ def dense(packed):
     return matrix
 
 
+@pytest.mark.slow
 def test_wide_sparse_data_stays_sparse(tmp_path):
     sparse = pytest.importorskip("scipy.sparse")
     datasets = pytest.importorskip("sklearn.datasets")

@@ -74,6 +74,7 @@ def columns_of(frame):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", PANDAS)
 def test_delimited_text(real_data, packed_as_expected, name):
     packed, frame = (

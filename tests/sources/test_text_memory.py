@@ -11,7 +11,7 @@ from support import memory_added
 
 pytestmark = pytest.mark.slow
 
-WORDS = "café au lait " * 100
+WORDS = "café au lait " * 400
 ROW = f'{{"n": 1.5, "text": "{WORDS}"}}'
 ARFF = "@relation r\n@attribute n real\n@attribute text string\n@data\n"
 PAIRS = " ".join(f"{n}:0.123456789012" for n in range(1, 100))
@@ -37,14 +37,14 @@ COMPRESSORS = {
 def check(folder, start, row, between, end, budget, kind="gzip", encoding="utf-8"):
     """One compressed stream is repeated, so the file is quick to make."""
     compress = COMPRESSORS[kind]
-    stream = ((between + row) * 500).encode(encoding)
+    stream = ((between + row) * 125).encode(encoding)
     copies = 10 * budget * 10**6 // len(stream) + 1
     first, last = (compress(text.encode(encoding)) for text in (start + row, end))
     (folder / "data").write_bytes(first + compress(stream) * copies + last)
     code = f"""
         import shutil
         data = lf.pack(sys.argv[1], sys.argv[1] + ".lf", memory="{budget}MB")
-        assert len(data) == {500 * copies + 1}
+        assert len(data) == {125 * copies + 1}
         shutil.rmtree(sys.argv[1] + ".lf")
     """
     assert memory_added(code, folder / "data") <= budget * 10**6

@@ -16,6 +16,7 @@ import leanfeed as lf
 from leanfeed._store import open_store
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "points"), [("kill", 100), ("full disk", 25), ("size limit", 10)]
 )
@@ -27,6 +28,7 @@ def test_a_stopped_pack_leaves_the_old_or_the_new_and_a_rerun_clears_up(
     assert int(run_python(script, tmp_path, mode, fault, points)) == points
 
 
+@pytest.mark.slow
 def test_processes_that_pack_at_once_all_get_the_one_store(tmp_path):
     (tmp_path / "a.csv").write_text("n,m\n" + "".join(f"{row},1\n" for row in range(200_000)))
     code = (
@@ -46,6 +48,7 @@ def store(tmp_path):
     return fuzzing.mixed_store(tmp_path)
 
 
+@pytest.mark.slow
 def test_any_flipped_byte_or_cut_is_found_and_named(store):
     chance = random.Random(0)
     for path in [store / "manifest.json", *store.glob("parts/*")]:
@@ -98,6 +101,7 @@ def test_overwrite_never_touches_a_folder_that_is_not_a_store(tmp_path, name):
     assert [path for path in tmp_path.rglob("*") if path.is_file()] == [mine]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target", fuzzing.TARGETS, ids=lambda target: target.__name__)
 def test_a_short_fuzz_gives_only_clean_errors(target, tmp_path):
     accepted = [fuzzing.attempt(target, seed, tmp_path) for seed in range(150)]

@@ -102,7 +102,7 @@ def test_a_failure_leaves_the_old_file(train, tmp_path):
         ({"ids": "y", "path": None}, "need a path"),
         ({"shuffle": True}, "leave shuffle out"),
         ({"data": "new.csv"}, "like="),
-        ({"model": print}, "Keras model or a PyTorch module"),
+        ({"model": object()}, "Expected a model of Keras, PyTorch"),
         ({"forward": lambda model, batch: batch["x"].sum()}, "one result for each row"),
         ({"memory": "1MB"}, "Raise memory"),
     ],

@@ -22,6 +22,7 @@ def rows_of(view):
     return FRAME.loc[view.select("id").read()["id"]]
 
 
+@pytest.mark.slow
 @settings(max_examples=20)
 @given(
     st.integers(2, 6),

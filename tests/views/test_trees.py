@@ -178,6 +178,7 @@ def table(data):
     return pa.RecordBatchReader.from_stream(data).read_all().to_pylist()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(120))
 def test_a_tree_of_views_gives_the_rows_that_lists_give(seed):
     random = Random(seed)

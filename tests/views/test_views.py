@@ -29,6 +29,7 @@ def numbers(data):
     return data.select("number").read()["number"].astype(int)
 
 
+@pytest.mark.slow
 @given(views())
 def test_views_compose_and_pickle_as_a_short_recipe(view):
     data, rows = view
@@ -36,6 +37,7 @@ def test_views_compose_and_pickle_as_a_short_recipe(view):
     assert (len(data), check(pickle.loads(pickle.dumps(data)).read()).tolist()) == (len(rows), rows)
 
 
+@pytest.mark.slow
 @given(
     st.sampled_from([(0.8, 0.2), (0.5, 0.3, 0.2), (0.01, 0.99), (1.0, 0.0), (1 / 3, 1 / 3, 1 / 3)]),
     st.sampled_from([{}, {"shuffle": False}, {"stratify": "y"}, {"group": "user"}]),

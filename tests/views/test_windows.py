@@ -30,6 +30,7 @@ def sliding(rows, span, stride, continues):
     return np.array(starts, int)
 
 
+@pytest.mark.slow
 @given(
     st.integers(1, 40),
     st.integers(0, 3),

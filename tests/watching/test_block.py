@@ -15,6 +15,7 @@ import pytest
 import leanfeed as lf
 
 
+@pytest.mark.slow
 def test_a_finding_arrives_while_the_block_runs_and_all_is_put_back(tmp_path, capsys):
     arrived = threading.Event()
     before, earlier = (dict(os.environ), list(gc.callbacks)), set(psutil.Process().children())
@@ -41,6 +42,7 @@ def test_the_blocks_exception_passes_through_and_a_memory_error_is_a_finding(cap
     assert capfd.readouterr().err == ""
 
 
+@pytest.mark.slow
 def test_the_watcher_reports_after_its_job_is_killed(tmp_path):
     code = """
         import os, sys, time, leanfeed as lf
@@ -58,6 +60,7 @@ def test_the_watcher_reports_after_its_job_is_killed(tmp_path):
     assert json.loads((tmp_path / "f.json").read_text())["findings"][0]["kind"] == "killed"
 
 
+@pytest.mark.slow
 def test_the_block_outlives_its_watcher():
     earlier = set(psutil.Process().children())
     with lf.watch() as watching:

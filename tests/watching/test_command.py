@@ -31,6 +31,7 @@ ECHOES = """
 """
 
 
+@pytest.mark.slow
 def test_input_output_and_exit_status_pass_through():
     code = "import sys; print(input().upper(), sys.argv[1:]); sys.exit(7)"
     done = run_command("watch", "--", sys.executable, "-c", code, "--json", "a b", input="hi\n")
@@ -38,6 +39,7 @@ def test_input_output_and_exit_status_pass_through():
     assert done.stderr.startswith("leanfeed watch: Nothing wrong was found.")
 
 
+@pytest.mark.slow
 def test_each_signal_arrives_once_whether_sent_to_the_group_or_the_watcher(start):
     run = start(COUNTS_SIGNALS)
     assert run.process.stdout.readline() == "ready\n"
@@ -48,6 +50,7 @@ def test_each_signal_arrives_once_whether_sent_to_the_group_or_the_watcher(start
     run.finish()
 
 
+@pytest.mark.slow
 def test_the_job_outlives_a_killed_watcher(start):
     run = start(ECHOES)
     assert run.process.stdout.readline() == "ready\n"
@@ -56,6 +59,7 @@ def test_the_job_outlives_a_killed_watcher(start):
     assert run.errors == ""
 
 
+@pytest.mark.slow
 def test_a_report_that_cannot_be_written_costs_the_job_nothing(start):
     run = start(ECHOES)
     assert run.process.stdout.readline() == "ready\n"
@@ -67,6 +71,7 @@ def test_a_report_that_cannot_be_written_costs_the_job_nothing(start):
     assert run.summary["finished"]
 
 
+@pytest.mark.slow
 def test_the_probe_needs_no_package_and_hides_no_sitecustomize(start, tmp_path):
     (tmp_path / "sitecustomize.py").write_text("THEIRS = True")
     code = (
@@ -80,6 +85,7 @@ def test_the_probe_needs_no_package_and_hides_no_sitecustomize(start, tmp_path):
     assert run.process.stdout.read() == "True True 1 set()\n"
 
 
+@pytest.mark.slow
 def test_the_probe_keeps_nothing_of_the_jobs_alive(start):
     """Not even while it reads variables, as it does when a stall is suspected."""
     code = """
@@ -103,11 +109,13 @@ def test_the_probe_keeps_nothing_of_the_jobs_alive(start):
     assert run.process.stdout.read() == "[None, None, None]\n"
 
 
+@pytest.mark.slow
 def test_a_job_need_not_be_python():
     done = run_command("watch", "--", "sh", "-c", "echo hello; kill -TERM $$")
     assert (done.returncode, done.stdout) == (-signal.SIGTERM, "hello\n")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "status", "says"),
     [
@@ -125,6 +133,7 @@ def test_bad_input_is_refused_before_anything_runs(arguments, status, says):
     assert "Traceback" not in done.stderr
 
 
+@pytest.mark.slow
 def test_switching_the_trace_off_is_safe_while_a_thread_allocates_without_the_gil():
     """A plain `tracemalloc.stop()` in this loop crashes Python 3.11."""
     printed = run_python("""

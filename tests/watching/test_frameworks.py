@@ -65,12 +65,14 @@ JOBS = {
 }
 
 
+@pytest.mark.slow
 def test_a_pass_far_longer_than_earlier_ones(run):
     evidence = run.wait_for("endless")["evidence"]
     assert evidence["repeats"] is None
     assert evidence["step"] > 3 * evidence["earlier_steps"] >= 15
 
 
+@pytest.mark.slow
 def test_repeating_validation(run):
     found = run.wait_for("endless")
     assert found["evidence"]["phase"] == "validation"
@@ -102,6 +104,7 @@ def test_losses_with_graphs(run):
     assert "loss = model" in found["evidence"]["lines"][0]["source"]
 
 
+@pytest.mark.slow
 def test_slow_validation(run):
     assert run.finish() == []
 

@@ -48,6 +48,7 @@ JOBS = {
 }
 
 
+@pytest.mark.slow
 def test_deadlock(run):
     evidence = run.wait_for("stall")["evidence"]
     assert evidence["state"] == "idle"
@@ -59,6 +60,7 @@ def test_deadlock(run):
     run.only("stall", -signal.SIGTERM)
 
 
+@pytest.mark.slow
 def test_kept_batches(run):
     evidence = run.only("leak")["evidence"]
     assert evidence["where"] == "python"
@@ -76,6 +78,7 @@ def test_native_leak(run):
     assert evidence["pid"] == run.summary["processes"][0]["pid"]
 
 
+@pytest.mark.slow
 def test_forked_list(run):
     evidence = run.only("duplicate")["evidence"]
     assert (evidence["cause"], evidence["workers"]) == ("copy-on-write", 3)
@@ -102,6 +105,7 @@ def test_long_row(run):
     assert evidence["steps"][0] <= 51 <= evidence["steps"][1]
 
 
+@pytest.mark.slow
 def test_a_feed_over_ten_times_its_budget_is_no_leak(run):
     assert "leak" not in [found["kind"] for found in run.finish()]
 

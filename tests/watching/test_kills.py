@@ -40,6 +40,7 @@ def killed(findings):
     return found["evidence"]
 
 
+@pytest.mark.slow
 def test_a_kill_by_the_kernel_is_reported_with_the_last_readings(start, in_small_group, gallery):
     run = start([*in_small_group, sys.executable, gallery / "broken/out_of_memory.py"])
     findings = run.finish(-signal.SIGKILL)
@@ -49,6 +50,7 @@ def test_a_kill_by_the_kernel_is_reported_with_the_last_readings(start, in_small
     assert 0.7 * LIMIT < evidence["last_readings"][-1]["bytes"] < 1.05 * LIMIT
 
 
+@pytest.mark.slow
 def test_a_killed_worker_is_named_though_the_job_goes_on(start, in_small_group, gallery):
     code = "import subprocess as s, sys; w = s.Popen(sys.argv[1:]); print(w.pid); w.wait()"
     worker = [sys.executable, gallery / "broken/out_of_memory.py"]
@@ -85,6 +87,7 @@ JOBS = {
 }
 
 
+@pytest.mark.slow
 def test_a_failed_allocation_tells_the_feeds_share(run):
     evidence = killed(run.finish(1))
     assert evidence["feed_bytes"] == int(run.process.stdout.read())

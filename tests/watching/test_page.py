@@ -6,6 +6,7 @@ import re
 import signal
 import sys
 
+import pytest
 from support import open_in_browser, system_program
 
 MARKUP = "</pre></code></title><img src=x onerror=alert(1)><script>document.title='run'</script>"
@@ -32,6 +33,7 @@ FRAME = """<iframe src="r.html" width="1000" height="900" onload="
   })"></iframe>"""
 
 
+@pytest.mark.slow
 def test_the_page_shows_verdict_chart_and_stacks_and_users_text_stays_text(start, tmp_path):
     system_program("chromium")
     (tmp_path / "job.py").write_text(JOB)

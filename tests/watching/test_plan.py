@@ -63,6 +63,7 @@ def bytes_as_lists(files):
     return 10 * sum(8 + sys.getsizeof(row) + sum(map(sys.getsizeof, row)) for row in rows)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["t.csv", "t.csv.gz", "parts", "t.parquet"])
 def test_a_sample_gives_rows_and_sizes_within_15_percent(name, files, bytes_as_lists, hurried):
     found = estimate(Request(str(files / name), label="label"))
@@ -106,6 +107,7 @@ def test_real_tables(name, real_data):
     assert found.pandas_bytes == pytest.approx(whole.memory_usage(deep=True).sum(), rel=0.15)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["t.csv.gz", "t.parquet"])
 def test_the_least_budgets_really_do(name, files, tmp_path):
     found = json.loads(run_command("plan", files / name, "--json").stdout)
@@ -117,6 +119,7 @@ def test_the_least_budgets_really_do(name, files, tmp_path):
         data.batches(256, shuffle=True, memory=least // 2)
 
 
+@pytest.mark.slow
 def test_it_says_whether_the_job_fits(files):
     roomy = run_command("plan", files / "t.csv", "--workers", 4, "--memory", "2GB").stdout
     tight = run_command("plan", files / "t.csv", "--workers", 64, "--memory", "2GB").stdout

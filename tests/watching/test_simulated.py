@@ -75,6 +75,7 @@ LEAKING = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seconds", [12, 60, DAY])
 @pytest.mark.parametrize("shape", HEALTHY)
 def test_a_healthy_curve_leaves_no_finding(shape, seconds):
@@ -130,6 +131,7 @@ def deep_size(root):
     return size
 
 
+@pytest.mark.slow
 def test_memory_and_reports_stay_bounded_over_a_week(tmp_path):
     """A leaking job with 10,000 epochs, which starts a new worker every ten minutes."""
     simulation = Simulation(Options(str(tmp_path / "r.html"), str(tmp_path / "f.json")))
@@ -148,6 +150,7 @@ def test_memory_and_reports_stay_bounded_over_a_week(tmp_path):
     assert len(json.loads((tmp_path / "f.json").read_text())["processes"]) < 20
 
 
+@pytest.mark.slow
 def test_a_week_of_readings_at_full_pace_fits_a_small_series():
     series = Series()
     for second in range(7 * DAY):

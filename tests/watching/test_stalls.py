@@ -74,6 +74,7 @@ JOBS = {
 }
 
 
+@pytest.mark.slow
 def test_time_in_the_collector_is_measured(run):
     found = run.wait_for("stall")
     assert found["evidence"]["gc_share"] > 0.5
@@ -97,12 +98,14 @@ def test_a_polling_wait_is_a_stall(run):
     assert run.wait_for("stall")["evidence"]["state"] == "idle"
 
 
+@pytest.mark.slow
 def test_a_stall_that_ends_says_so(run):
     assert not run.wait_for("stall")["evidence"]["resumed"]
     run.process.stdin.close()
     assert run.only("stall")["evidence"]["resumed"]
 
 
+@pytest.mark.slow
 def test_an_unmarked_loop_that_advances_is_no_stall(run):
     assert run.finish() == []
 
@@ -124,6 +127,7 @@ def running():
         job.communicate()
 
 
+@pytest.mark.slow
 @needs_py_spy
 def test_pid_examines_a_hung_job_and_leaves_it_alone(running, start):
     hung = running("def wait_for_peer(): threading.Event().wait()\nwait_for_peer()")

@@ -38,6 +38,7 @@ def wait_until(condition):
         time.sleep(0.02)
 
 
+@pytest.mark.slow
 def test_workers_talk_to_the_driver_and_to_each_other(cluster):
     big = np.arange(2_000_000)
     heard = []
@@ -87,12 +88,14 @@ def test_a_failure_ends_every_worker_and_its_children(cluster, fault):
         assert isinstance(caught.value.__cause__, ZeroDivisionError)
 
 
+@pytest.mark.slow
 def test_a_suspended_worker_is_a_stall(monkeypatch):
     monkeypatch.setattr("leanfeed._workers.health._STARTING_SECONDS", 0)
     with pytest.raises(lf.WorkerError, match=r"stalled: no progress in 1 s"):
         run(lambda worker: os.kill(os.getpid(), signal.SIGSTOP), workers=1, timeout=1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["sleeps", "falls silent"])
 def test_a_stall_is_blamed_on_the_worker_that_holds_the_others_up(how, monkeypatch):
     def work(worker):
@@ -123,6 +126,7 @@ def test_a_stall_is_blamed_on_the_worker_that_holds_the_others_up(how, monkeypat
     assert ("time.sleep(10000)" if how == "sleeps" else "share") in caught.value.traceback
 
 
+@pytest.mark.slow
 def test_slow_progress_and_a_slow_driver_are_no_stall(monkeypatch, tmp_path):
     """The driver's time is the test's to move, so the machine's speed doesn't count."""
     moves, skipped = set(), []
@@ -149,6 +153,7 @@ def test_slow_progress_and_a_slow_driver_are_no_stall(monkeypatch, tmp_path):
     assert results == [None, None] and len(skipped) == 2
 
 
+@pytest.mark.slow
 def test_a_driver_with_over_a_thousand_open_files():
     script = """if True:
         import os, resource
@@ -170,6 +175,7 @@ def test_a_workers_refusal_keeps_its_kind(kind):
     assert isinstance(caught.value, lf.WorkerError) and caught.value.rank == 0
 
 
+@pytest.mark.slow
 def test_a_worker_that_outgrows_its_budget_is_named():
     with pytest.raises(lf.BudgetError, match="worker_memory") as caught:
         run(lambda worker: np.ones(worker.rank * 20_000_000).sum(), workers=2, worker_memory=10**8)
@@ -193,6 +199,7 @@ def test_what_cannot_be_sent_or_is_no_cluster_is_refused():
         run(print, cluster="spark")
 
 
+@pytest.mark.slow
 def test_a_module_that_workers_cannot_import_is_sent_along(tmp_path, monkeypatch):
     (tmp_path / "mine.py").write_text("FACTOR = 7\ndef work(worker): return FACTOR * worker.rank")
     spec = importlib.util.spec_from_file_location("mine", tmp_path / "mine.py")
@@ -202,6 +209,7 @@ def test_a_module_that_workers_cannot_import_is_sent_along(tmp_path, monkeypatch
     assert run(module.work, workers=2) == [0, 7]
 
 
+@pytest.mark.slow
 def test_no_process_outlives_a_killed_driver():
     script = """if True:
         import os, re, subprocess

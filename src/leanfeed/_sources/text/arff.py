@@ -18,7 +18,7 @@ from leanfeed._sources.text.blocks import TextFile, TextReader, at_most, speller
 from leanfeed._sources.text.dialect import MOST_COLUMNS
 from leanfeed._system import Room
 
-_QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
+_QUOTED = r"""'(?:[^'\\]++|\\.)*+'|"(?:[^"\\]++|\\.)*+\""""
 _ATTRIBUTE = re.compile(rf"@attribute\s+({_QUOTED}|[^\s{{]+)\s*(.+)", re.IGNORECASE)
 _VALUE = re.compile(rf"""\s*+({_QUOTED}|[^,\t'"][^,\t]*+|) *+(?:,|\t\s*+,?|$)""")
 _PAIR = re.compile(rf"\s*+(\d+)\s+({_QUOTED}|[^,]++)\s*+(?:,|$)")
