@@ -120,6 +120,7 @@ def test_it_is_the_same_in_every_process_and_after_use(load, tmp_path):
         assert run_python(code, tmp_path, env={"PYTHONHASHSEED": seed}).split() == [here]
 
 
+@pytest.mark.slow
 def test_a_deep_and_tangled_graph_is_walked_to_its_end():
     def graph(last):
         nodes = [{"value": value} for value in [*range(500), last]]

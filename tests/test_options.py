@@ -41,6 +41,7 @@ def test_help_explains_every_keyword_of_pack():
         lf.pack([], lable="y")
 
 
+@pytest.mark.slow
 def test_the_command_starts_without_what_packing_imports():
     code = """
     import sys
@@ -70,6 +71,7 @@ def test_flags_and_keywords_make_the_same_store(sales, tmp_path):
     assert (tmp_path / "s/manifest.json").stat().st_mtime_ns == written
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "flags",
     ["--dtype float16", "--types price=float64", "--tokenize review=words", "--like {like}"],

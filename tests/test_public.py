@@ -51,6 +51,7 @@ def test_public_names_and_arguments_are_as_listed():
     assert public_lines() == (HERE / "public_names.txt").read_text().splitlines()
 
 
+@pytest.mark.slow
 def test_importing_and_feeding_load_nothing_heavy():
     code = """
     import os, sys, threading

@@ -39,6 +39,7 @@ def test_a_large_store_is_sampled_but_what_pack_counted_is_exact(tmp_path):
     assert quick["classes"] == pytest.approx(exact["classes"], rel=0.05)
 
 
+@pytest.mark.slow
 def test_a_missing_store_is_a_short_error(tmp_path):
     done = run_command("info", tmp_path / "nothing")
     assert done.returncode == 1 and done.stderr.startswith("error: There is no store")

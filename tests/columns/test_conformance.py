@@ -234,6 +234,7 @@ def test_every_type_has_an_example_and_its_own_name():
     assert [named(name).name for name in TYPES] == list(TYPES)
 
 
+@pytest.mark.slow
 def test_it_is_exported_as_it_was_packed(stores):
     assert exported(stores.whole) == stores.example.rows
     assert len(stores.whole.to_pandas()) == len(stores.example.rows)

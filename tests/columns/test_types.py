@@ -91,6 +91,7 @@ def test_a_type_of_a_later_release_says_to_upgrade(tmp_path, where):
         lf.open(tmp_path / "store")
 
 
+@pytest.mark.slow
 def test_a_feed_imports_nothing_that_only_packing_needs(tmp_path):
     rows = {"x": np.zeros((2, 2)), "text": ["a b", "c"], "list": [[1], [2, 3]]}
     lf.pack(rows, tmp_path / "store")

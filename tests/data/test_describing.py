@@ -35,6 +35,7 @@ def data(frame):
     return lf.pack(frame, label="sold", types={"note": "text", "city": "category", "id": "int64"})
 
 
+@pytest.mark.slow
 def test_the_figures_are_those_of_the_views_rows(data, frame):
     found, rows = data[100:40_001].describe(), frame[100:40_001]
     assert (found.rows, list(found.columns), found.sampled) == (len(rows), list(rows), None)

@@ -314,6 +314,7 @@ def test_fitting_takes_little_memory_and_no_table_library(tmp_path, data):
     assert run_python(code, data._view.rows.stores[0].folder.location).strip() == "set()"
 
 
+@pytest.mark.slow
 @given(st.integers(0, 2**32), st.integers(0, 40), st.sampled_from(["float32", "float64"]))
 def test_the_kernels_agree_with_numpy(seed, rows, dtype):
     from leanfeed._kernels.encoding import Bins, Put, Scale

@@ -51,6 +51,7 @@ def test_classes_are_names_or_a_few_whole_numbers(options, labels, expected):
     assert list(classes.by_class().items()) == list(expected.items())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ties", [by_hash, by_spelling])
 @pytest.mark.parametrize(("most", "least"), [(None, 3), (0, 1), (10, 1), (9000, 1), (9000, 4)])
 def test_the_commonest_values_are_those_that_a_full_sort_gives(ties, most, least):

@@ -75,6 +75,7 @@ def test_views_and_maps_that_expand_stay_in_the_budget(stores):
     assert memory_added(code, stores / "narrow") <= 40e6
 
 
+@pytest.mark.slow
 def test_kept_batches_hold_little_more_than_themselves(stores):
     code = """
     import sys, leanfeed as lf, psutil
@@ -98,6 +99,7 @@ def test_batches_belong_to_the_caller():
             assert (values == copy[name]).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("view", [lambda data: data, lambda data: data[1:]])
 def test_a_huge_row_is_named_before_the_budget_is_passed(tmp_path, view):
     rows = ["short"] * 3000
@@ -197,6 +199,7 @@ def test_a_rank_reads_little_more_than_its_share(stores, name, size, world_size)
     assert 0.9 * size / world_size <= min(passes) <= max(passes) <= 1.3 * size / world_size
 
 
+@pytest.mark.slow
 @needs_io_counters
 def test_data_that_fits_is_read_once(tmp_path):
     lf.pack({"x": np.ones((2500, 700), np.float32), "y": np.arange(2500)}, tmp_path / "store")

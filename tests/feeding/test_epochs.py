@@ -81,6 +81,7 @@ def test_a_run_resumes_at_the_next_batch_on_any_ranks(view, chosen, share, world
     assert over_ranks(pickle.loads(pickle.dumps(data)), world_size, state, **chosen) == expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("batch_size", [1, 3, 256, 4096])
 def test_many_blocks_and_windows_keep_the_promises_at_any_budget(batch_size):
     data = numbered(600_001 if batch_size > 3 else 5_003, 28)

@@ -37,6 +37,7 @@ def pairs(tmp_path_factory):
     return lf.pack(source | {"y": np.arange(len(base))}, tmp_path_factory.mktemp("pairs") / "store")
 
 
+@pytest.mark.slow
 @given(
     st.sampled_from([None, -1, 9]),
     st.sampled_from([False, 0, 20]),

@@ -126,6 +126,7 @@ def test_the_limit_holds_while_threads_read(in_memory, monkeypatch, can_punch):
     assert 0 < on_disk() <= 8 * MB
 
 
+@pytest.mark.slow
 def test_pages_on_their_way_to_the_disk_are_not_overlooked(in_memory, monkeypatch):
     """Other downloads try to overtake one that has been given room, and isn't written yet."""
     monkeypatch.setenv("LEANFEED_CACHE_SIZE", "8MB")

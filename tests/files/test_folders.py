@@ -205,6 +205,7 @@ def test_wrong_urls_are_explained(bucket):
         folder_at(f"{bucket}-missing/store").editing().__enter__()
 
 
+@pytest.mark.slow
 def test_local_paths_import_nothing_remote(tmp_path):
     assert not any(map(is_url, ["a/b", "file:///a", "c://a", "a/b://c", tmp_path]))
     code = """

@@ -15,6 +15,7 @@ PATTERNS = {
 }
 
 
+@pytest.mark.slow
 @given(
     st.integers(0, 12_000),
     st.sampled_from([1, 3, 32, 256, 1000, 5000]),
@@ -47,6 +48,7 @@ def test_blocks_cover_what_their_lanes_read_and_little_more(row_bytes):
     assert announced.sum() < 1.01 * 300_000 / 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("row_bytes", [8, 6000, 150_000])
 @pytest.mark.parametrize("width", [32, 256, 1024])
 def test_batches_vary_no_more_than_after_a_full_shuffle(width, row_bytes):

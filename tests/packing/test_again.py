@@ -72,6 +72,7 @@ def test_a_killed_pack_or_a_full_disk_leaves_the_old_store(tmp_path):
     assert len([path for path in store.rglob("*") if path.is_file()]) == 2
 
 
+@pytest.mark.slow
 def test_append_adds_new_files_and_keeps_codes(tmp_path):
     days, store = tmp_path / "days", tmp_path / "store"
     days.mkdir()

@@ -88,12 +88,14 @@ def test_appending_keeps_all_codes(dask_client, tmp_path):
     assert_same(lf.open(tmp_path / "spread"), lf.open(tmp_path / "alone"))
 
 
+@pytest.mark.slow
 def test_a_dataframe_without_rows_gives_an_empty_store(engine, tmp_path):
     frame, where = frame_on(engine, [TABLES[0]] * 2)
     with pytest.warns(lf.DataWarning, match="no rows"):
         assert len(lf.pack(frame, tmp_path / "store", label="score", **where)) == 0
 
 
+@pytest.mark.slow
 def test_a_missing_label_is_refused_before_any_work(engine, tmp_path):
     frame, where = frame_on(engine, TABLES)
     with pytest.raises(lf.InputError, match='Did you mean "kind"'):

@@ -146,6 +146,7 @@ def test_more_words_than_fit_give_the_same_store(rare_words, tmp_path, shared):
     assert (tight["fields"], tight["parts"]) == (roomy["fields"], roomy["parts"])
 
 
+@pytest.mark.slow
 def test_a_vocabulary_that_cannot_fit_is_refused(rare_words, tmp_path):
     with pytest.raises(lf.BudgetError, match="raise memory"):
         lf.pack(rare_words, tmp_path / "s", tokenize="words", memory="28MB")
@@ -267,6 +268,7 @@ def test_a_field_of_classes_is_not_tokenized():
     assert data.classes == ["neg", "pos"] and decoded(data, "text")[1] == "bad film"
 
 
+@pytest.mark.slow
 def test_a_function_that_gives_strings(pair, tmp_path):
     def shout(text):
         return re.findall(r"\w+", text.upper())

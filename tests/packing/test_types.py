@@ -58,6 +58,7 @@ def test_columns_that_start_empty_take_the_type_that_comes(tmp_path):
     assert [Counter(packed[name])["w"] for name in "abcdef"] == [1] * 6
 
 
+@pytest.mark.slow
 def test_a_stream_that_misleads_names_the_type(tmp_path):
     def rows():
         return ({"v": np.zeros(2 + (n == MANY))} for n in range(MANY + 1))

@@ -95,6 +95,7 @@ def sentences(changed, separator="\t", rows=1000):
     return texts, f"text{separator}y\n" + "".join(lines)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("at", [3, 500, 19_000])
 @pytest.mark.parametrize(
     "strays",
@@ -130,6 +131,7 @@ def test_ordinary_cells_of_several_lines_are_not_reported(tmp_path):
     assert not pack_text(tmp_path, content).reports
 
 
+@pytest.mark.slow
 def test_an_open_quote_spoils_one_line_however_much_follows(tmp_path):
     content = 'a,b\n1,2\n"3,4\n' + "5,6\n" * 1_000_000
     packed = pack_text(tmp_path, content, bad_rows="skip", memory="24MB")

@@ -56,6 +56,7 @@ def test_the_fast_path_gives_the_general_paths_bits_or_hands_over(texts, point):
             assert bits(value) == bits(Spelling(point).number(text)), text
 
 
+@pytest.mark.slow
 @given(st.lists(NUMBERS | NEAR_NUMBERS, min_size=1, max_size=30))
 def test_both_paths_together_read_what_python_reads(texts):
     values, bad = read_floats(Cells.of(texts)[:, None], [0], Spelling(), {"nan"})
@@ -68,6 +69,7 @@ def test_both_paths_together_read_what_python_reads(texts):
             assert bits(values[row, 0]) == bits(expected), text
 
 
+@pytest.mark.slow
 def test_the_fast_path_takes_ordinary_numbers_and_rounds_ties_right():
     random = np.random.default_rng(0)
     numbers = random.standard_normal(20_000) * 10.0 ** random.integers(-3, 9, 20_000)

@@ -154,6 +154,7 @@ def picture(tmp_path):
     return (tmp_path / "a.png").read_bytes()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layout", ["pets/{0}/{1}", "{0}/{0}/{1}", "{1}/{0}"])
 def test_splits_of_images_are_no_classes(download, tmp_path, store, layout):
     images = [("train", "cat"), ("train", "dog"), ("train", "dog"), ("val", "cat"), ("val", "dog")]
@@ -205,6 +206,7 @@ def delta():
     return pytest.importorskip("deltalake")
 
 
+@pytest.mark.slow
 def test_a_delta_table_gives_its_live_rows_and_each_version_is_new(delta, tmp_path, store):
     def rows(start):
         shops = ["007", "a b/=%", None] * 2
@@ -306,6 +308,7 @@ CHANGES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rows", [3, 30_000])
 @pytest.mark.parametrize("change", CHANGES)
 def test_appending_knows_a_file_that_has_moved(tmp_path, store, change, rows):

@@ -106,6 +106,7 @@ def test_standard_input(tmp_path, reference, kind):
     assert Packed(tmp_path / "store").content == reference
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [k for k in FILES if k not in ("utf-16", "json lines")])
 def test_a_file_that_is_cut_off_is_refused(tmp_path, kind):
     content = FILES[kind]()
@@ -133,6 +134,7 @@ OBJECTS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", OBJECTS)
 def test_tables_from_python(tmp_path, reference, kind):
     source = OBJECTS[kind](pa.table(TABLE))
@@ -203,6 +205,7 @@ def test_partitions_whose_schemas_differ(tmp_path):
     assert '6,000 rows lack column "new"' in packed.reports
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("write", [pq.write_table, pa.feather.write_feather])
 def test_more_columns_than_can_be_decoded_at_once(tmp_path, write):
     x = np.random.default_rng(0).random((200, 30_000), np.float32)
@@ -226,6 +229,7 @@ def test_json_lines_whose_keys_and_types_vary(tmp_path):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("order", "CF")
 @pytest.mark.parametrize("wrap", [bytes, gzip.compress])
 def test_npy(tmp_path, order, wrap):

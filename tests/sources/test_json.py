@@ -35,6 +35,7 @@ def test_each_way_of_saving_gives_the_same_table(tmp_path, way):
     assert pack_text(tmp_path, SAVED[way], "data", memory="24MB").table == TABLE
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("label", [None, "y"])
 @pytest.mark.parametrize("orient", ["columns", "index", "records", "split", "table", "values"])
 def test_what_pandas_writes(tmp_path, orient, label):

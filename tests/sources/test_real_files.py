@@ -93,6 +93,7 @@ def test_quoting(real_data, packed_as_expected):
         assert_same_cells(packed, [[row[name] or None for row in rows] for name in rows[0]])
 
 
+@pytest.mark.slow
 def test_parquet(real_data, packed_as_expected):
     for path in (real_data / "parquet").glob("*.parquet"):
         table = pq.read_table(path, coerce_int96_timestamp_unit="us").flatten()
@@ -100,6 +101,7 @@ def test_parquet(real_data, packed_as_expected):
         assert_same_cells(packed, table.to_pydict().values())
 
 
+@pytest.mark.slow
 def test_whole_numbers_of_64_bits(real_data, tmp_path):
     table = pq.read_table(real_data / "parquet/delta_binary_packed.parquet").to_pydict()
     for name in ("delta_binary_packed.parquet", "delta_binary_packed_expect.csv"):
@@ -107,6 +109,7 @@ def test_whole_numbers_of_64_bits(real_data, tmp_path):
         assert list(packed.table.values()) == list(table.values())
 
 
+@pytest.mark.slow
 def test_json_lines(real_data, packed_as_expected):
     frame = pd.read_json(real_data / "tabular/gsm8k_test.jsonl", lines=True)
     assert_same_cells(packed_as_expected("tabular/gsm8k_test.jsonl"), columns_of(frame))

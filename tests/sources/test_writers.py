@@ -29,6 +29,7 @@ def test_an_index_is_a_column_only_if_it_has_a_name(tmp_path, write):
     assert pack(tmp_path / "named", tmp_path / "store")["id"] == [7, 3, 9, 1]
 
 
+@pytest.mark.slow
 def test_nameless_levels_among_many_columns(tmp_path):
     frame = pd.DataFrame(np.ones((4, 100), np.float32), LEVELS).add_prefix("n")
     frame.index = LEVELS.set_levels(LEVELS.levels[1].astype(np.int32), level=1)

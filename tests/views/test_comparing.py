@@ -12,6 +12,7 @@ def ids(data):
     return (data.read()["id"] - 100).tolist()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("keep", "rows"),
     [

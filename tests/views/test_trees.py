@@ -209,6 +209,7 @@ def test_a_tree_of_views_gives_the_rows_that_lists_give(seed):
     assert sorted(map(str, fed)) == sorted(map(str, expected))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(40))
 def test_new_rows_are_prepared_as_a_tree_prepared_its_own(seed):
     random = Random(seed)
@@ -229,6 +230,7 @@ def test_new_rows_are_prepared_as_a_tree_prepared_its_own(seed):
     assert new.fields == train.data.fields
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(40))
 def test_windows_of_a_tree_are_runs_of_its_rows(seed):
     random = Random(seed)

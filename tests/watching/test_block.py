@@ -35,6 +35,7 @@ def test_a_finding_arrives_while_the_block_runs_and_all_is_put_back(tmp_path, ca
     assert not tracemalloc.is_tracing()
 
 
+@pytest.mark.slow
 def test_the_blocks_exception_passes_through_and_a_memory_error_is_a_finding(capfd):
     with pytest.raises(MemoryError), lf.watch(quiet=True) as watching:
         bytearray(2**60)

@@ -110,6 +110,7 @@ def test_a_feed_over_ten_times_its_budget_is_no_leak(run):
     assert "leak" not in [found["kind"] for found in run.finish()]
 
 
+@pytest.mark.slow
 def test_kept_batches_are_not_blamed_on_the_feed(run):
     (evidence,) = [found["evidence"] for found in run.finish() if found["kind"] == "leak"]
     assert (evidence["where"], evidence["holders"][0]["name"]) == ("python", "kept")

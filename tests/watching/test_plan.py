@@ -78,6 +78,7 @@ def test_a_sample_gives_rows_and_sizes_within_15_percent(name, files, bytes_as_l
     assert found.store_bytes == pytest.approx(stored, rel=0.15)
 
 
+@pytest.mark.slow
 def test_plain_text_whose_rows_get_longer_is_sampled_all_along(tmp_path, hurried):
     lines = (f"{row},{row} {'word ' * (4 + row // 4000)}\n" for row in range(200_000))
     (tmp_path / "t.csv").write_text("id,text\n" + "".join(lines))
@@ -99,6 +100,7 @@ def test_arrays_state_their_rows(kind, tmp_path, hurried):
     assert (found.rows, found.rows_are_exact, found.store_bytes) == (90_000, True, x.nbytes)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["housing.csv", "titanic.csv", "bank.csv"])
 def test_real_tables(name, real_data):
     path = real_data / "tabular" / name

@@ -82,6 +82,7 @@ def test_a_healthy_curve_leaves_no_finding(shape, seconds):
     assert diagnose(HEALTHY[shape], seconds).finish() == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seconds", [60, DAY])
 @pytest.mark.parametrize("shape", LEAKING)
 def test_a_leak_is_announced_while_it_runs_with_its_pace(shape, seconds):
@@ -96,6 +97,7 @@ def test_an_alarm_is_withdrawn_aloud_when_growth_ends():
     assert [line.split(": ")[1] for line in simulation.printed] == ["leak", "withdrawn"]
 
 
+@pytest.mark.slow
 def test_tracing_is_asked_for_only_once_something_grows():
     assert "trace" not in diagnose(HEALTHY["flat"], 60).job.root.requests
     assert diagnose(LEAKING["steady"], DAY).job.root.requests["trace"] <= 30

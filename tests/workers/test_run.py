@@ -58,11 +58,13 @@ def test_workers_talk_to_the_driver_and_to_each_other(cluster):
     assert gone([result[3] for result in results])
 
 
+@pytest.mark.slow
 def test_one_worker_a_machine(cluster):
     (place,) = run(lambda worker: worker.place, cluster=cluster, per_machine=True)
     assert (place.rank, place.world_size, place.address) == (0, 1, "127.0.0.1")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", ["raises", "killed"])
 def test_a_failure_ends_every_worker_and_its_children(cluster, fault):
     pids = []
@@ -165,6 +167,7 @@ def test_a_driver_with_over_a_thousand_open_files():
     assert run_python(script).strip() == "[7]"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [lf.InputError, lf.BudgetError, lf.StoreError])
 def test_a_workers_refusal_keeps_its_kind(kind):
     def work(worker):
