@@ -331,7 +331,7 @@ def test_links_in_hdf5(tmp_path):
     [
         *((pickle.dumps({"a": [1]}, protocol), "a pickle") for protocol in (2, 3, 4, 5)),
         (zlib.compress(b"a,b\n1,2\n"), "it is compressed"),
-        (gzip.compress(b"RDX3\nX\n" + struct.pack(">i", 3)), "an R data file"),
+        (gzip.compress(b"RDX3\nX\n" + struct.pack(">i", 3), mtime=0), "an R data file"),
         (np.random.default_rng(0).bytes(5000), "is not text"),
         (b"<!doctype HTML>\n<p>a,b\n", "a web page"),
     ],
