@@ -24,6 +24,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import xgboost
+from packing import status
 from pyarrow import parquet
 from sklearn import ensemble, metrics, model_selection
 from sklearn.linear_model import LogisticRegression
@@ -59,22 +60,19 @@ class Meter:
     """What the process adds from the file on, and since `restart`."""
 
     def __init__(self):
-        self.start = self.restarted = self.peak = self.status("VmRSS:")
+        self.start = self.restarted = self.peak = status("VmRSS:")
         Path("/proc/self/clear_refs").write_text("5")
 
-    def status(self, key):
-        return int(Path("/proc/self/status").read_text().split(key)[1].split()[0]) * 1024
-
     def restart(self):
-        self.peak = max(self.peak, self.status("VmHWM:"))
-        self.restarted = self.status("VmRSS:")
+        self.peak = max(self.peak, status("VmHWM:"))
+        self.restarted = status("VmRSS:")
         Path("/proc/self/clear_refs").write_text("5")
 
     def since_restart(self):
-        return self.status("VmHWM:") - self.restarted
+        return status("VmHWM:") - self.restarted
 
     def in_all(self):
-        return max(self.peak, self.status("VmHWM:")) - self.start
+        return max(self.peak, status("VmHWM:")) - self.start
 
 
 def through_pandas(library, path, meter):
@@ -101,15 +99,17 @@ def through_leanfeed(library, path, meter):
     matrix = getattr(train, library)(memory=promise)
     added = []
 
+    def after_round(*_):
+        added.append(meter.since_restart())
+
     class AfterRound(xgboost.callback.TrainingCallback):
-        def after_iteration(self, *_):
-            added.append(meter.since_restart())
+        after_iteration = after_round
 
     if library == "xgboost":
         xgboost.train({"objective": "binary:logistic"}, matrix, ROUNDS, callbacks=[AfterRound()])
     else:
         params = {"objective": "binary", "verbose": -1}
-        lightgbm.train(params, matrix, ROUNDS, callbacks=[lambda _: AfterRound().after_iteration()])
+        lightgbm.train(params, matrix, ROUNDS, callbacks=[after_round])
     return (
         f"; of {promise / 1e6:.0f} MB promised, {added[-1] / 1e6:.0f} by the last round "
         f"and {meter.since_restart() / 1e6:.0f} as the library copies its model"

@@ -94,9 +94,8 @@ def warn_of_series_apart(view: View, sides: Sequence[View]) -> None:
 
 def positions_in(view: View, part: View) -> Array | None:
     """Where a view has the stored rows of another; or None, if it lacks some."""
-    sizes = {
-        origin: max(size, _sizes(view).get(origin, 0)) for origin, size in _sizes(part).items()
-    }
+    own = _sizes(view)
+    sizes = {origin: max(size, own.get(origin, 0)) for origin, size in _sizes(part).items()}
     wanted = {origin: np.zeros(size, bool) for origin, size in sizes.items()}
     for origin, rows, _ in _stored_rows(part):
         wanted[origin][rows] = True

@@ -34,7 +34,7 @@ class _RoundReporter:
         for data, metric, score, *_ in results:
             scores[data][metric] = float(score)
         stop = self._session.after_round(scores[_TRAIN], scores[_VALID], env.end_iteration)
-        best = self._session.verdict.best
+        best = self._session.ruling.best
         if stop or (best is not None and env.iteration + 1 == env.end_iteration):
             best = env.iteration if best is None else best
             raise lightgbm.callback.EarlyStopException(best, self._results[best])  # type: ignore[arg-type]

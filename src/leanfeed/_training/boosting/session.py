@@ -21,7 +21,7 @@ class Session:
         self.train = Table(plan.shares[worker.rank]._view, plan.columns)
         self.valid = Table(plan.valid[worker.rank]._view, plan.columns) if plan.valid else None
         self.threads = int(os.environ["OMP_NUM_THREADS"].partition(",")[0])
-        self.verdict = Ruling(False, None)
+        self.ruling = Ruling(False, None)
         self._activity = activity
         self._began = time.perf_counter()
 
@@ -51,11 +51,11 @@ class Session:
             }
         news = Round(train, valid, time.perf_counter() - self._began, rounds)
         if worker.rank == 0:
-            self.verdict = worker.ask(news)
+            self.ruling = worker.ask(news)
         if worker.world_size > 1:
-            self.verdict = worker.share(self.verdict)[0]
+            self.ruling = worker.share(self.ruling)[0]
         self._began = time.perf_counter()
-        return self.verdict.stop
+        return self.ruling.stop
 
     def _tick(self) -> None:
         self._activity.done += 1

@@ -60,7 +60,7 @@ def fit(model: Estimator, session: Session) -> None:
     with _joined(session), making_matrices(model, matrix):
         model.fit(rows, labels, eval_set=sets, verbose=False)
     model.callbacks = own_callbacks
-    _keep_the_best(model, session.verdict.best)
+    _keep_the_best(model, session.ruling.best)
 
 
 def _keep_the_best(model: Estimator, best: int | None) -> None:

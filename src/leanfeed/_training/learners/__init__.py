@@ -9,12 +9,12 @@ from leanfeed._training.nests import Tree
 
 
 def is_network(model: Model) -> bool:
-    return _is_keras(model) or _is_torch(model)
+    return is_keras(model) or _is_torch(model)
 
 
 def learner_type(model: Model) -> type[Learner]:
     # Keras comes first, since on its torch backend a model is a torch module too.
-    if _is_keras(model):
+    if is_keras(model):
         from leanfeed._training.learners.keras import KerasLearner
 
         return KerasLearner
@@ -28,7 +28,7 @@ def learner_type(model: Model) -> type[Learner]:
     )
 
 
-def _is_keras(model: Model) -> bool:
+def is_keras(model: Model) -> bool:
     return "keras" in sys.modules and isinstance(model, sys.modules["keras"].Model)
 
 

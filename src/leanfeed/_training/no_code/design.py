@@ -12,7 +12,7 @@ import numpy as np
 from leanfeed._errors import InputError, printable, quote, require, suggest
 from leanfeed._files import scratch_folder
 from leanfeed._schema import Array, Batch
-from leanfeed._training.learners import learner_type
+from leanfeed._training.learners import is_keras, learner_type
 from leanfeed._training.learners.base import Model
 from leanfeed._training.no_code.goals import Classification, Goal
 
@@ -110,10 +110,6 @@ class Design:
 
     def _call(self, model: Model, batch: Batch) -> "Tensor":
         return model(batch["x"]) if self.code else model(**{it: batch[it] for it in self.inputs})
-
-
-def is_keras(model: Model) -> bool:
-    return hasattr(model, "predict_on_batch")
 
 
 def _takes_logits(loss: Any) -> bool:

@@ -14,9 +14,9 @@ from leanfeed._errors import InputError
 from leanfeed._files import Folder
 from leanfeed._schema import Array
 from leanfeed._training.api import FitResult, fit
-from leanfeed._training.learners import learner_type
+from leanfeed._training.learners import is_keras, learner_type
 from leanfeed._training.learners.base import Measure, Model
-from leanfeed._training.no_code.design import Code, Design, is_keras
+from leanfeed._training.no_code.design import Code, Design
 from leanfeed._training.no_code.goals import Goal
 from leanfeed._training.no_code.sides import Sides
 from leanfeed._training.no_code.trained import Trained, Training, damaged, warn_of_unused

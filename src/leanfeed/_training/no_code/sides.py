@@ -56,7 +56,7 @@ def sides_of(sources: list[str], packing: Packing, held: HoldOut) -> Sides:
         if held.group:  # as text, no two ids are taken for one
             packing = {**packing, "types": {held.group: "text", **(packing.get("types") or {})}}
     stored = _stored(sources, packing)
-    whole = labelled(stored)
+    whole = _labelled(stored)
     if isinstance(held.valid, str):
         other = opened_store([held.valid])
         if other is None:
@@ -64,7 +64,7 @@ def sides_of(sources: list[str], packing: Packing, held: HoldOut) -> Sides:
         if "y" not in other.fields:
             raise InputError(f"{printable(held.valid)} lacks the label, so it can't validate.")
         count = len(whole)
-        whole = concat([whole, labelled(other)])  # which gives both the same codes
+        whole = concat([whole, _labelled(other)])  # which gives both the same codes
         train, valid = whole[:count], whole[count:]
     elif held.time:
         train, valid = map(Dataset, cut_in_time(whole._view, held.time, 1 - held.valid))
@@ -88,7 +88,7 @@ def one_source(sources: list[str]) -> str | list[str]:
     return sources[0] if len(sources) == 1 else sources
 
 
-def labelled(data: Dataset) -> Dataset:
+def _labelled(data: Dataset) -> Dataset:
     if "y" not in data.fields:
         raise InputError("Say which column to predict, with --label.")
     is_coded = data.classes is not None

@@ -27,23 +27,26 @@ _UNWANTED = ("positive", "negative", "unlabeled", "bad_rows")
 def reading_of(store: Store, unused: Sequence[str] = ()) -> Manifest:
     """How a store's columns were read, but for the `unused` ones. It has no rows."""
     schema = store.schema
-    reading = dict(store.manifest.notes.get("reading", {}))
-    reading["left_out"] = [*reading.get("left_out", ()), *unused]
     if unused:
         schema = without(schema, [it for it in schema.columns if it.name in unused]).schema(schema)
-    return Manifest(schema, (), {"reading": reading})
+    return Manifest(schema, (), {"reading": _notes_without(store, unused)})
 
 
 def inputs_of(store: Store) -> Manifest:
     """Without the label, no row that is to be scored can be dropped or refused for its label."""
     schema = store.schema
-    reading = dict(store.manifest.notes.get("reading", {}))
     fields = {name: it for name, it in schema.fields.items() if name not in ("y", "weight")}
     gone = [column.name for column in schema.columns if column.field not in fields]
-    reading["left_out"] = [*reading.get("left_out", ()), *gone]
+    reading = _notes_without(store, gone)
     reading["options"] = {k: v for k, v in reading.get("options", {}).items() if k not in _UNWANTED}
     columns = tuple(column for column in schema.columns if column.field in fields)
     return Manifest(Schema(fields, columns), (), {"reading": reading})
+
+
+def _notes_without(store: Store, columns: Sequence[str]) -> dict[str, Any]:
+    reading = dict(store.manifest.notes.get("reading", {}))
+    reading["left_out"] = [*reading.get("left_out", ()), *columns]
+    return reading
 
 
 @contextmanager

@@ -79,12 +79,9 @@ def _is_stopping(callback: object) -> bool:
 def fit(model: Estimator, train: Examples, held_out: Examples, fold: Hashable) -> int | None:
     """Fit any estimator. Returns the best number of rounds, if it stopped on `held_out`."""
     prefix, booster = last_step(model)
-    if library_of(booster) is None:
-        model.fit(*train.arguments, **train.params)
-        return None
     is_stopping = stops_early(model, train.params)
     has_steps = booster is not model and len(model) > 1
-    if has_steps and not is_stopping:
+    if library_of(booster) is None or (has_steps and not is_stopping):
         model.fit(*train.arguments, **train.params)
         return None
     params = train.params
