@@ -138,6 +138,19 @@ def parts(value: Any) -> Iterable[object]:
     return _array_parts(value) or _pickled_parts(value)
 
 
+def reachable(value: object) -> Iterator[object]:
+    """A value, and all that it consists of or depends on, as far as `parts` tells."""
+    seen: dict[int, object] = {}
+    waiting = [value]
+    while waiting:
+        value = waiting.pop()
+        if not isinstance(value, int | float | bytes | np.ndarray | None) and id(value) not in seen:
+            seen[id(value)] = value
+            yield value
+            if not isinstance(value, str):
+                waiting += parts(value)
+
+
 @functools.cache
 def is_installed(module: str | None) -> bool:
     """Whether a module is Python's, ours or an installed library's. It needn't be imported."""

@@ -21,7 +21,7 @@ def dataset_of(feed: Passes, inputs: Names, label: Names, weight: str | None) ->
         return (element(roles(batch)) for batch in feed)
 
     samples = element(roles(sample)), element(roles(feed.sample(other=True)))
-    free_axes = 2 if feed.options.padding.time_major else 1  # the rows' axis is among them
+    free_axes = 2 if any(it.time_major for it in feed.options.padding.each) else 1  # with the rows'
 
     def spec(one: Array, other: Array) -> object:
         shape = [a if a == b else None for a, b in zip(one.shape, other.shape, strict=True)]

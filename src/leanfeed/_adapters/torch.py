@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from leanfeed._adapters import trainers
+from leanfeed._adapters.devices import Device, conveyed, device_for
 from leanfeed._errors import BudgetError, InputError, require
 from leanfeed._feeding import Passes
 from leanfeed._feeding import state as states
@@ -31,6 +33,10 @@ class SharedCursor(Cursor):
     def __init__(self, place: Place, fresh: Place) -> None:
         self._shared = torch.zeros(3, _MOST_WORKERS, dtype=torch.int64).share_memory_()
         super().__init__(place, fresh)
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        vars(self).update(state)
+        self._shared.share_memory_()  # a copy has memory of its own, which its workers must see
 
     @property
     def place(self) -> Place:
@@ -63,23 +69,40 @@ class SharedCursor(Cursor):
 class TorchFeed(torch.utils.data.IterableDataset):  # type: ignore[name-defined,misc]
     """Dicts of tensors. Of `n` workers, each makes every `n`th batch in an `n`th of the budget."""
 
-    def __init__(self, feed: Passes) -> None:
+    def __init__(self, feed: Passes, device: Device = None) -> None:
         self.feed = feed
         if not isinstance(feed.cursor, SharedCursor):
             feed.cursor = SharedCursor(feed.cursor.place, feed.cursor.start_of(0))
         self._cursor = feed.cursor
+        self._device = device_for("cpu" if device is None else device)
         self._resumed: Place | None = None
         self._worker_pass: tuple[Place, Activity] | None = None
+        self._follows: bool | None = None  # whether a trainer's progress decides the place
+        self._is_prepared = False  # by Accelerate
+
+    @property
+    def epoch(self) -> int:
+        return self.feed.epoch
 
     def __len__(self) -> int:
+        if self.feed.length_varies and trainers.is_under_lightning():
+            raise TypeError("Its epochs differ in length.")  # or all would be cut to the first
+        if self._follows is None:  # now, since a worker that isn't forked can't see the trainer
+            self._move_to(self._trainers_place())
         return len(self.feed)
 
     def __iter__(self) -> Iterator[Batch]:
         # Not a generator: every worker must count this pass, even one that is never asked for more.
         worker = torch.utils.data.get_worker_info()
         if worker is None:
-            return map(to_tensors, self.feed)
-        place = self._cursor.place_of(worker.id)
+            return self._own_pass()
+        if self._device.type != "cpu":
+            raise InputError(
+                "A DataLoader's workers can't use a GPU.\n"
+                "Loop over feed.torch(device=...) itself, and pass workers= to batches()."
+            )
+        self._refuse_sharing()
+        place = self._trainers_place() or self._cursor.place_of(worker.id)
         place = self._resumed or place._replace(step=place.step + worker.id)
         self._resumed = None
         self._cursor.mark(worker.id, worker.num_workers, place, busy=True)
@@ -87,22 +110,80 @@ class TorchFeed(torch.utils.data.IterableDataset):  # type: ignore[name-defined,
         return self._share(worker.id, worker.num_workers, *self._worker_pass)
 
     def set_epoch(self, epoch: int) -> None:
+        self._refuse_sharing()
+        # Accelerate counts a prepared loader's epochs from 0, also after a state was loaded.
+        if not trainers.accelerates_ranks():
+            self._follows = False
+        elif self._follows is False and epoch < self.feed.epoch:
+            return
         self.feed.set_epoch(epoch)
 
     def state_dict(self) -> dict[str, Any]:
         """The feed's state. In a worker, where `StatefulDataLoader` asks, it is that worker's."""
         worker = torch.utils.data.get_worker_info()
         if worker is None or self._worker_pass is None:
-            return self.feed.state_dict()
+            state = self.feed.state_dict()
+            if state["step"] and self._is_prepared and not trainers.accelerates_ranks():
+                raise InputError(
+                    "A loader that Accelerate has prepared reads ahead, so this state would skip "
+                    "batches.\nLoop over feed.torch() without preparing it."
+                )
+            return state
         place, activity = self._worker_pass
         place = place._replace(step=place.step + activity.done * worker.num_workers)
         return states.dump(place, self.feed.rows, self.feed.options)
 
     def load_state_dict(self, state: State) -> None:
+        self._follows = False
         if torch.utils.data.get_worker_info() is None:
             self.feed.load_state_dict(state)
         else:
-            self._resumed = states.load(state, self.feed.rows, self.feed.options)
+            self._resumed = self.feed.place_in(state)
+
+    def _own_pass(self) -> Iterator[Batch]:
+        self._refuse_sharing()
+        self._move_to(self._trainers_place())
+        if self._device.type == "cpu":
+            yield from map(to_tensors, self.feed)
+        else:
+            yield from self.feed.__iter__(
+                lambda some: conveyed(map(to_tensors, some), self._device)
+            )
+
+    def _trainers_place(self) -> Place | None:
+        """Where the trainer that asks stands, unless the user has put the feed somewhere else."""
+        standing = trainers.standing()
+        if standing is None:
+            return None
+        if self._follows is None:
+            place = self._cursor.place
+            self._follows = place.step == 0 and place.epoch in (0, standing.epoch)
+            if standing.has_other_loaders and self._follows:
+                self._follows = False
+                if standing.epoch or standing.step:
+                    raise InputError(
+                        "Lightning resumes with several training loaders, whose places it doesn't "
+                        "know.\nReturn each feed.torch() without a DataLoader, so that its state "
+                        "is saved, or join the datasets with mix."
+                    )
+        if standing.trainer == "Trainer" and self.feed.length_varies:
+            raise InputError(
+                "This feed's epochs differ in length, and the Trainer would cut them to the first."
+                "\nGive it feed.transformers()."
+            )
+        if not self._follows:
+            return None
+        return self._cursor.start_of(standing.epoch)._replace(step=standing.step)
+
+    def _move_to(self, place: Place | None) -> None:
+        if place is not None:
+            self.feed.move(place)
+
+    def _refuse_sharing(self) -> None:
+        ranks = trainers.accelerates_ranks()
+        self._is_prepared = ranks > 0
+        if ranks > 1 and self.feed.options.share.of > 1:
+            raise trainers.shared_out_twice(ranks)
 
     def _share(
         self, worker: int, workers: int, place: Place, activity: Activity

@@ -11,7 +11,7 @@ import numpy as np
 from leanfeed._columns.forms import Batching, Form, Padded, Sequences, representable
 from leanfeed._columns.settings import TypeSettings
 from leanfeed._errors import InputError, quote
-from leanfeed._schema import Array, DType, Field, Ragged, Shape
+from leanfeed._schema import Array, Batch, DType, Field, Ragged, Shape
 from leanfeed._system import Room
 
 if TYPE_CHECKING:
@@ -45,6 +45,7 @@ class ColumnType(TypeSettings, ABC):
     is_cut: ClassVar[bool] = False
     is_multi_hot: ClassVar[bool] = False
     is_tokens: ClassVar[bool] = False
+    is_medium: ClassVar[bool] = False  # whether its cells are files, which a feed decodes
     is_sparse: ClassVar[bool] = False
     is_binary: ClassVar[bool] = False  # whether a source's cells are stored as they are
     is_shaped: ClassVar[bool] = False  # whether a source has an array a row
@@ -170,6 +171,14 @@ class ColumnType(TypeSettings, ABC):
     def is_costly(self) -> bool:
         """Whether code that only counts or copies rows should take them `undecoded`."""
         return False
+
+    def after_a_map(self) -> Field:
+        """The field to save rows in that a function has had, and may have made larger."""
+        return self.stored
+
+    def stored_from(self, batch: Batch, name: str) -> Array | Ragged:
+        """`to_stored`, for a type that may need more of the batch than a field and its mask."""
+        return self.to_stored(batch[name], batch.get(f"{name}_mask"))
 
     def to_stored(self, values: Array, mask: Array | None) -> Array | Ragged:
         """A field of a batch as the rows that a store's writer takes: the inverse of `form`."""

@@ -10,10 +10,9 @@ import numpy as np
 
 from leanfeed._columns.arrays import FixedArray, RaggedArray, Shaped
 from leanfeed._columns.base import ColumnType
-from leanfeed._columns.forms import Batching, Counts, Form, Sequences
+from leanfeed._columns.forms import Arrangement, Batching, Counts, Form, Sequences
 from leanfeed._columns.packing.output import AnyOutput
 from leanfeed._errors import quote
-from leanfeed._order import Ints
 from leanfeed._schema import Array, Batch, Column, DType, Field, Ragged, Shape
 from leanfeed._schema.nested import as_lists
 from leanfeed._schema.raw import Lists
@@ -70,7 +69,7 @@ def _halved(values: Array) -> Array:
 
 
 class _WideArrays(Form):
-    def make(self, rows: Ragged, packed: Ints | None) -> Batch:
+    def make(self, rows: Ragged, arrangement: Arrangement) -> Batch:
         shape = (len(rows), self.field.options["length"], *self.field.item_shape)
         return {self.name: widened(rows.flat).reshape(shape)}
 
@@ -79,8 +78,10 @@ class _WideArrays(Form):
 
 
 class _WideSequences(Sequences):
-    def make(self, rows: Ragged, packed: Ints | None) -> Batch:
-        return super().make(Ragged(widened(rows.flat), rows.offsets - rows.offsets[0]), packed)
+    has_rows = False
+
+    def make(self, rows: Ragged, arrangement: Arrangement) -> Batch:
+        return super().make(Ragged(widened(rows.flat), rows.offsets - rows.offsets[0]), arrangement)
 
     def cost(self, rows: Counts, items: Counts, longest: Counts) -> Counts:
         return super().cost(rows, items, longest) + items * 2 * self.field.item_bytes

@@ -1,17 +1,19 @@
 """The forms that ragged fields take in a batch, and what making them costs."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, Protocol, TypeAlias
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
 from leanfeed._errors import InputError
 from leanfeed._kernels.padding import Padder
-from leanfeed._order import Ints
-from leanfeed._schema import Batch, DType, Field, Ragged
+from leanfeed._order import TO_THE_END, Ints
+from leanfeed._schema import Array, Batch, DType, Field, Ragged
 
-COMPANIONS = ("", "_mask", "_segments", "_positions")
+COMPANIONS = ("", "_mask", "_segments", "_positions", "_answers")
 """The endings of the names that one padded field takes in a batch."""
 
 Counts: TypeAlias = Any  # a number, or an array with one for each batch
@@ -25,8 +27,27 @@ class Padded(Protocol):
     add_end: bool | int
     pad_to: int | Sequence[int]
     max_length: int | None
+    too_long: Literal["cut", "drop", "split"]
+    pad_side: Literal["right", "left"]
     pack_length: int | None
     spare: int
+    is_own: bool
+
+    @property
+    def splits(self) -> bool: ...
+
+
+@dataclass(frozen=True)
+class Imaging:
+    """A feed's options for images. `size` is a height and a width."""
+
+    size: tuple[int, int] | None = None
+    crop: Literal["center", "random"] | None = None
+    flip: bool = False
+
+    @property
+    def is_random(self) -> bool:
+        return self.flip or self.crop == "random"
 
 
 class Batching(Protocol):
@@ -34,19 +55,41 @@ class Batching(Protocol):
 
     batch_size: int | None
     tokens: int | None
+    world_size: int | None
     sparse: bool
+    imaging: Imaging
+    by_row: bool
 
     @property
     def padding(self) -> Padded: ...
 
 
+class Arrangement(NamedTuple):
+    """What a batch's order says of its rows. `packed` and `pieces` are as in `Steps`."""
+
+    packed: Ints | None = None
+    pieces: Ints | None = None
+    draws: Array | None = None
+    """For each row, a key that the seed, the epoch and that row fix."""
+
+
 class Unreadable(Exception):
-    """A row of a batch can't be decoded. Its arguments are its place and the reason."""
+    """The row at `place` in a batch can't be decoded."""
+
+    def __init__(self, field: str, place: int, reason: str) -> None:
+        self.field = field
+        self.place = place
+        self.reason = reason
 
 
 class Form(ABC):
     import_bytes = 0
     threaded = False
+    is_picture = False
+    has_rows = False
+    """Whether `row` is there, and quicker than taking the padding off again."""
+    remedy = ""
+    """What would make it cost much less."""
 
     def __init__(self, name: str, field: Field, options: Batching) -> None:
         self.name = name
@@ -54,8 +97,12 @@ class Form(ABC):
         self.options = options
 
     @abstractmethod
-    def make(self, rows: Ragged, packed: Ints | None) -> Batch:
+    def make(self, rows: Ragged, arrangement: Arrangement) -> Batch:
         """The batch's entries for these rows. They share no memory with `rows`."""
+
+    def row(self, rows: Ragged, arrangement: Arrangement, place: int) -> Array:
+        """One row, unpadded."""
+        raise NotImplementedError
 
     @abstractmethod
     def cost(self, rows: Counts, items: Counts, longest: Counts) -> Counts:
@@ -69,24 +116,58 @@ class Form(ABC):
 class Sequences(Form):
     """Padded to one width, beside a mask."""
 
+    has_rows = True
+    head_bytes = 0
+    """Of each stored row, where those tell its length and its size doesn't."""
+
     def __init__(
-        self, name: str, field: Field, options: Batching, dtype: DType, fill: float
+        self,
+        name: str,
+        field: Field,
+        options: Batching,
+        dtype: DType,
+        fill: float,
+        closing: int | None = None,
     ) -> None:
+        """A sequence that ends with the id `closing` still does after a cut."""
         super().__init__(name, field, options)
-        self.padding = options.padding
+        self.padding = padding = options.padding
         self.dtype = dtype
         start, end = self.mark("start"), self.mark("end")
-        item = np.full(field.item_shape, fill, dtype)
-        self._padder = Padder(item, start, end, self.padding.max_length or 2**62)
+        self._padder = Padder(
+            np.full(self.item_shape, fill, dtype),
+            start,
+            end,
+            padding.max_length or TO_THE_END,
+            closing if end is None else None,
+            padding.pad_side == "left",
+        )
         self._names = [name + suffix for suffix in COMPANIONS]
-        one_width = not isinstance(self.padding.pad_to, int) and len(self.padding.pad_to) == 1
-        self._spare = 0 if one_width else self.padding.spare
+        one_width = not isinstance(padding.pad_to, int) and len(padding.pad_to) == 1
+        self._spare = 0 if one_width else padding.spare
+        self._start_marks = 0 if start is None else 1
         self.marks = len([mark for mark in (start, end) if mark is not None])
 
-    def cells(self, lengths: Counts) -> Counts:
-        """The cells that sequences take, with their marks and after any cut."""
-        cells = lengths + self.marks if self.marks else lengths
+    @property
+    def item_shape(self) -> tuple[int, ...]:
+        return self.field.item_shape
+
+    def cut(self, cells: Counts) -> Counts:
+        """The cells that sequences keep of so many, marks included."""
         return np.minimum(cells, self.padding.max_length) if self.padding.max_length else cells
+
+    def mean_and_longest(self, mean: float, longest: int) -> tuple[float, int]:
+        """A store's lengths, from the sizes of its rows."""
+        return mean, longest
+
+    def lengths_in(self, heads: Array) -> Ints:
+        """The lengths of rows, from the first `head_bytes` of each."""
+        raise NotImplementedError
+
+    def trimmed(self, firsts: Ints, lengths: Ints, pieces: Ints) -> tuple[Ints, Ints]:
+        """The first item and the length of each sequence's piece."""
+        starts, stops = np.clip(pieces.T - self._start_marks, 0, lengths)
+        return firsts + starts, stops - starts
 
     def rounded(self, cells: Counts) -> Counts:
         """The width of a batch whose longest sequence takes `cells`."""
@@ -95,20 +176,30 @@ class Sequences(Form):
             return -(-cells // pad_to) * pad_to
         return np.asarray(pad_to)[np.searchsorted(pad_to, cells).clip(max=len(pad_to) - 1)]
 
-    def make(self, rows: Ragged, packed: Ints | None) -> Batch:
+    def make(self, rows: Ragged, arrangement: Arrangement) -> Batch:
+        marked = None
+        if (pieces := arrangement.pieces) is not None:
+            marked = np.packbits(pieces == (0, TO_THE_END), axis=1, bitorder="little").ravel()
         width = self.padding.pack_length
         if width is None:
-            width = self._padder.widest(rows.offsets)
+            width = self._padder.widest(rows.offsets, marked)
             width = (width if self.padding.pad_to == 1 else int(self.rounded(width))) + self._spare
-        arrays = self._padder.pad(rows.values, rows.offsets, width, packed)
+        arrays = self._padder.pad(rows.values, rows.offsets, width, arrangement.packed, marked)
         return dict(zip(self._names, arrays, strict=False))
 
+    def row(self, rows: Ragged, arrangement: Arrangement, place: int) -> Array:
+        return rows.values[rows.offsets[place] : rows.offsets[place + 1]].astype(self.dtype)
+
     def cost(self, rows: Counts, items: Counts, longest: Counts) -> Counts:
-        item = self.field.item_bytes // self.field.dtype.itemsize * self.dtype.itemsize
-        cells = rows * self.rounded(self.cells(longest))
+        item = math.prod(self.item_shape) * self.dtype.itemsize
+        cells = rows * self.rounded(self.cut(longest + self.marks))
         if length := self.padding.pack_length:
             packed_rows = self.options.batch_size or (self.options.tokens or 0) // length
-            return np.minimum(rows, packed_rows) * length * (item + 9)
+            return (
+                np.minimum(rows, -(-packed_rows // (self.options.world_size or 1)))
+                * length
+                * (item + 9)
+            )
         cells = np.minimum(cells, self.options.tokens) if self.options.tokens else cells
         return cells * (item + 1)
 
@@ -121,7 +212,8 @@ class Sequences(Form):
         if mark is None:
             raise InputError(
                 f"add_{which}=True needs a vocabulary with that mark, and {self.name!r} has none.\n"
-                f"Pass the id to use, as in add_{which}=1."
+                f"Pass the id to use, as in add_{which}=1; or name fields, as in "
+                f'add_{which}={{"text": True}}.'
             )
         return int(representable(f"add_{which}", mark, self.dtype))
 
@@ -133,13 +225,13 @@ class Objects(Form):
         super().__init__(name, field, options)
         self._is_text = is_text
 
-    def make(self, rows: Ragged, packed: Ints | None) -> Batch:
+    def make(self, rows: Ragged, arrangement: Arrangement) -> Batch:
         out = np.empty(len(rows), object)
         try:
             out[:] = rows.to_strings() if self._is_text else rows.to_bytes()
         except UnicodeDecodeError as error:
             place = rows.to_bytes().index(error.object)
-            raise Unreadable(place, "it is not UTF-8, so the store is damaged") from None
+            raise Unreadable(self.name, place, "it is not UTF-8, so the store is damaged") from None
         return {self.name: out}
 
     def cost(self, rows: Counts, items: Counts, longest: Counts) -> Counts:

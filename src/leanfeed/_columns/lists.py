@@ -12,7 +12,15 @@ from leanfeed._columns.base import ColumnType, Recoder, Typed
 from leanfeed._columns.categories import Category, CodeColumns, Cut, Hashed
 from leanfeed._columns.classes import Class, SortedClasses
 from leanfeed._columns.codes import Coded
-from leanfeed._columns.forms import Batching, Counts, Form, Padded, Sequences, Unreadable
+from leanfeed._columns.forms import (
+    Arrangement,
+    Batching,
+    Counts,
+    Form,
+    Padded,
+    Sequences,
+    Unreadable,
+)
 from leanfeed._columns.packing.conversion import Conversion, as_word_lists
 from leanfeed._columns.packing.inference import strings_of
 from leanfeed._columns.packing.output import AnyOutput
@@ -28,7 +36,6 @@ from leanfeed._columns.packing.word_lists import (
 )
 from leanfeed._columns.settings import Options
 from leanfeed._errors import InputError, quote
-from leanfeed._order import Ints
 from leanfeed._schema import Array, Batch, DType, Field, Ragged, Shape
 from leanfeed._schema.cells import Cells
 from leanfeed._schema.raw import Values
@@ -226,13 +233,13 @@ class _PaddedCodes(Sequences):
 
 
 class _Indicators(Form):
-    def make(self, rows: Ragged, packed: Ints | None) -> Batch:
+    def make(self, rows: Ragged, arrangement: Arrangement) -> Batch:
         width = self.field.options["width"]
         codes = rows.flat
         places = np.repeat(np.arange(len(rows)), rows.lengths)
         if (outside := codes >= width).any():
             reason = "a class is out of range, so the store is damaged"
-            raise Unreadable(int(places[outside.argmax()]), reason)
+            raise Unreadable(self.name, int(places[outside.argmax()]), reason)
         out = np.zeros((len(rows), width), _HOT)
         is_present = codes >= 0
         out[places[is_present], codes[is_present]] = 1

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 
 from leanfeed._columns.arrays import Shaped
-from leanfeed._columns.forms import Batching, Counts, Form, Padded, Unreadable
+from leanfeed._columns.forms import Arrangement, Batching, Counts, Form, Padded, Unreadable
 from leanfeed._columns.packing.output import AnyOutput
 from leanfeed._columns.strings import Encoded
 from leanfeed._order import Ints
@@ -99,7 +99,7 @@ class _Boxes(Form):
         self._dtype, shape = Nested.batch_form(field)
         self._depth = len(shape)
 
-    def make(self, rows: Ragged, packed: Ints | None) -> Batch:
+    def make(self, rows: Ragged, arrangement: Arrangement) -> Batch:
         shape = (len(rows), *self._sizes(rows).max(axis=0, initial=0) + self.options.padding.spare)
         out = np.zeros(shape, self._dtype)
         mask = np.zeros(shape, np.bool_)
@@ -136,7 +136,9 @@ class _Boxes(Form):
             if not levels.fits(self._depth):
                 raise ValueError
         except (ValueError, TypeError, struct.error):
-            raise Unreadable(place, "its lists are unreadable, so the store is damaged") from None
+            raise Unreadable(
+                self.name, place, "its lists are unreadable, so the store is damaged"
+            ) from None
         return levels.deepened(self._depth)
 
 

@@ -25,7 +25,9 @@ NAMEABLE = {
     "bytes": "strings.Bytes",
     "json": "strings.Json",
     "ragged": "arrays.RaggedArray",
-    "image": "images.Image",
+    "image": "media.images.Image",
+    "mask": "media.images.Mask",
+    "audio": "media.audio.Audio",
     "nested": "nested.Nested",
     "bfloat16": "bfloat.Bfloat16",
 }
@@ -42,6 +44,7 @@ TYPES = NAMEABLE | {
     "array": "arrays.FixedArray",
     "sparse": "sparse.Sparse",
     "tokens": "tokens.Tokens",
+    "chat": "chats.Chat",
 }
 
 # A manifest tells these types from others of their kind by an option.

@@ -10,10 +10,9 @@ import numpy as np
 
 from leanfeed._columns.arrays import Shaped
 from leanfeed._columns.base import ColumnType
-from leanfeed._columns.forms import Batching, Counts, Form, Objects, Unreadable
+from leanfeed._columns.forms import Arrangement, Batching, Counts, Form, Objects, Unreadable
 from leanfeed._columns.packing.output import AnyOutput
 from leanfeed._errors import require
-from leanfeed._order import Ints
 from leanfeed._schema import Array, Batch, Column, DType, Field, Ragged, Shape
 from leanfeed._schema.raw import UNKNOWN_INDICES, Lists
 from leanfeed._system import MB, Room
@@ -99,14 +98,14 @@ class _Matrices(Form):
         self._scipy = require("scipy.sparse", "sparse") if options.sparse else None
         self.import_bytes = 24 * MB if options.sparse else 0
 
-    def make(self, rows: Ragged, packed: Ints | None) -> Batch:
+    def make(self, rows: Ragged, arrangement: Arrangement) -> Batch:
         indices = rows.flat["index"].copy()
         values = rows.flat["value"].copy()
         shape = (len(rows), self.field.options["width"])
         offsets = rows.offsets - rows.offsets[0]
         if len(outside := np.flatnonzero(indices.view(np.uint32) >= shape[1])):
             place = int(np.searchsorted(offsets, outside[0], side="right")) - 1
-            raise Unreadable(place, "an index is out of range, so the store is damaged")
+            raise Unreadable(self.name, place, "an index is out of range, so the store is damaged")
         if self._scipy:
             return {self.name: self._scipy.csr_array((values, indices, offsets), shape=shape)}
         out = np.zeros(shape, values.dtype)

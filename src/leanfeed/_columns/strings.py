@@ -103,7 +103,18 @@ class Json(Bytes):
 class Encoded(Bytes):
     """The base of types that are stored as the bytes of a file, and decoded for each batch."""
 
+    is_medium = True
+
     undecoded: bool = False
+
+    def files(self, rows: Conversion, target: AnyTarget) -> Cells:
+        """A batch's column, with an empty cell where a file is missing."""
+        cells = rows.column(target)
+        if cells is None:
+            return Cells.of([None] * rows.batch.rows)
+        if not isinstance(cells, Cells):
+            raise rows.mismatch(target, cells)
+        return cells
 
     @abstractmethod
     def decoder(self, name: str, options: Batching) -> Form:

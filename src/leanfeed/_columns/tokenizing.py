@@ -21,9 +21,9 @@ from leanfeed._errors import InputError, quote
 from leanfeed._files import Folder
 from leanfeed._kernels.words import split
 from leanfeed._schema import Array, Column, Field, Ragged, Strings
-from leanfeed._schema.cells import Cells
+from leanfeed._schema.cells import Cells, offsets_of
 from leanfeed._schema.nested import is_masked
-from leanfeed._schema.pretrained import Pretrained, download
+from leanfeed._schema.pretrained import Pretrained, Profile, download, download_profile
 from leanfeed._schema.raw import Lists
 from leanfeed._schema.vocabulary import EMPTY, MARKS
 from leanfeed._store import Part, rewrite
@@ -56,6 +56,8 @@ class Splitter(Protocol):
     def function(self) -> Callable[[str], Any] | None: ...
     @property
     def definition(self) -> str | None: ...
+    @property
+    def profile(self) -> Profile: ...
 
 
 @dataclass(frozen=True)
@@ -71,7 +73,7 @@ class Tokenizing:
 
     def writer(self, targets: Sequence[AnyTarget], terms: Terms, room: Room) -> AnyOutput:
         if self.tokenizer.kind == "pretrained":
-            return _Subwords(targets, terms, room, self)
+            return Subwords(targets, terms, room, self)
         has_ids = self.tokenizer.kind == "ids" or self.gives_ids
         return (_Ids if has_ids else _Words)(targets, terms, room, self)
 
@@ -79,8 +81,8 @@ class Tokenizing:
 class _Tokenized(Output[TypeSettings, Cells | Lists]):
     """What all fields of tokens share.
 
-    Text is tokenized as it is committed: in small pieces, which bounds the memory, and on one
-    thread, so that a user's function needn't be safe on several.
+    Text is tokenized in small pieces, which bounds the memory. As a rule that happens as it is
+    committed, on one thread, so that a user's function needn't be safe on several.
     """
 
     bytes_per_byte = _PYTHON_BYTES
@@ -102,10 +104,13 @@ class _Tokenized(Output[TypeSettings, Cells | Lists]):
     def convert(self, rows: Conversion) -> Cells | Lists:
         cells = as_cells(rows, self.target)
         rows.drop_empty(cells)
+        self.require_room(rows, cells)
+        return cells
+
+    def require_room(self, rows: Conversion, cells: Cells) -> None:
         row = int(cells.lengths.argmax())
         size = self.bytes_per_byte * (int(cells.lengths[row]) - PIECE)
         self.room.require(f"{rows.batch.where(rows.batch.place(row))}: this long text", size)
-        return cells
 
     def commit(self, values: Any) -> Ragged:
         pieces = [self.encode(piece) for piece in pieces_of(values)]
@@ -262,26 +267,39 @@ class _Ids(_Tokenized):
             yield from super().remarks()
 
 
-class _Subwords(_Tokenized):
-    """The ids of a Hugging Face tokenizer, which is kept in the store."""
+class Subwords(_Tokenized):
+    """The ids of a Hugging Face tokenizer, which is kept in the store. Any thread may encode."""
 
-    _engine: Pretrained
+    engine: Pretrained
 
     def meet(self, outputs: Sequence[AnyOutput]) -> None:
-        twins = (it for it in outputs if isinstance(it, _Subwords) and it._key == self._key)
-        if (first := next(twins)) is not self:
-            self._engine = first._engine
-            self.field = first.field
-            return
+        twins = (it for it in outputs if isinstance(it, Subwords) and it._key == self._key)
         definition = self._definition()
-        what = f"The tokenizer of {quote(self.name)}"
-        self.room.take(what, what, 4 * MB + _ENGINE_BYTES * len(definition))
-        self._engine = Pretrained(definition)
+        if (first := next(twins)) is self:
+            what = f"The tokenizer of {quote(self.name)}"
+            self.room.take(what, what, 4 * MB + _ENGINE_BYTES * len(definition))
+            self.engine = Pretrained(definition)
+        self.engine = first.engine
         if not self.known:
-            self.settle(len(self._engine), self._engine.marks, Strings.of([definition]))
+            self.settle(
+                len(self.engine), self.engine.marks(self.profile()), Strings.of([definition])
+            )
 
-    def encode(self, piece: Cells) -> tuple[Array, Array]:
-        rows = self._engine.encode(piece.strings())
+    def profile(self) -> Profile:
+        tokenizer = self.tokenizer
+        return tokenizer.profile if tokenizer.definition else download_profile(tokenizer.name)
+
+    def convert(self, rows: Conversion) -> Lists:
+        cells = super().convert(rows)
+        assert isinstance(cells, Cells)
+        ids, lengths = map(np.concatenate, zip(*map(self._ids_of, pieces_of(cells)), strict=True))
+        return Lists(ids, offsets_of(lengths))
+
+    def encode(self, piece: Lists) -> tuple[Array, Array]:
+        return piece.values, piece.lengths
+
+    def _ids_of(self, piece: Cells) -> tuple[Array, Array]:
+        rows = self.engine.encode(piece.strings())
         ids = np.fromiter(chain.from_iterable(rows), _WIDE)
         if (largest := int(ids.max(initial=0))) >= self.field.options["size"]:
             raise InputError(f"The tokenizer gave the id {largest:,}, which its vocabulary lacks.")
@@ -289,7 +307,7 @@ class _Subwords(_Tokenized):
 
     def remarks(self) -> Iterator[Remark]:
         yield from super().remarks()
-        if self._engine.cuts:
+        if self.engine.cuts:
             yield Remark(_TRUNCATED, self.name, self._longest)
 
     @property

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from leanfeed._columns.base import ColumnType, Recoder
+from leanfeed._columns.forms import Batching, Form, Sequences
 from leanfeed._schema import Array, DType, Field, Shape
 from leanfeed._system import Room
 
@@ -43,6 +44,12 @@ class Tokens(ColumnType):
     @classmethod
     def batch_form(cls, field: Field) -> tuple[DType, Shape]:
         return np.dtype(np.int64), field.shape  # what every framework's embeddings and losses take
+
+    def form(self, name: str, options: Batching) -> Form:
+        is_pretrained = self.stored.options.get("tokenizer") == "pretrained"
+        closing = self.stored.options.get("end") if is_pretrained else None
+        fill = self.fill(options.padding)
+        return Sequences(name, self.stored, options, self.dtype, fill, closing)
 
     def unite(self, other: ColumnType, name: str) -> tuple[ColumnType, Recoder | None]:
         super().unite(other, name)

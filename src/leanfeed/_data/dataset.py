@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Literal, NamedTuple, SupportsIndex, overload
+from typing import TYPE_CHECKING, Literal, NamedTuple, SupportsIndex, TypeAlias, TypeVar, overload
 
 from numpy.typing import ArrayLike
 
@@ -10,7 +10,7 @@ from leanfeed._columns import batch_form, type_of
 from leanfeed._data.feed import Feed
 from leanfeed._data.labels import class_names
 from leanfeed._errors import InputError, quote, whole_number
-from leanfeed._feeding import FeedOptions, Padding, Passes, warn_of_unnamed_ranks
+from leanfeed._feeding import FeedOptions, Padding, Passes, imaging_of, warn_of_unnamed_ranks
 from leanfeed._files import Location
 from leanfeed._schema import Array, Batch, DType, Shape
 from leanfeed._store import Store, open_store
@@ -28,6 +28,9 @@ if TYPE_CHECKING:
 
     from leanfeed._data.describing import Description
     from leanfeed._schema.vocabulary import Vocabulary
+
+T = TypeVar("T")
+ByField: TypeAlias = T | Mapping[str, T]
 
 
 class FieldInfo(NamedTuple):
@@ -306,6 +309,20 @@ class Dataset:
         _check_function("map", fn)
         return Dataset(mapping.mapped(self._view, fn, random))
 
+    def map_rows(self, fn: Callable[..., Mapping[str, object]], random: bool = False) -> "Dataset":
+        """Pass each row through `fn`, decoded and before padding. It may change lengths and fields.
+
+        With `random=True` it is called as `fn(row, generator)`, with a NumPy generator fixed by
+        seed, epoch and the row. Global generators are seeded likewise, as torchvision needs. It
+        runs on the feed's threads, or in its `workers`; a few more rows go through it as a trial.
+
+            photos = photos.map_rows(lambda row: {**row, "image": augment(row["image"])})
+        """
+        from leanfeed._views.row_mapping import MapRows
+
+        _check_function("map_rows", fn, "row")
+        return Dataset(MapRows(self._view, fn, bool(random)))
+
     def windows(
         self,
         length: int,
@@ -349,13 +366,18 @@ class Dataset:
         tokens: int | None = None,
         bucket: bool = False,
         pack_length: int | None = None,
-        max_length: int | None = None,
-        too_long: Literal["cut", "drop"] = "cut",
-        pad_id: float | None = None,
-        pad_to: int | Sequence[int] = 1,
-        add_start: bool | int = False,
-        add_end: bool | int = False,
-        time_major: bool = False,
+        max_length: ByField[int | None] = None,
+        too_long: ByField[Literal["cut", "drop", "split"]] = "cut",
+        pad_id: ByField[float | None] = None,
+        pad_to: ByField[int | Sequence[int]] = 1,
+        add_start: ByField[bool | int] = False,
+        add_end: ByField[bool | int] = False,
+        time_major: ByField[bool] = False,
+        pad_side: ByField[Literal["right", "left"]] = "right",
+        workers: int | None = None,
+        image_size: int | tuple[int, int] | None = None,
+        crop: Literal["center", "random"] | None = None,
+        flip: bool = False,
     ) -> Feed:
         """A `Feed` of batches, whose rows depend on the data, these options and the epoch alone.
 
@@ -379,13 +401,22 @@ class Dataset:
             bucket: Put sequences of similar length together.
             pack_length: Join sequences into rows of this length, with `<name>_segments` (from 1)
                 and `<name>_positions`.
-            max_length: The most cells that a sequence takes, marks included.
-            too_long: Whether longer sequences are cut or dropped. A warning says how many.
+            max_length: The most cells that a sequence takes, marks included. This and the next
+                seven also take a dict by field.
+            too_long: Whether longer sequences are "cut" or "drop" their row, of which a warning
+                gives the share; or are "split" into pieces, which fill each row of `pack_length`.
             pad_id: What to pad with. By default the vocabulary's `pad`, or 0.
             pad_to: Round widths up to a multiple of this number, or to one of these.
             add_start: Put the vocabulary's start mark, or this id, before each sequence.
             add_end: Likewise after it.
             time_major: Give sequences as (width, rows).
+            pad_side: Where the padding goes.
+            workers: Processes that run `map_rows` and decode, in place of threads. They count
+                toward `memory`, and end with each pass.
+            image_size: The height and width to resize images and their masks to.
+            crop: The part that is resized: the largest at the "center", or a "random" one of 8% to
+                all of the area. Without it, images are squeezed.
+            flip: Mirror half of the images, other ones in each epoch.
         """
         options = FeedOptions(
             batch_size,
@@ -401,9 +432,20 @@ class Dataset:
             bucket=bool(bucket),
             sparse=sparse,
             verify=verify,
-            padding=Padding(
-                pad_id, add_start, add_end, pad_to, max_length, too_long, pack_length, time_major
+            padding=Padding.given(
+                pack_length,
+                pad_id=pad_id,
+                add_start=add_start,
+                add_end=add_end,
+                pad_to=pad_to,
+                max_length=max_length,
+                too_long=too_long,
+                time_major=time_major,
+                pad_side=pad_side,
             ),
+            imaging=imaging_of(image_size, crop, flip),
+            workers=workers or 0,
+            rotates=self._view.traits.epochs > 1 or self._view.traits.random_rows,
         )
         if world_size is None:
             warn_of_unnamed_ranks()
@@ -419,6 +461,6 @@ def _unpickled(nodes: list[View]) -> Dataset:
     return Dataset(nodes[-1])
 
 
-def _check_function(view: str, function: object) -> None:
+def _check_function(view: str, function: object, of: str = "batch") -> None:
     if not callable(function):
-        raise InputError(f"{view} takes a function of a batch, not {quote(repr(function))}.")
+        raise InputError(f"{view} takes a function of a {of}, not {quote(repr(function))}.")

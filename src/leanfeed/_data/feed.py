@@ -54,14 +54,30 @@ class Feed:
         """The memory that a pass will add (`peak`, `parts`), and how often it reads each byte."""
         return self._passes.plan()
 
-    def torch(self) -> Any:
+    def torch(self, device: Any = None) -> Any:
         """An `IterableDataset` of dicts of tensors, which shares this feed's epoch and state.
 
         Loop over it, or give it to `DataLoader(..., batch_size=None)` with any number of workers.
+        With a `device`, each batch is copied there from pinned memory while the last step runs.
         """
         from leanfeed._adapters.torch import TorchFeed
 
-        return TorchFeed(self._passes)
+        return TorchFeed(self._passes, device)
+
+    def transformers(self, inputs: Names = None, label: str | None = None) -> Any:
+        """Batches for a Hugging Face model, to loop over or to give its `Trainer` as a dataset.
+
+        Each has `input_ids`, `labels`, and `attention_mask` or, for packed rows, `position_ids`.
+        Labels are -100 at padding, prompts and filler. The Trainer's processes become the ranks.
+
+        Args:
+            inputs: The field of ids, if there are several. A list of them, or a pair of chats,
+                gives names such as `chosen_input_ids`.
+            label: The field for `labels`. By default "labels" or "y", or else the ids themselves.
+        """
+        from leanfeed._adapters.transformers import TransformersFeed
+
+        return TransformersFeed(self._passes, inputs, label)
 
     def keras(self, inputs: Names = None, label: Names = "y", weight: str | None = "weight") -> Any:
         """A `keras.utils.PyDataset` for `fit`, `evaluate` and `predict`, on any backend.

@@ -4,15 +4,26 @@ from leanfeed._columns import batch_form
 from leanfeed._columns.forms import COMPANIONS
 from leanfeed._feeding.budget import FeedPlan
 from leanfeed._feeding.fetching import Fetcher
-from leanfeed._feeding.forms import fill_of
+from leanfeed._feeding.forms import fills_of
 from leanfeed._feeding.merging import Merger
-from leanfeed._feeding.options import FeedOptions, Padding
+from leanfeed._feeding.options import FeedOptions, Padding, imaging_of
 from leanfeed._feeding.passes import Passes, warn_of_unnamed_ranks
-from leanfeed._feeding.rows import Context, Leaf, Positions, ReadingList, Run, Sought, Step
+from leanfeed._feeding.rows import (
+    ROW_BITS,
+    Context,
+    Leaf,
+    Positions,
+    ReadingList,
+    Run,
+    Sought,
+    Step,
+)
+from leanfeed._feeding.unpadding import Unpadded, row_of, stacked
 from leanfeed._feeding.widths import Widths
 
 __all__ = [
     "COMPANIONS",
+    "ROW_BITS",
     "Context",
     "FeedOptions",
     "FeedPlan",
@@ -26,8 +37,12 @@ __all__ = [
     "Run",
     "Sought",
     "Step",
+    "Unpadded",
     "Widths",
     "batch_form",
-    "fill_of",
+    "fills_of",
+    "imaging_of",
+    "row_of",
+    "stacked",
     "warn_of_unnamed_ranks",
 ]

@@ -8,10 +8,11 @@ from heapq import nlargest
 from typing import NamedTuple
 
 from leanfeed._columns import field_type
-from leanfeed._columns.forms import Form
+from leanfeed._columns.forms import Form, Sequences
 from leanfeed._feeding.forms import forms_for
+from leanfeed._feeding.making import stored_options
 from leanfeed._feeding.options import FeedOptions
-from leanfeed._feeding.rows import Group, ReadingList
+from leanfeed._feeding.rows import Group, ReadingList, Step
 from leanfeed._files import REMOTE_BYTES
 from leanfeed._kernels.scatter import SCRATCH_BYTES
 from leanfeed._order import Schedule
@@ -28,8 +29,11 @@ _DIRECT_THREADS = 16  # they mostly wait, and a disk needs that many requests to
 _PART_BYTES = 600  # the Python objects that stand for one file
 _LEAF_BYTES = 4000  # and those that read one more leaf
 _LEASE_BYTES = 200
+_FORKED_BYTES = 16 * MB  # the pages that a worker comes to have for itself
+_STARTED_BYTES = 60 * MB  # a new Python with NumPy and us
 _PLANNING_BYTES = 44  # for each row of the wave being planned: positions, places and slots
 _GROUPING_BYTES = 48  # and for sorting them by group
+_SPLITTING_BYTES = 120  # and for finding their pieces
 _PLANNED_BYTES = 16  # what a row holds of those until it has been read
 _BOUNDS_BYTES = 28  # and of either, for each of its ragged fields
 _SEQUENTIAL_WAVE_BYTES = 4 * MB
@@ -54,7 +58,8 @@ class FeedPlan:
 
     Attributes:
         peak: The most that a pass adds, which is the sum of `parts`.
-        parts: What it goes to: `read-ahead`, `kept`, `batches`, `order` and `overhead`.
+        parts: What it goes to: `read-ahead`, `kept`, `batches`, `order` and `overhead`, and any
+            `workers`.
         least: The smallest `memory` that would do. A batch of unusually long rows may need more.
         reads: How often an epoch reads each byte of its rows, on average.
     """
@@ -119,6 +124,11 @@ class Costs:
         steps = [*rows.shared_steps, *(step for group in groups for step in group.steps)]
         self.threaded = any(most >= step.thread_rows for step in steps)
         self.threaded |= any(form.threaded for form in forms)
+        if options.workers or rows.draws_globally:
+            self.threaded = options.workers > 0
+        self.makers = options.workers or options.threads
+        self.forks = options.workers > 0 and _can_fork(steps)
+        self.needs_keys = options.row_numbers or options.imaging.is_random or rows.by_row
 
         self.fixed = sum(
             most * layout.span * field.item_bytes + _LEASE_BYTES
@@ -135,6 +145,8 @@ class Costs:
 
         bounds = max(layout.span * len(layout.forms) for layout in self.layouts) * _BOUNDS_BYTES
         planning = _PLANNING_BYTES + rows.positions.row_bytes + bounds
+        if options.padding.splits:
+            planning += _SPLITTING_BYTES
         if len(groups) > 1:
             planning += _GROUPING_BYTES
         self._planning = schedule.usual_rows * planning
@@ -167,6 +179,9 @@ class Costs:
         for name, form in layout.forms.items():
             mean = store.items(name) / max(store.rows, 1)
             longest = store.longest(name)
+            if isinstance(form, Sequences) and form.padding.splits:
+                longest = min(longest, form.padding.pack_length or form.padding.max_length or 0)
+                mean = min(mean, longest)
             items = math.ceil(usual_rows * mean)
             most_items = min(most_rows * longest, math.ceil(1.5 * most_rows * mean) + longest)
             read += items * form.field.item_bytes
@@ -179,7 +194,19 @@ class Costs:
     def least(self, demand: Demand) -> int:
         """One step being read and made, while the caller still holds the last."""
         held = self.fixed + demand.made
-        return self.overhead + self._planning + self._planned + demand.read + 2 * held
+        return (
+            self.overhead
+            + self._planning
+            + self._planned
+            + demand.read
+            + 2 * held
+            + self._crew_bytes(demand)
+        )
+
+    def _crew_bytes(self, demand: Demand) -> int:
+        """Each worker holds a step and makes its batch, and then that batch waits here."""
+        process = _FORKED_BYTES if self.forks else _STARTED_BYTES
+        return self.options.workers * (process + 2 * (self.fixed + demand.read + demand.made))
 
     def allow(self, budget: int | None, demand: Demand, what: str) -> Allowance:
         """Share a budget out, with room for at least `demand` in every step."""
@@ -188,15 +215,18 @@ class Costs:
         schedule = self.schedule
         if budget is not None and budget < least:
             raise too_small(what, least, budget, instead=self._instead())
-        spare = (budget or max(DEFAULT_BUDGET, 2 * least)) - least
+        spare = (budget or self._default_budget(demand)) - least
 
         most_made = max(self.worst.made, demand.made * 5 // 4)
         made = min(most_made, demand.made + spare // 8)
         spare -= 2 * (made - demand.made)
         ahead = 0
         if self.threaded:
-            wanted = 2 * self.options.threads * max(made + self.fixed + demand.read, MB)
-            ahead = min(wanted, spare // 3)
+            each = max(made + self.fixed + demand.read, MB)
+            # One for each thread comes before longer reads, and a second only beside them.
+            ahead = min(
+                2 * self.makers * each, max(spare // 3, min(self.makers * each, spare // 2))
+            )
         making_ahead = ahead * 3 // 2  # each thread's allocator keeps what it held at its own peak
         spare -= making_ahead
         direct = frozenset(self._beyond_the_cache(least + spare) if spare > 32 * MB else ())
@@ -228,11 +258,22 @@ class Costs:
             "order": in_flight * self._planned + steps * self._planning,
             "overhead": self.overhead + more_threads,
         }
+        if self.options.workers:
+            parts["workers"] = self._crew_bytes(demand)
+            ahead += self.options.workers * (self.fixed + demand.read + demand.made)
         plan = FeedPlan(sum(parts.values()), parts, least, self._reads(steps, keep))
         first = min(steps, max(schedule.window, _FIRST_WAVE_ROWS // max(schedule.usual_rows, 1), 1))
         return Allowance(
             plan, waves, steps, first, values, made, ahead, frozenset(keep), direct, threads
         )
+
+    def _default_budget(self, demand: Demand) -> int:
+        least = self.least(demand)
+        if self.options.workers:
+            return least + DEFAULT_BUDGET
+        busy = least + 2 * self.makers * (self.fixed + demand.read + demand.made)
+        may_grow = self.threaded and busy < memory_limit() // 4
+        return max(DEFAULT_BUDGET, 2 * least, busy if may_grow else 0)
 
     def _beyond_the_cache(self, budget: int) -> set[str]:
         """Fields whose reads would miss the page cache, which costs more to fill than to skip."""
@@ -280,6 +321,11 @@ class Costs:
         fields = (field for layout in self.layouts for field in layout.fields.values())
         if any(field_type(field).is_sparse for field in fields) and not self.options.sparse:
             return "Pass sparse=True"
+        forms = (form for layout in self.layouts for form in layout.forms.values())
+        if remedy := next((form.remedy for form in forms if form.remedy), ""):
+            return remedy
+        if self.options.workers > 1:
+            return "Use fewer workers"
         if self.options.tokens:
             return "Use fewer tokens"
         return "Use a smaller batch_size" if self.schedule.most_rows > 1 else ""
@@ -287,13 +333,19 @@ class Costs:
 
 def _layouts(groups: list[Group], options: FeedOptions) -> tuple[list[RowLayout], list[int]]:
     """The layouts, and the number of each group's."""
-    keys: list[tuple[Mapping[str, Field], int]] = []
+    keys: list[tuple[Mapping[str, Field], int, FeedOptions]] = []
     numbers = []
     for group in groups:
-        if (key := (group.fields, group.span)) not in keys:
+        if (key := (group.fields, group.span, stored_options(group, options))) not in keys:
             keys.append(key)
         numbers.append(keys.index(key))
-    return [RowLayout(fields, span, forms_for(fields, options)) for fields, span in keys], numbers
+    return [RowLayout(fields, span, forms_for(fields, own)) for fields, span, own in keys], numbers
+
+
+def _can_fork(steps: list[Step]) -> bool:
+    from leanfeed._workers.forking import can_fork_here
+
+    return can_fork_here(steps)
 
 
 def _bytes_by_field(rows: ReadingList) -> Counter[str]:

@@ -1,6 +1,6 @@
 """Several batches into one."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,9 @@ SparseRows = Any  # SciPy's, which a feed imports only on request
 class Merger:
     """Builds a batch of `rows` rows from smaller ones, padding each field to its widest."""
 
-    def __init__(self, rows: int, fills: Mapping[str, float]) -> None:
+    def __init__(self, rows: int, fills: Mapping[str, float], left: Collection[str] = ()) -> None:
+        """The fields in `left` are padded at the start of their first axis."""
+        self._left = left
         self._rows = rows
         self._fills = fills
         self._sparse: dict[str, list[tuple[SparseRows, Ints]]] = {}
@@ -40,7 +42,7 @@ class Merger:
             else:
                 values = np.asarray(values)
                 whole = self.batch[name] = self._with_room(name, values)
-                whole[places, *map(slice, values.shape[1:])] = values
+                whole[places, *self._cells(name, values, whole)] = values
 
     def _add_sparse(self, name: str, values: SparseRows, places: Ints | slice) -> None:
         pieces = self._sparse.setdefault(name, [])
@@ -66,5 +68,11 @@ class Merger:
         new: Array = np.zeros(shape, dtype)
         if fill := self._fills.get(name):
             new.fill(fill)
-        new[*map(slice, old.shape)] = old
+        new[: len(old), *self._cells(name, old, new)] = old
         return new
+
+    def _cells(self, name: str, part: Array, whole: Array) -> list[slice]:
+        cells = list(map(slice, part.shape[1:]))
+        if cells and name in self._left:
+            cells[0] = slice(whole.shape[1] - part.shape[1], None)
+        return cells

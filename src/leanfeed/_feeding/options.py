@@ -1,9 +1,10 @@
 """A feed's options, checked once."""
 
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
-from typing import Literal
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, Self
 
+from leanfeed._columns.forms import Imaging
 from leanfeed._errors import InputError, whole_number
 from leanfeed._order import Grouping, Rank, Shuffle
 
@@ -19,29 +20,104 @@ class Padding:
     add_end: bool | int = False
     pad_to: int | Sequence[int] = 1
     max_length: int | None = None
-    too_long: Literal["cut", "drop"] = "cut"
+    too_long: Literal["cut", "drop", "split"] = "cut"
     pack_length: int | None = None
     time_major: bool = False
+    pad_side: Literal["right", "left"] = "right"
     spare: int = 0
     """Extra cells on every axis that may vary, which shows a framework that it may."""
+    by_field: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    """The options in which some fields differ."""
+    is_own: bool = False
+    """Whether `pad_id` was given for this very field. Pixels and samples take no other."""
+
+    @classmethod
+    def given(cls, pack_length: int | None, **options: Any) -> Self:
+        """From options of which any may be a dict by field."""
+        by_field: dict[str, dict[str, Any]] = {}
+        for option, value in options.items():
+            for name, own in value.items() if isinstance(value, Mapping) else ():
+                by_field.setdefault(name, {})[option] = own
+        shared = {option: it for option, it in options.items() if not isinstance(it, Mapping)}
+        return cls(pack_length=pack_length, by_field=by_field, **shared)
 
     def __post_init__(self) -> None:
-        if self.too_long not in ("cut", "drop"):
-            raise InputError(f'too_long must be "cut" or "drop", not {self.too_long!r}.')
+        if self.too_long not in ("cut", "drop", "split"):
+            raise InputError(f'too_long must be "cut", "drop" or "split", not {self.too_long!r}.')
+        if self.pad_side not in ("right", "left"):
+            raise InputError(f'pad_side must be "right" or "left", not {self.pad_side!r}.')
         if self.max_length is not None:
             self.max_length = whole_number("max_length", self.max_length, max(self.marks, 1))
         if self.pack_length is not None:
             self.pack_length = whole_number("pack_length", self.pack_length, 1)
-            if self.pad_to != 1:
-                raise InputError("Packed rows are all pack_length wide, so leave pad_to out.")
+            if self.pad_to != 1 or self.pad_side != "right":
+                raise InputError(
+                    "Packed rows are all pack_length wide, so leave pad_to and pad_side out."
+                )
         if isinstance(self.pad_to, Sequence) and len(self.pad_to):
             self.pad_to = sorted(whole_number("pad_to", width, 1) for width in self.pad_to)
         else:
             self.pad_to = whole_number("pad_to", self.pad_to, 1)
+        self._check_splitting()
+
+    def of(self, name: str) -> "Padding":
+        """One field's."""
+        if (own := self.by_field.get(name)) is None:
+            return self
+        return replace(self, by_field={}, is_own="pad_id" in own, **own)
+
+    @property
+    def each(self) -> list["Padding"]:
+        """That of most fields, and those of the others."""
+        return [self, *map(self.of, self.by_field)]
 
     @property
     def marks(self) -> int:
         return len([mark for mark in (self.add_start, self.add_end) if mark is not False])
+
+    @property
+    def splits(self) -> bool:
+        return self.too_long == "split"
+
+    @property
+    def is_limited(self) -> bool:
+        """Whether a sequence can be too long for it."""
+        return any(it.max_length or not isinstance(it.pad_to, int) for it in self.each)
+
+    def deciding(self) -> dict[str, object]:
+        names = ("pack_length", "max_length", "pad_to", "marks")
+        chosen = {name: getattr(self, name) for name in names}
+        if self.splits:
+            chosen["too_long"] = self.too_long
+        own = {name: self.of(name).deciding() for name in sorted(self.by_field)}
+        if differing := {name: it for name, it in own.items() if it != chosen}:
+            chosen["by_field"] = differing
+        return chosen
+
+    def _check_splitting(self) -> None:
+        if any(it.splits != self.splits for it in self.each) or (
+            self.splits and any("max_length" in own for own in self.by_field.values())
+        ):
+            raise InputError('too_long="split" cuts all fields alike, so give no dict by field.')
+        if self.splits and self.pack_length and self.max_length == self.pack_length:
+            self.max_length = None
+        if self.splits and (self.pack_length is None) == (self.max_length is None):
+            raise InputError(
+                'too_long="split" needs the length of a piece: pack_length to fill every row, or '
+                "max_length to keep sequences apart, but not both."
+            )
+
+
+def imaging_of(size: int | Sequence[int] | None, crop: str | None, flip: bool) -> Imaging:
+    if crop not in (None, "center", "random"):
+        raise InputError(f'crop must be "center" or "random", not {crop!r}.')
+    sides = None
+    if size is not None:
+        given = size if isinstance(size, Sequence) else [size]
+        if len(given) not in (1, 2):
+            raise InputError("image_size must be one number, or two: height and width.")
+        sides = whole_number("image_size", given[0], 1), whole_number("image_size", given[-1], 1)
+    return Imaging(sides, crop, bool(flip))  # type: ignore[arg-type]
 
 
 @dataclass
@@ -60,6 +136,12 @@ class FeedOptions:
     sparse: bool = False
     verify: bool = False
     padding: Padding = field(default_factory=Padding)
+    imaging: Imaging = field(default_factory=Imaging)
+    workers: int = 0
+    by_row: bool = False
+    """Whether the forms give their rows one by one, to a function."""
+    rotates: bool = False
+    """Whether the rows, or their lengths, differ from epoch to epoch."""
     once: bool = False
     """Whether there will be only one pass, so that keeping rows would be no use."""
 
@@ -69,6 +151,7 @@ class FeedOptions:
         self.shuffle = "full" if self.shuffle == "full" else bool(self.shuffle)
         self.seed = whole_number("seed", self.seed)
         self.threads = whole_number("threads", self.threads, 1)
+        self.workers = whole_number("workers", self.workers)
         self._check_sizes()
         self._check_ranks()
 
@@ -79,20 +162,24 @@ class FeedOptions:
     @property
     def grouping(self) -> Grouping | None:
         """How rows are grouped by their lengths, if they are."""
-        if not (self.bucket or self.tokens or self.padding.pack_length):
+        padding = self.padding
+        if not (self.bucket or self.counts_lengths):
             return None
         # Unshuffled rows keep their order unless buckets are asked for, so predictions line up.
         reorder = bool(self.shuffle) or self.bucket
-        return Grouping(self.batch_size, self.tokens, self.padding.pack_length, reorder)
+        split = (padding.pack_length or padding.max_length) if padding.splits else None
+        return Grouping(self.batch_size, self.tokens, padding.pack_length, reorder, split)
+
+    @property
+    def counts_lengths(self) -> bool:
+        """Whether the number of steps depends on the rows' lengths."""
+        return bool(self.tokens or self.padding.pack_length or self.padding.splits)
 
     def deciding(self) -> dict[str, object]:
         """The options that decide the rows of each step, as plain values."""
         names = ("batch_size", "shuffle", "seed", "drop_last", "tokens", "bucket")
         chosen = {name: getattr(self, name) for name in names}
-        if self.grouping:
-            padding = asdict(self.padding) | {"marks": self.padding.marks}
-            chosen |= {n: padding[n] for n in ("pack_length", "max_length", "pad_to", "marks")}
-        return chosen
+        return chosen | self.padding.deciding() if self.grouping else chosen
 
     def _check_sizes(self) -> None:
         if (self.batch_size is None) == (self.tokens is None):
@@ -101,6 +188,8 @@ class FeedOptions:
             self.batch_size = min(whole_number("batch_size", self.batch_size, 1), _MOST_STEP_ROWS)
         else:
             self.tokens = whole_number("tokens", self.tokens, self.padding.pack_length or 1)
+        if self.padding.splits and not self.padding.pack_length and (self.tokens or self.bucket):
+            raise InputError('With tokens or bucket, too_long="split" needs pack_length.')
         if self.drop_last and (self.tokens or self.padding.pack_length):
             raise InputError(
                 "With tokens or pack_length no batch is the short one, so leave drop_last out."

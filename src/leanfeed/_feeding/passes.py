@@ -6,20 +6,21 @@ import traceback
 from collections.abc import Generator
 from contextlib import closing
 from dataclasses import replace
-from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
 from leanfeed._columns import batch_form
-from leanfeed._errors import BudgetError, InputError, warn, whole_number
+from leanfeed._columns.forms import Imaging
+from leanfeed._errors import BudgetError, InputError, quote, suggest, warn, whole_number
 from leanfeed._feeding import state as states
 from leanfeed._feeding.budget import DEFAULT_BUDGET, FeedPlan
+from leanfeed._feeding.making import Maker
 from leanfeed._feeding.options import FeedOptions
 from leanfeed._feeding.rows import ReadingList
+from leanfeed._feeding.scheduling import Scheduling
 from leanfeed._feeding.state import Cursor, Place, State
-from leanfeed._feeding.stream import Streamer
-from leanfeed._feeding.widths import Widths
-from leanfeed._order import EvenSchedule, GroupedSchedule, Schedule, derive, order_for
+from leanfeed._feeding.stream import Conveyor, Streamer
+from leanfeed._order import Schedule
 from leanfeed._progress import Activity
 from leanfeed._schema import Batch
 from leanfeed._store import Store
@@ -35,28 +36,24 @@ class Passes:
         self.rows = rows
         self.options = options
         self._streamer = Streamer(rows, options)
-        start = Place.start(rows, whole_number("epoch", epoch))
+        _check_use(rows, options)
+        self._scheduling = Scheduling(rows, options)
+        start = self._scheduling.start(whole_number("epoch", epoch))
         self.cursor = Cursor(start, start)
         self._pass: tuple[Place, Activity] | None = None  # the latest; it may have ended
         self._running = False
         self.warns_of_repeat = bool(options.shuffle)
-        self._scheduled: tuple[Place, Schedule] | None = None
-        if options.padding.pack_length and len(rows.grouping[0]) > 1:
-            raise InputError(
-                "pack_length needs datasets with the same fields and maps.\n"
-                "Pack them with like=, and map them after concat or mix."
-            )
-        self._streamer.allowance(self._schedule(self.cursor.place))
+        self._streamer.allowance(self._scheduling.outline(start))
 
     def __len__(self) -> int:
         return self._schedule(self._current).steps
 
-    def __iter__(self) -> Generator[Batch, None, None]:
+    def __iter__(self, convey: Conveyor | None = None) -> Generator[Batch, None, None]:
         place = self.cursor.place
         before = self._pass
         activity = Activity("feed", "feeding", self._schedule(place).steps, "batches", place.step)
         this = place, activity
-        with closing(self.batches(place, activity)) as batches:
+        with closing(self.batches(place, activity, convey=convey)) as batches:
             self._pass = this
             self._running = True
             try:
@@ -75,7 +72,7 @@ class Passes:
                     self._running = False
 
     def __getstate__(self) -> dict[str, object]:
-        return vars(self) | {"_running": False, "_scheduled": None}
+        return vars(self) | {"_running": False}
 
     @property
     def epoch(self) -> int:
@@ -103,12 +100,21 @@ class Passes:
         return states.dump(place, self.rows, self.options)
 
     def load_state_dict(self, state: State) -> None:
-        place = states.load(state, self.rows, self.options)
+        place = self.place_in(state)
         if place.step > self._schedule(place).steps:
             raise InputError(f"The state's step, {place.step:,}, lies beyond its epoch's end.")
+        self.move(place)
+
+    def move(self, place: Place) -> None:
         self.cursor.move(place)
         self._pass = None
         self._running = False
+
+    def place_in(self, state: State) -> Place:
+        return states.load(state, self.rows, self.options, self.cursor.start_of(0))
+
+    def steps_of(self, epoch: int) -> int:
+        return self._schedule(self.cursor.start_of(epoch)).steps
 
     def plan(self) -> FeedPlan:
         return self._streamer.allowance(self._schedule(self._current)).plan
@@ -118,32 +124,10 @@ class Passes:
         return self._pass[0] if self._pass and self._running else self.cursor.place
 
     def _schedule(self, place: Place) -> Schedule:
-        place = place._replace(step=0)
-        scheduled = self._scheduled
-        if scheduled is None or scheduled[0] != place:
-            self._scheduled = scheduled = place, self._make_schedule(place)
-        return scheduled[1]
-
-    def _make_schedule(self, place: Place) -> Schedule:
-        options = self.options
-        key = derive("order", options.seed, place.epoch)
-        if options.grouping:
-            return GroupedSchedule(
-                options.grouping,
-                partial(Widths(self.rows, options), epoch=place.epoch),
-                rows=place.rows,
-                shuffle=options.shuffle,
-                key=key,
-                version=place.order,
-                rank=options.share,
-                drop_last=options.drop_last,
-            )
-        width = options.batch_size or 1
-        order = order_for(options.shuffle, place.rows, width, key, place.row_bytes, place.order)
-        return EvenSchedule(order, options.share, options.drop_last)
+        return self._scheduling.of(place)
 
     def batches(
-        self, place: Place, activity: Activity, every: int = 1
+        self, place: Place, activity: Activity, every: int = 1, convey: Conveyor | None = None
     ) -> Generator[Batch, None, None]:
         """Every `every`th batch from `place` on, leaving the feed's own place as it is."""
         schedule = self._schedule(place)
@@ -152,7 +136,8 @@ class Passes:
         with activity:
             while left := steps[activity.done - first :]:
                 process = os.getpid()
-                with closing(self._streamer.batches(schedule, place.epoch, left, activity)) as some:
+                some = self._streamer.batches(schedule, place.epoch, left, activity, convey)
+                with closing(some):
                     for batch in some:
                         yield batch
                         if os.getpid() != process:  # a fork left the threads behind
@@ -161,7 +146,10 @@ class Passes:
     @property
     def length_varies(self) -> bool:
         options = self.options
-        return bool(options.shuffle and (options.tokens or options.padding.pack_length))
+        is_first_order = self.cursor.place.order == 1
+        return options.counts_lengths and bool(
+            options.rotates or (is_first_order and options.shuffle)
+        )
 
     def sample(self, other: bool = False) -> Batch:
         """The coming epoch's first batch, or an `other` one that differs on each axis that may."""
@@ -173,17 +161,26 @@ class Passes:
         padded = any(None in batch_form(field)[1] for field in fields)
         step = min(1, schedule.steps - 1) if other and not padded else 0
         padding = replace(self.options.padding, spare=1 if other else 0)
-        options = replace(self.options, once=True, padding=padding)
+        options = replace(self.options, once=True, padding=padding, workers=0)
         steps = range(step, step + 1)
         activity = Activity("scan", "sampling")
         (batch,) = Streamer(self.rows, options).batches(schedule, place.epoch, steps, activity)
         return batch
 
+    def with_options(self, **changes: Any) -> "Passes":
+        """Other passes over the same rows, from the same place on."""
+        other = Passes(self.rows, replace(self.options, **changes))
+        other.cursor.move(self.cursor.place)
+        other.warns_of_repeat = False
+        return other
+
     def one_of(self, workers: int) -> "Passes":
         """These passes with one worker's share of the budget."""
         budget = self.options.memory or max(DEFAULT_BUDGET, 2 * workers * self.plan().least)
         try:
-            return Passes(self.rows, replace(self.options, memory=budget // workers, threads=1))
+            return Passes(
+                self.rows, replace(self.options, memory=budget // workers, threads=1, workers=0)
+            )
         except BudgetError as error:
             what = f"Feeding among {workers} workers"
             needed = workers * (error.needed or budget)
@@ -204,6 +201,24 @@ class Passes:
         _first_orders[store] = order
 
 
+def _check_use(rows: ReadingList, options: FeedOptions) -> None:
+    """Refuse options that would do nothing."""
+    if not options.padding.by_field and options.imaging == Imaging():
+        return
+    makers = [Maker(group, options) for group in rows.grouping[0]]
+    forms = [form for maker in makers for form in maker.forms.values()]
+    if options.imaging != Imaging() and not any(form.is_picture for form in forms):
+        raise InputError(
+            "image_size, crop and flip need a field of images, and this data has none."
+        )
+    names = [form.name for maker in makers for form in maker.sequences]
+    names += [form.name for form in forms if form.is_picture]
+    for name, given in options.padding.by_field.items():
+        if name not in names:
+            offer = suggest(name, names) if names else "This data has none."
+            raise InputError(f"{', '.join(given)}: {quote(name)} is no padded field. {offer}")
+
+
 def _is_in_a_trial() -> bool:
     """Each of Optuna's trials makes its own feed, and should get the same order."""
     frames = traceback.walk_stack(None) if "optuna" in sys.modules else ()
@@ -219,5 +234,6 @@ def warn_of_unnamed_ranks() -> None:
     if ranks.isdigit() and int(ranks) > 1:
         warn(
             f"This job has {ranks} ranks, and each will get every row. Pass rank= and world_size= "
-            "to batches(), or world_size=1 if your trainer shares out the batches itself."
+            "to batches(), or world_size=1 if your trainer shares out the batches itself, as "
+            "Hugging Face's does with feed.transformers()."
         )

@@ -16,6 +16,9 @@ from leanfeed._schema import Batch, Field
 from leanfeed._store import Store
 from leanfeed._trees import bottom_up, solve
 
+ROW_BITS = 40
+"""Of a row's key. The others hold the number of its leaf."""
+
 
 class Context(NamedTuple):
     """Which batch is being finished, and how many rows it has."""
@@ -25,6 +28,8 @@ class Context(NamedTuple):
     epoch: int
     step: int
     rank: int
+    keys: Ints | None = None
+    """Which row each one is, where something is drawn for it."""
 
 
 class Step(ABC):
@@ -36,6 +41,10 @@ class Step(ABC):
     """What it allocates for each row, as far as that is ours and known."""
     unfolded = False
     """Whether it gets each window as `span` rows, which can't be merged with other windows."""
+    row_fields: Mapping[str, Field] | None = None
+    """Those that it gives, if it takes and gives rows that aren't padded yet."""
+    draws_globally = False
+    """Whether it seeds the process's own generators, which two threads can't share."""
 
     @abstractmethod
     def __call__(self, batch: Batch, context: Context) -> Batch: ...
@@ -61,6 +70,10 @@ class Run(NamedTuple):
     leaf: int
     rows: Ints
     places: Ints
+
+    @property
+    def keys(self) -> Ints:
+        return self.rows | self.leaf << ROW_BITS
 
 
 class Sought(NamedTuple):
@@ -148,6 +161,14 @@ class ReadingList:
     @cached_property
     def stores(self) -> list[Store]:
         return list({leaf.store.identity: leaf.store for leaf in self.leaves}.values())
+
+    @cached_property
+    def by_row(self) -> bool:
+        return any(step.row_fields is not None for leaf in self.leaves for step in leaf.steps)
+
+    @cached_property
+    def draws_globally(self) -> bool:
+        return any(step.draws_globally for leaf in self.leaves for step in leaf.steps)
 
     @cached_property
     def shared_steps(self) -> tuple[Step, ...]:

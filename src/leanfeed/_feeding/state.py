@@ -25,10 +25,9 @@ class Place(NamedTuple):
     step: int
     rows: int
     row_bytes: int
-
-    @classmethod
-    def start(cls, rows: ReadingList, epoch: int) -> "Place":
-        return cls(_order.VERSION, epoch, 0, len(rows), rows.row_bytes)
+    mean_cells: int = 0
+    """From order 2 on, grouping depends on this and the next, which appending changes."""
+    most_cells: int = 0
 
 
 class Cursor:
@@ -58,24 +57,29 @@ def _identity(rows: ReadingList, count: int) -> str:
     return xxh3_128_hexdigest(f"{rows.positions.identity(count)} {rows.leaves[0].span}".encode())
 
 
+def _saved_fields(order: int) -> tuple[str, ...]:
+    return Place._fields if order > 1 else Place._fields[:5]
+
+
 def dump(place: Place, rows: ReadingList, options: FeedOptions) -> dict[str, Any]:
     return {
         "version": VERSION,
-        **place._asdict(),
+        **{name: getattr(place, name) for name in _saved_fields(place.order)},
         "data": _identity(rows, place.rows),
         "stored": _stored(rows) if place.rows == len(rows) else 0,
         "options": options.deciding(),
     }
 
 
-def load(state: State, rows: ReadingList, options: FeedOptions) -> Place:
+def load(state: State, rows: ReadingList, options: FeedOptions, fresh: Place) -> Place:
+    """`fresh` is the start of an epoch over all the feed's rows."""
     try:
         if state["version"] > VERSION or state["order"] > _order.VERSION:
             raise InputError(
                 f"This state has version {state['version']} and order {state['order']}, which are "
                 "newer than this leanfeed.\nUpgrade leanfeed to resume from it."
             )
-        place = Place(*(whole_number(name, state[name]) for name in Place._fields))
+        place = Place(*(whole_number(name, state[name]) for name in _saved_fields(state["order"])))
         whole_number("order", place.order, 1)
         data = state["data"]
         stored = int(state["stored"])
@@ -84,8 +88,9 @@ def load(state: State, rows: ReadingList, options: FeedOptions) -> Place:
         raise InputError(
             f"This is not a feed's state ({error!r}). Pass what state_dict() returned."
         ) from None
-    for name, value in options.deciding().items():
-        if saved.get(name) != value:
+    deciding = options.deciding()
+    for name in deciding | saved:
+        if saved.get(name) != (value := deciding.get(name)):
             raise InputError(
                 f"The state was saved with {name}={saved.get(name)!r}, but this feed has "
                 f"{name}={value!r}.\nMake the feed with the same options, or start afresh."
@@ -97,13 +102,14 @@ def load(state: State, rows: ReadingList, options: FeedOptions) -> Place:
             f"({len(rows):,} rows).\nUse the same store and views, or start afresh."
         )
     if place.step == 0 and appended:
-        return Place.start(rows, place.epoch)._replace(order=place.order)
+        return fresh._replace(order=place.order, epoch=place.epoch)
     if appended:
         warn(
             f"{len(rows) - place.rows:,} rows were appended after this state was saved. "
             f"Epoch {place.epoch} finishes without them; they come from the next epoch on."
         )
-    return place._replace(row_bytes=max(place.row_bytes, 1))
+    sizes = {name: max(getattr(place, name), 1) for name in _saved_fields(place.order)[4:]}
+    return place._replace(**sizes)
 
 
 def _stored(rows: ReadingList) -> int:

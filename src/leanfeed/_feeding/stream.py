@@ -2,18 +2,18 @@
 
 import time
 from collections import deque
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future
 from contextlib import closing
 from functools import partial
-from itertools import chain, islice, repeat, starmap
+from itertools import chain, islice, starmap
 from typing import Any, TypeVar
 
 import numpy as np
 
 from leanfeed._feeding.ahead import Ahead, Job
 from leanfeed._feeding.budget import Allowance, Costs, Demand
-from leanfeed._feeding.finishing import Finisher
+from leanfeed._feeding.finishing import Finisher, Unfinished
 from leanfeed._feeding.options import FeedOptions
 from leanfeed._feeding.rows import ReadingList
 from leanfeed._feeding.waves import Outgrown, Wave, WaveReader
@@ -25,6 +25,8 @@ from leanfeed._system import MB, trim
 from leanfeed._system.threads import Threads
 
 T = TypeVar("T")
+Conveyor = Callable[[Iterator[Batch]], Iterator[Batch]]
+"""Takes batches elsewhere, a little ahead. They count as handed out when it gives them."""
 
 
 class Streamer:
@@ -51,7 +53,13 @@ class Streamer:
         leaf, *others = self._rows.leaves
         store = leaf.store
         options = self._options
-        if others or options.drop_last or not options.memory or len(self._rows) != store.rows:
+        if (
+            options.padding.splits
+            or others
+            or options.drop_last
+            or not options.memory
+            or len(self._rows) != store.rows
+        ):
             return
         for name, form in costs.layouts[0].forms.items():
             longest = store.longest(name)
@@ -67,13 +75,19 @@ class Streamer:
                 costs.allow(options.memory, demand, what)
 
     def batches(
-        self, schedule: Schedule, epoch: int, steps: range, activity: Activity
+        self,
+        schedule: Schedule,
+        epoch: int,
+        steps: range,
+        activity: Activity,
+        convey: Conveyor | None = None,
     ) -> Generator[Batch, None, None]:
         """Yield the batches of `steps`, counting them in `activity`."""
         costs = self._costs_of(schedule)
-        forms = [costs.layouts[layout].forms for layout in costs.layout_of]
-        finisher = Finisher(self._rows, self._options, forms, epoch)
+        finisher = Finisher(self._rows, self._options, epoch)
         demand = Demand()
+        if convey:  # two more batches, in pinned memory that is rounded up to a power of two
+            demand = Demand(0, 3 * costs.usual.made + 2 * costs.fixed)
         what = self._one_batch(schedule)
         first = activity.done
         activity.facts.update(epoch=epoch, read_wait=0.0, map_wait=0.0)
@@ -81,16 +95,17 @@ class Streamer:
             allowance = costs.allow(self._options.memory, demand, what)
             activity.facts["bytes"] = allowance.plan.peak
             waves = WaveReader(costs, allowance, self._reader_for(allowance, schedule), epoch, left)
-            stream = _Pipeline(waves, finisher, allowance, self._options.threads, activity)
+            stream = _Pipeline(waves, finisher, costs, allowance, activity)
             try:
                 with closing(stream):
-                    for batch in stream.on_threads() if costs.threaded else stream.in_place():
+                    made = stream.on_threads() if costs.threaded else stream.in_place()
+                    for batch in convey(made) if convey else made:
                         activity.done += 1
                         yield batch
             except Outgrown as large:  # share the budget out anew, and go on from that step
                 demand |= large.demand
                 what = f"{self._rows.name_of(large.position, epoch)}: the batch with this row"
-            del waves, stream
+            del waves, stream, made
 
     def _costs_of(self, schedule: Schedule) -> Costs:
         costs = self._costs
@@ -122,8 +137,8 @@ class _Pipeline:
         self,
         waves: WaveReader,
         finisher: Finisher,
+        costs: Costs,
         allowance: Allowance,
-        threads: int,
         activity: Activity,
     ) -> None:
         self._waves = waves
@@ -131,10 +146,17 @@ class _Pipeline:
         self._allowance = allowance
         self._planner = Threads("leanfeed-plan", 1)
         self._facts = activity.facts
-        self._ahead = Ahead(threads, allowance.ahead, partial(_wait, self._facts, "map_wait"))
+        self._ahead = Ahead(costs.makers, allowance.ahead, partial(_wait, self._facts, "map_wait"))
         self._most_made = -1
+        self._crew = None
+        if costs.options.workers:
+            from leanfeed._feeding.crew import Crew
+
+            self._crew = Crew(finisher, costs.options.workers, costs.forks)
 
     def close(self) -> None:
+        if self._crew:
+            self._crew.close()
         for part in (self._ahead, self._planner, self._waves):
             part.close()
         if self._allowance.plan.parts["order"] > MB:
@@ -160,9 +182,14 @@ class _Pipeline:
     def _jobs(self) -> Iterator[tuple[Job, int]]:
         finisher = self._finisher
         room = self._allowance.made
+        finish = (self._crew or finisher).finish
+
+        def job(step: Unfinished, made: int) -> tuple[Job, int]:
+            return partial(finish, step), finisher.detach(step, made, room)
+
         for wave in self._read():
-            steps = zip(finisher.unfinished(wave), wave.made, repeat(room))
-            yield from starmap(finisher.detached, steps)
+            steps = map(job, finisher.unfinished(wave), wave.made)
+            yield from steps
             del wave, steps
 
     def _read(self) -> Iterator[Wave]:

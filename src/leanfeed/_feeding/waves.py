@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from leanfeed._columns.forms import Sequences
 from leanfeed._feeding.announcing import Announcer
 from leanfeed._feeding.budget import Allowance, Costs, Demand
 from leanfeed._feeding.rows import Run
@@ -60,7 +61,7 @@ class Portion:
 
 @dataclass
 class Wave:
-    """`groups` and `row_numbers` have an entry for each position; `made` a cost for each step."""
+    """`groups` and `keys` have an entry for each position; `made` a cost for each step."""
 
     numbers: range
     steps: Steps
@@ -68,7 +69,7 @@ class Wave:
     portions: list[Portion]
     groups: Ints | None
     layout_of: list[int]
-    row_numbers: Ints | None
+    keys: Ints | None
     made: list[int]
     reads: list[Future[None]]
 
@@ -168,10 +169,10 @@ class WaveReader:
 
     def _start(self, numbers: range) -> Wave | int:
         """Start reading these steps; or if they are too large, say how many of them would do."""
-        steps = self._schedule.take(numbers)
         if self._costs.remote:
             for block in self._schedule.blocks(range(numbers[0], numbers[-1] + 1)):
                 self._announcer.announce(*block)
+        steps = self._schedule.take(numbers)
         runs = self._rows.locate(steps.positions, self._epoch)
         bounds = np.concatenate([[0], np.cumsum(steps.sizes)])
         layout_of = self._costs.layout_of
@@ -182,9 +183,9 @@ class WaveReader:
             groups = _by_position(runs, lambda run: group_of[run.leaf])
             located = self._by_layout(runs, groups, steps)
         for it in located:
-            self._find_ragged(it)
+            self._find_ragged(it, steps.pieces)
 
-        read, made = self._demands(located, len(steps))
+        read, made = self._demands(located, len(numbers))
         fits = (np.cumsum(read) <= self._allowance.wave_values) & (made <= self._allowance.made)
         if not fits[0]:
             _, position = max(map(self._largest, located))
@@ -193,16 +194,17 @@ class WaveReader:
             return int(fits.argmin())
 
         portions, reads = self._read(located)
-        rows = _by_position(runs, lambda run: run.rows) if self._costs.options.row_numbers else None
+        keys = _by_position(runs, lambda run: run.keys) if self._costs.needs_keys else None
         return Wave(
-            numbers, steps, bounds.tolist(), portions, groups, layout_of, rows, made.tolist(), reads
+            numbers, steps, bounds.tolist(), portions, groups, layout_of, keys, made.tolist(), reads
         )
 
     def _by_layout(self, runs: list[Run], groups: Ints, steps: Steps) -> list[_Located]:
         """Part a wave's positions by layout, and within each step put a group's together."""
         layout_of = self._costs.layout_of
-        keys = np.array(layout_of)[groups] * len(steps)
-        keys += np.repeat(np.arange(len(steps)), steps.sizes)
+        count = len(steps.sizes)
+        keys = np.array(layout_of)[groups] * count
+        keys += np.repeat(np.arange(count), steps.sizes)
         keys, order = in_order(keys * len(layout_of) + groups)
         sorted_place = np.empty_like(order)
         sorted_place[order] = np.arange(len(order))
@@ -210,7 +212,7 @@ class WaveReader:
         located = []
         firsts = []
         for layout in range(len(self._layouts)):
-            first_keys = (layout * len(steps) + np.arange(len(steps) + 1)) * len(layout_of)
+            first_keys = (layout * count + np.arange(count + 1)) * len(layout_of)
             bounds = np.searchsorted(keys, first_keys)
             positions = steps.positions[order[bounds[0] : bounds[-1]]]
             located.append(_Located(layout, positions, [], bounds - bounds[0]))
@@ -221,10 +223,10 @@ class WaveReader:
             located[layout].runs.append(Run(leaf, rows, sorted_place[places] - firsts[layout]))
         return located
 
-    def _find_ragged(self, located: _Located) -> None:
+    def _find_ragged(self, located: _Located, pieces: Ints | None) -> None:
         layout = self._layouts[located.layout]
         span = layout.span
-        for name in layout.forms:
+        for name, form in layout.forms.items():
             located.values[name] = []
             located.lengths[name] = np.empty(len(located.positions) * span, np.int64)
             for leaf, rows, places in located.runs:
@@ -233,6 +235,11 @@ class WaveReader:
                     places = (places[:, None] * span + np.arange(span)).ravel()[order]
                 store = self._rows.leaves[leaf].store
                 firsts, lengths = self._reader.bounds(store, name, rows)
+                if pieces is not None and isinstance(form, Sequences) and form.padding.splits:
+                    firsts, lengths = form.trimmed(firsts, lengths, pieces[places])
+                    firsts, order = in_order(firsts)
+                    lengths = lengths[order]
+                    places = places[order]
                 located.values[name].append(_RaggedRuns(store, firsts, lengths, places))
                 located.lengths[name][places] = lengths
 

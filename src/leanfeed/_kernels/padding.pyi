@@ -7,9 +7,20 @@ _Ints = NDArray[np.int64]
 
 class Padder:
     def __init__(
-        self, fill: NDArray[Any], start: int | None, end: int | None, most: int
+        self,
+        fill: NDArray[Any],
+        start: int | None,
+        end: int | None,
+        most: int,
+        closing: int | None = None,
+        left: bool = False,
     ) -> None: ...
-    def widest(self, offsets: _Ints) -> int: ...
+    def widest(self, offsets: _Ints, marked: NDArray[np.uint8] | None = None) -> int: ...
     def pad(
-        self, values: NDArray[Any], offsets: _Ints, width: int, packed: _Ints | None = None
+        self,
+        values: NDArray[Any],
+        offsets: _Ints,
+        width: int,
+        packed: _Ints | None = None,
+        marked: NDArray[np.uint8] | None = None,
     ) -> list[NDArray[Any]]: ...

@@ -11,13 +11,19 @@ cnp.import_array()
 
 cdef object _empty = np.empty, _BOOL = np.dtype(bool)
 
+cdef enum:
+    START = 1
+    END = 2
+    BOTH = 3
+
 
 @cython.final
 cdef class Padder:
     """Pads one field. Narrow integers widen to an int64 `fill`; other values have its type.
 
     `fill`, `start` and `end` are one item each, and the marks may be `None`. A sequence is cut to
-    take at most `most` cells with its marks.
+    take at most `most` cells with its marks; if it ended with the id `closing`, it still does.
+    With `left`, the padding comes first.
     """
 
     cdef object dtype
@@ -26,15 +32,16 @@ cdef class Padder:
     cdef const char *fill
     cdef const char *start
     cdef const char *end
-    cdef int64_t unit, marks, most
-    cdef bint blank, widens
+    cdef int64_t unit, most, closing
+    cdef bint blank, widens, left, closes
 
-    def __init__(self, cnp.ndarray fill, start, end, int64_t most):
+    def __init__(self, cnp.ndarray fill, start, end, int64_t most, closing=None, bint left=False):
         self.dtype, self.item_shape, self.unit = fill.dtype, np.shape(fill), fill.nbytes
         self.blank, self.most, self.kept = not any(fill.tobytes()), most, []
         self.fill, self.start, self.end = self._keep(fill), self._keep(start), self._keep(end)
         self.widens = self.dtype == np.int64 and not self.item_shape
-        self.marks = (start is not None) + (end is not None)
+        self.closes, self.closing = closing is not None and self.widens, closing or 0
+        self.left = left
 
     cdef const char *_keep(self, item) except? NULL:
         if item is None:
@@ -43,21 +50,36 @@ cdef class Padder:
         self.kept.append(data)
         return data
 
-    def widest(self, cnp.ndarray offsets):
+    def widest(self, cnp.ndarray offsets, const unsigned char[::1] marked=None):
         """The most cells that one of the sequences takes."""
         cdef const int64_t *at = _integers(offsets)
-        cdef int64_t i, longest = 0
+        cdef int64_t i, longest = self._marks(BOTH) if marked is None else 0
+        if marked is not None and marked.shape[0] != offsets.shape[0] - 1:
+            raise ValueError("each sequence needs its marks")
         for i in range(offsets.shape[0] - 1):
-            longest = max(longest, at[i + 1] - at[i])
-        return min(longest + self.marks, self.most)
+            longest = max(longest, at[i + 1] - at[i] + self._marks(BOTH if marked is None else marked[i]))
+        return min(longest, self.most)
 
-    def pad(self, cnp.ndarray values, cnp.ndarray offsets, int64_t width, cnp.ndarray packed=None):
+    cdef inline int _marks(self, int wanted) noexcept nogil:
+        return (self.start != NULL and wanted & START != 0) + (self.end != NULL and wanted & END != 0)
+
+    def pad(
+        self,
+        cnp.ndarray values,
+        cnp.ndarray offsets,
+        int64_t width,
+        cnp.ndarray packed=None,
+        const unsigned char[::1] marked=None,
+    ):
         """The padded array and its mask. With `packed[row]` sequences in each row, also their
-        segment numbers and positions."""
+        segment numbers and positions. `marked` has 1 for each sequence's start and 2 for its end."""
         cdef int64_t count = offsets.shape[0] - 1
         cdef int64_t rows = count if packed is None else packed.shape[0]
         cdef const int64_t *at = _integers(offsets)
         cdef const int64_t *in_row = NULL
+        cdef int wanted = BOTH, marks
+        if marked is not None and marked.shape[0] != count:
+            raise ValueError("each sequence needs its marks")
         if packed is not None:
             in_row = _integers(packed)
         cdef tuple shape = (rows, width)
@@ -72,24 +94,30 @@ cdef class Padder:
             positions = <int32_t *>cnp.PyArray_DATA(made[3])
         cdef int kind = self._kind_of(values)
         cdef const char *source = cnp.PyArray_BYTES(values)
-        cdef int64_t row, segment, i = 0, j, cell, length, cells, items = values.shape[0]
+        cdef int64_t row, segment, i = 0, j, cell, first, cells, items = values.shape[0]
         with nogil:  # or the thread that plans the next wave would wait for a loop that only pads
             memset(mask, 0, rows * width)
             self._fill(out, rows * width)
             for row in range(rows):
-                cell = row * width
+                first = cell = row * width
                 for segment in range(in_row[row] if in_row else 1):
                     if i >= count or not 0 <= at[i] <= at[i + 1] <= items:
                         raise ValueError("a sequence lies outside its values")
-                    cells = min(at[i + 1] - at[i] + self.marks, self.most)
-                    if cells < self.marks or cell + cells > (row + 1) * width:
+                    if marked is not None:
+                        wanted = marked[i]
+                    marks = self._marks(wanted)
+                    cells = min(at[i + 1] - at[i] + marks, self.most)
+                    if cells < marks or cell + cells > (row + 1) * width:
                         raise ValueError("a sequence doesn't fit in its row")
-                    self._put(out + cell * self.unit, source, kind, at[i], cells - self.marks)
+                    if self.left and not in_row:
+                        first = cell = cell + width - cells
+                    self._put(out + cell * self.unit, source, kind, at[i], cells - marks, wanted)
+                    if self.closes and 0 < cells - marks < at[i + 1] - at[i]:
+                        self._close(<int64_t *>out + cell + cells - 1, source, kind, at[i + 1] - 1)
                     for j in range(cells if in_row else 0):
                         segments[cell + j], positions[cell + j] = segment + 1, j
                     cell, i = cell + cells, i + 1
-                length = cell - row * width
-                memset(mask + row * width, 1, length)
+                memset(mask + first, 1, cell - first)
         return made
 
     cdef int _kind_of(self, cnp.ndarray values) except -2:
@@ -102,9 +130,15 @@ cdef class Padder:
                 return -1
         raise ValueError("the values are not of the padded type")
 
-    cdef inline void _put(self, char *out, const char *source, int kind, int64_t first, int64_t length) noexcept nogil:
+    cdef inline void _close(self, int64_t *out, const char *source, int kind, int64_t last) noexcept nogil:
+        cdef int64_t found
+        self._put(<char *>&found, source, kind, last, 1, 0)
+        if found == self.closing:
+            out[0] = found
+
+    cdef inline void _put(self, char *out, const char *source, int kind, int64_t first, int64_t length, int wanted) noexcept nogil:
         cdef int64_t j
-        if self.start:
+        if self.start and wanted & START:
             memcpy(out, self.start, self.unit)
             out += self.unit
         if kind == cnp.NPY_UINT8:
@@ -121,7 +155,7 @@ cdef class Padder:
                 (<int64_t *>out)[j] = (<const int32_t *>source)[first + j]
         else:
             memcpy(out, source + first * self.unit, length * self.unit)
-        if self.end:
+        if self.end and wanted & END:
             memcpy(out + length * self.unit, self.end, self.unit)
 
     cdef inline void _fill(self, char *out, int64_t cells) noexcept nogil:

@@ -1,27 +1,33 @@
 """Pure order arithmetic: which rows make each step, from sizes, a seed and an epoch."""
 
 from leanfeed._kernels.sorting import in_order
+from leanfeed._order.choosing import grouped_schedule
 from leanfeed._order.dealing import Dealer, spread
-from leanfeed._order.grouping import GroupedSchedule, Grouping
+from leanfeed._order.grouping import Grouping, Sequenced, Table, runs
 from leanfeed._order.keys import Ints, derive, draw
 from leanfeed._order.orders import VERSION, Order, Shuffle, order_for
-from leanfeed._order.schedule import EvenSchedule, Rank, Schedule, Steps
+from leanfeed._order.schedule import TO_THE_END, EvenSchedule, Outline, Rank, Schedule, Steps
 
 __all__ = [
+    "TO_THE_END",
     "VERSION",
     "Dealer",
     "EvenSchedule",
-    "GroupedSchedule",
     "Grouping",
     "Ints",
     "Order",
+    "Outline",
     "Rank",
     "Schedule",
+    "Sequenced",
     "Shuffle",
     "Steps",
+    "Table",
     "derive",
     "draw",
+    "grouped_schedule",
     "in_order",
     "order_for",
+    "runs",
     "spread",
 ]

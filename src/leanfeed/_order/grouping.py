@@ -1,22 +1,27 @@
-"""Steps that depend on the rows' lengths: buckets, caps on tokens, and packed rows.
+"""What the orders that depend on lengths share. docs/architecture.md says how they work.
 
-The epoch's order is cut into pools of a fixed number of rows, and each pool into batches. So memory
-doesn't grow with the data, and a resumed run only has to find its pool.
+Rows are grouped within a lane's next rows, its pool, so that a rank reads only its own lanes.
 """
 
-from collections.abc import Callable
+from bisect import bisect_right
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 
-from leanfeed._kernels.keyed import permute
-from leanfeed._kernels.sequences import cut_by_cells, fill_rows
 from leanfeed._order.keys import Ints, derive
-from leanfeed._order.orders import STRETCHES, WINDOW_BYTES, Shuffle, order_for
-from leanfeed._order.schedule import Rank, Schedule, Steps
+from leanfeed._order.orders import Order, Shuffle, order_for
 
-_POOL_ROWS = 32_768
-_PACKING_CHOICES = 128
+POOL_ROWS = 32_768
+"""The rows whose lengths are read and sorted at once."""
+SORTING_BYTES = 150  # for each of those
+ROUND_ROWS = 1 << 18
+"""The rows in the pools of all lanes together, unless steps are so large that they need more."""
+
+_LANE_BYTES = 1 << 18  # less isn't worth a request of its own
+_LANE_ROWS = 8  # of a step. With fewer, lanes are too unlike each other where the data is sorted
+_MOST_LANES = 1024
 
 
 @dataclass(frozen=True)
@@ -27,114 +32,81 @@ class Grouping:
     tokens: int | None
     pack_length: int | None
     reorder: bool
+    split: int | None = None
+    """The cells in a piece, if long rows come in pieces."""
+
+    @property
+    def step_rows(self) -> int:
+        """The rows of a full batch, over all ranks, where that is fixed."""
+        return self.batch_size or (self.tokens or 0) // (self.pack_length or 1)
+
+
+class Table(Protocol):
+    """Numbers in memory or on disk."""
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, places: Ints, /) -> Ints:
+        """Those at some ascending places."""
 
 
 @dataclass(frozen=True)
-class _RowPool:
-    """Positions; where each row of a batch starts among them; and each batch's range of rows."""
+class Sequenced:
+    """One epoch's rows, and what is known of their lengths without reading them."""
 
-    positions: Ints
-    rows: Ints
-    starts: Ints
-    stops: Ints
+    rows: int
+    row_bytes: int
+    mean_cells: int
+    most_cells: int
+    shuffle: Shuffle
+    seed: int
+    epoch: int
+    widths: Callable[[Ints], Ints]
+    """The cells that some rows take in each of their sequence fields."""
+    tabulate: Callable[[Callable[[], Iterator[Ints]]], Table]
+    """The numbers that a pass over the lengths gives. It is made once, for all epochs."""
 
+    @property
+    def key(self) -> int:
+        return derive("order", self.seed, self.epoch)
 
-class GroupedSchedule(Schedule):
-    """`widths(positions)` gives the cells that each row takes in each of its sequence fields."""
+    def pooled(self, lanes: int) -> Order:
+        """An order that is the same in every epoch, so that its pools make as many steps."""
+        key = derive("pools", self.seed)
+        return order_for(self.shuffle, self.rows, lanes, key, self.row_bytes, 2)
 
-    working_bytes = 150 * _POOL_ROWS
-
-    def __init__(
-        self,
-        grouping: Grouping,
-        widths: Callable[[Ints], Ints],
-        *,
-        rows: int,
-        shuffle: Shuffle,
-        key: int,
-        version: int,
-        rank: Rank,
-        drop_last: bool,
-    ) -> None:
-        self._grouping = grouping
-        self._widths = widths
-        self._rank = rank
-        self._key = key if shuffle else None
-        # With rows of this size, a pool is one window of the shuffle: whole chunks.
-        self._order = order_for(shuffle, rows, STRETCHES, key, WINDOW_BYTES // _POOL_ROWS, version)
-        even = grouping.batch_size if not grouping.pack_length else None
-        self._rows = rows - rows % even if even and drop_last else rows
-        pools = max(1, -(-self._rows // _POOL_ROWS))
-        unit = even or 1
-        self._pool_rows = max(1, -(-self._rows // (pools * unit))) * unit
-        self._latest: tuple[int, _RowPool] | None = None
-
-        firsts = range(0, self._rows, self._pool_rows)
-        if even:
-            counts = [-(-min(self._pool_rows, self._rows - first) // even) for first in firsts]
-            self.most_rows = rank.width(min(even, rows))
-        else:
-            counts = []
-            self.most_rows = 0
-            for index in range(len(firsts)):
-                pool = self._pool(index)
-                counts.append(len(pool.starts))
-                most = rank.width(int((pool.stops - pool.starts).max())) * np.diff(pool.rows).max()
-                whole = (pool.rows[pool.stops] - pool.rows[pool.starts]).max()
-                self.most_rows = max(self.most_rows, int(min(most, 2 * whole)))
-        self._first_steps = np.cumsum([0, *counts])
-        self.steps = int(self._first_steps[-1])
-        self.usual_rows = rank.width(-(-self._rows // max(self.steps, 1)))
-
-    def take(self, steps: range) -> Steps:
-        positions, real, packed = zip(*map(self._step, steps), strict=True)
-        return Steps(np.concatenate(positions), np.array([len(p) for p in positions]), real, packed)
-
-    def _step(self, step: int) -> tuple[Ints, int, Ints | None]:
-        index = int(np.searchsorted(self._first_steps, step, side="right")) - 1
-        pool = self._pool(index)
-        batch = step - int(self._first_steps[index])
-        which, real = self._rank.topped_up(int(pool.stops[batch] - pool.starts[batch]))
-        rows = pool.starts[batch] + which
-        if not self._grouping.pack_length:
-            return pool.positions[rows], real, None
-        starts, stops = pool.rows[rows], pool.rows[rows + 1]
-        inside = [pool.positions[start:stop] for start, stop in zip(starts, stops, strict=True)]
-        return np.concatenate(inside), real, stops - starts
-
-    def _pool(self, index: int) -> _RowPool:
-        latest = self._latest
-        if latest is None or latest[0] != index:
-            self._latest = latest = index, self._make_pool(index)
-        return latest[1]
-
-    def _make_pool(self, index: int) -> _RowPool:
-        first = index * self._pool_rows
-        positions = self._order.between(first, min(first + self._pool_rows, self._rows))
-        widths = self._widths(positions)
-        grouping = self._grouping
-        if grouping.pack_length:
-            look = _PACKING_CHOICES if grouping.reorder else 1
-            order, per_row = fill_rows(widths, grouping.pack_length, look)
-            rows = np.cumsum([0, *per_row])
-            row_widths = np.full(len(per_row), grouping.pack_length)
-        else:
-            order = _by_length(widths) if grouping.reorder else np.arange(len(positions))
-            rows = np.arange(len(order) + 1)
-            row_widths = widths.max(axis=1)[order]
-        if grouping.tokens:
-            sizes = cut_by_cells(row_widths, grouping.tokens)
-        else:
-            sizes = cut_by_cells(np.ones_like(row_widths), grouping.batch_size or 1)
-        stops = np.cumsum(sizes)
-        turn = np.arange(len(sizes))
-        if self._key is not None:
-            turn = permute(derive(self._key, "batches", index), turn, len(turn))
-        return _RowPool(positions[order], rows, (stops - sizes)[turn], stops[turn])
+    def lanes_for(self, step_rows: int, most: int = _MOST_LANES) -> int:
+        """A power of two, which most jobs' ranks divide."""
+        if not self.shuffle:
+            return 1
+        worthwhile = self.rows * self.row_bytes // _LANE_BYTES
+        lanes = min(step_rows // _LANE_ROWS, worthwhile, self.rows, most, _MOST_LANES)
+        return 1 << max(lanes, 1).bit_length() - 1
 
 
-def _by_length(widths: Ints) -> Ints:
+def entry(table: Table, place: int) -> int:
+    return int(table[np.array([place % len(table)])][0])
+
+
+def last_at_most(table: Table, count: int, value: int) -> int:
+    """The place of the last of a table's first `count` numbers that doesn't exceed `value`."""
+    return bisect_right(range(count), value, key=lambda place: entry(table, place)) - 1
+
+
+def evenly(total: int, most: int) -> int:
+    """The size of the fewest equal pieces of at most `most`."""
+    return max(1, -(-total // max(1, -(-total // most))))
+
+
+def runs(starts: Ints, counts: Ints) -> Ints:
+    """The numbers of `range(start, start + count)` for each pair, end to end."""
+    ends = np.cumsum(counts)
+    numbers: Ints = np.repeat(starts - (ends - counts), counts) + np.arange(counts.sum())
+    return numbers
+
+
+def by_length(widths: Ints) -> Ints:
     """Sort by the longest field, then by which field that is, turning back at each new length."""
-    longest = widths.max(axis=1)
-    lean = widths[:, 0] - widths[:, -1]
+    longest = widths.max(axis=-1)
+    lean = widths[..., 0] - widths[..., -1]
     return np.lexsort((np.where(longest % 2, -lean, lean), longest))

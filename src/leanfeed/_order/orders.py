@@ -8,8 +8,8 @@ import numpy as np
 from leanfeed._kernels.keyed import permute, shuffle_lanes, visited_blocks
 from leanfeed._order.keys import Ints, derive, draw
 
-VERSION = 1
-"""The order of new feeds. A better shuffle takes the next number, and a line in `SHUFFLES`."""
+VERSION = 2
+"""The newest order. It differs from version 1 only where rows are grouped by their lengths."""
 
 Shuffle = bool | Literal["full"]
 
@@ -26,10 +26,14 @@ class Order:
     """How many steps share their reads."""
     chunk = 1
     """The fewest neighbouring rows that one lane takes."""
+    scattered = False
 
     def __init__(self, rows: int, width: int) -> None:
         self.rows = rows
         self.width = width
+
+    def working_bytes(self, lanes: int) -> int:
+        return 80 * self.width + 8 * self.window
 
     def lanes(self, steps: range, lanes: range) -> Ints:
         """The rows of some lanes in some full batches, a step to a line."""
@@ -52,6 +56,8 @@ class Order:
 class FullShuffle(Order):
     """A keyed permutation of all rows."""
 
+    scattered = True
+
     def __init__(self, rows: int, width: int, key: int) -> None:
         super().__init__(rows, width)
         self._key = key
@@ -67,6 +73,8 @@ class LaneShuffle(Order):
     are dealt anew to the lanes. A window takes the next chunk of every stretch, and each lane
     shuffles the rows of its chunks. The rows that don't divide evenly come last.
     """
+
+    scattered = True
 
     def __init__(self, rows: int, width: int, key: int, row_bytes: int) -> None:
         super().__init__(rows, width)
@@ -156,7 +164,7 @@ def _first_shuffle(shuffle: Shuffle, rows: int, width: int, key: int, row_bytes:
     return LaneShuffle(rows, width, key, row_bytes)
 
 
-SHUFFLES = {1: _first_shuffle}
+SHUFFLES = {1: _first_shuffle, 2: _first_shuffle}
 """By version. Saved states name theirs, so none may ever change or go."""
 
 

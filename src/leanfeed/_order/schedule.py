@@ -2,13 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from leanfeed._order.keys import Ints
 from leanfeed._order.orders import Order
+
+TO_THE_END = 1 << 60
 
 
 class Rank(NamedTuple):
@@ -30,21 +31,19 @@ class Rank(NamedTuple):
         return which, len(share)
 
 
-@dataclass(frozen=True)
-class Steps:
+class Steps(NamedTuple):
     """Some steps of one rank: `sizes[i]` of the `positions` each, in turn.
 
     The first `real[i]` rows of a batch are real and the rest filler. Where sequences are packed,
-    `packed[i]` says how many of them make each row.
+    `packed[i]` says how many of them make each row. Where they are split, `pieces` has the cell
+    at which each position starts, and the one at which it stops, or `TO_THE_END`.
     """
 
     positions: Ints
     sizes: Ints
     real: Sequence[int]
     packed: Sequence[Ints | None]
-
-    def __len__(self) -> int:
-        return len(self.sizes)
+    pieces: Ints | None = None
 
 
 class Schedule(ABC):
@@ -68,6 +67,20 @@ class Schedule(ABC):
         return iter(())
 
 
+class Outline(Schedule):
+    """What a schedule is likely to be, where its own sizes would take a pass over the lengths."""
+
+    def __init__(self, schedule: Schedule, rows: int) -> None:
+        self._schedule = schedule
+        self.usual_rows = self.most_rows = schedule.usual_rows
+        self.steps = rows // max(self.usual_rows, 1)
+        self.scattered = schedule.scattered
+        self.working_bytes = schedule.working_bytes
+
+    def take(self, steps: range) -> Steps:
+        return self._schedule.take(steps)
+
+
 class EvenSchedule(Schedule):
     """Batches of one size, but for the last."""
 
@@ -79,8 +92,8 @@ class EvenSchedule(Schedule):
         self.most_rows = self.usual_rows = rank.width(min(order.width, order.rows))
         self.window = order.window
         self.chunk = order.chunk
-        self.scattered = type(order) is not Order
-        self.working_bytes = 80 * order.width + 8 * order.window
+        self.scattered = order.scattered
+        self.working_bytes = order.working_bytes(self.most_rows)
 
     def take(self, steps: range) -> Steps:
         full = steps[:-1] if steps[-1] == self._full else steps

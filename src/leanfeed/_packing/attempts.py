@@ -15,7 +15,7 @@ from leanfeed._packing.writing.packer import Packed, Packer
 from leanfeed._packing.writing.rejects import Rejects
 from leanfeed._progress import Activity
 from leanfeed._schema.raw import RawBatch
-from leanfeed._sources import LookAgain, take_sample
+from leanfeed._sources import LookAgain, jobs_of, take_sample
 
 _HOPEFUL_STARTS = 2  # after these, a pass that writes nothing finds all the other surprises
 
@@ -68,7 +68,7 @@ class Attempts:
                 if source.unit == "bytes":
                     self.activity.note = f"{packer.rows:,} rows"
 
-            with closing(source.read(room, packer.wanted)) as jobs:
+            with closing(jobs_of(source, room, packer.wanted)) as jobs:
                 pipeline.run(jobs, packer, room, threads, advance)
             if plan.can_restart:
                 packer.review()
@@ -79,7 +79,7 @@ class Attempts:
         plan = self._plan(sample)
         room, _ = self.budget.share(self._what, len(self.planner.names))
         packer = Packer(plan, self.folder, room, self.planner.wants)
-        with closing(self.planner.source.read(room, packer.wanted)) as jobs:
+        with closing(jobs_of(self.planner.source, room, packer.wanted)) as jobs:
             for job in jobs:
                 batch = job() if callable(job) else job
                 while surprise := _surprise_in(batch, packer):

@@ -1,6 +1,7 @@
 """What tells whether a store was packed with the same options. Stores and cache paths hold it.
 
-Version 2 is written. Version 1 knew a function by `first_name`, and said more about the fields of
+Version 3 is written. Version 2 ignored a tokenizer's own marks and its template.
+Version 1 knew a function by `first_name`, and said more about the fields of
 `like`; with neither of those, the two are equal. What is hashed here must never change for options
 that exist: a new way is a new version, beside the old.
 """
@@ -9,8 +10,9 @@ from leanfeed._packing import history
 from leanfeed._packing.options import PackOptions
 from leanfeed._packing.tokenizers import GivenWords, Tokenizer
 from leanfeed._schema import Schema
+from leanfeed._schema.pretrained import Profile
 
-_VERSIONS = (2, 1)
+_VERSIONS = (3, 2, 1)
 
 
 def fingerprints(options: PackOptions, like: Schema | None) -> list[str]:
@@ -35,7 +37,9 @@ def _settings(options: PackOptions, version: int) -> str:
 def _setting(value: object, version: int) -> str:
     if isinstance(value, Tokenizer):
         name = value.first_name if version == 1 and value.function else value.name
-        return f"Tokenizer(kind={value.kind!r}, name={name!r})"
+        has_profile = version > 2 and value.profile != Profile()
+        profile = f", {history.digest(ascii(vars(value.profile)))}" if has_profile else ""
+        return f"Tokenizer(kind={value.kind!r}, name={name!r}{profile})"
     if isinstance(value, GivenWords):
         return f"GivenWords(digest={value.digest!r})"
     return repr(value)
@@ -60,7 +64,7 @@ def _codes(like: Schema, version: int) -> str:
             "dtype": field.dtype,
             "shape": field.shape,
             "kind": field.kind,
-            "options": field.options,
+            "options": {key: it for key, it in field.options.items() if key != "largest"},
             "words": field.words and field.words.key,
         }
         if version == 1:

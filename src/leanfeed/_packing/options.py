@@ -113,6 +113,13 @@ class PackOptions:
     shared_vocabulary: Option[bool, bool] = Option(
         "Count one vocabulary over all tokenized columns.", flag=checks.YES_OR_NO, default=False
     )
+    chat: Option[Keys | None, tuple[Key, ...]] = Option(
+        "The columns of messages, which go through the chat template of `tokenize`. Those that "
+        'start with an answer follow the column "prompt".',
+        checks.keys,
+        checks.COLUMNS,
+        empty=(),
+    )
     empty_lines: Option[Literal["keep", "drop"], str] = Option(
         'Whether to "keep" or "drop" rows in which a text is blank.',
         one_of("keep", "drop"),
@@ -123,8 +130,18 @@ class PackOptions:
     )
     image_mode: Option[Literal["L", "RGB", "RGBA"] | None, str | None] = Option(
         'What feeds decode images to. By default "L" if all are grey, "RGBA" if all have '
-        'transparency, and otherwise "RGB".',
+        'transparency, and otherwise "RGB". Grey images of 16 or 32 bits keep them.',
         one_of("L", "RGB", "RGBA"),
+    )
+    exif: Option[bool | None, bool | None] = Option(
+        "Whether feeds turn photos upright, as their EXIF data says. By default they don't, and "
+        "such photos are reported.",
+        flag=checks.YES_OR_NO,
+    )
+    sample_rate: Option[int | None, int | None] = Option(
+        "The rate that feeds resample sounds to; by default the commonest.",
+        checks.count,
+        checks.NUMBER,
     )
     positive: Option[Markers | None, Sequence[str]] = Option(
         "Labels that become 1.", checks.markers, checks.LABELS, empty=()
@@ -225,7 +242,10 @@ class PackOptions:
             is_chosen=self.is_chosen,
             is_raw=self.is_raw,
             is_numeric=self.is_numeric,
-            tokenized=tuple(self.tokenize),
+            media=tuple(
+                str(key) for key, it in self.types.items() if it in NAMEABLE and named(it).is_medium
+            ),
+            tokenized=(*self.tokenize, *self.chat),
             keep_lines=self.bad_rows == "skip",
         )
 
@@ -298,6 +318,12 @@ class Request(PackOptions):
         "How many convert rows. The store doesn't depend on them, nor on `memory`.",
         checks.count,
         checks.NUMBER,
+    )
+    workers: Option[int | None, int | None] = Option(
+        "Processes that run the `map_rows` of a view that is saved; by default one a core, and "
+        "with `memory`, none. They count toward it.",
+        whole_number,
+        flag=None,
     )
     cluster: Option[object, object] = Option(
         "A SparkSession or Dask Client, whose workers then pack the files. A DataFrame of Spark or "

@@ -212,6 +212,7 @@ def _reading_notes(
         "labels": [target.name for target in plan.of_role("y")],
         "left_out": sorted(plan.ignored),
         "encoded": [t.name for t in plan.targets if t.type.is_binary],
+        "media": [t.name for t in plan.targets if t.type.is_medium],
         "worded": [t.name for t in plan.targets if _is_worded(t)],
         "options": planner.options.heritage,
         **source.remember,

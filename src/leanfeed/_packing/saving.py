@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping
 from types import GeneratorType
 
+from leanfeed._columns.forms import Imaging
 from leanfeed._data import Dataset, Feed
 from leanfeed._errors import InputError
 from leanfeed._feeding import Padding, Passes
@@ -11,7 +12,7 @@ from leanfeed._files import Folder
 from leanfeed._packing.options import Request
 from leanfeed._progress import Activity, progress_bar
 from leanfeed._store import Manifest, Store
-from leanfeed._system import parse_size, trim
+from leanfeed._system import cores, parse_size, trim
 from leanfeed._views.filtering import warn_of_freezing
 from leanfeed._views.joining import Concat
 from leanfeed._views.leaks import may_share_rows
@@ -41,7 +42,8 @@ def _is_plain(passes: Passes) -> bool:
     options = passes.options
     is_reordered = options.shuffle or options.bucket
     is_partial = options.drop_last or (options.world_size or 1) > 1
-    return not (is_reordered or is_partial or options.row_numbers) and options.padding == Padding()
+    is_as_stored = options.padding == Padding() and options.imaging == Imaging()
+    return not (is_reordered or is_partial or options.row_numbers) and is_as_stored
 
 
 def roles_of(view: View, request: Request) -> dict[str, object]:
@@ -86,11 +88,14 @@ def appended(rows: View, old: Store, folder: Folder, request: Request) -> Manife
 def _written(view: View, folder: Folder, request: Request) -> Manifest:
     warn_of_freezing(view, "pack")
     memory = None if request.memory is None else parse_size(request.memory)
+    workers = request.workers or 0
+    if request.workers is None and memory is None and view.rows.by_row and cores() > 1:
+        workers = cores()
     name = os.path.basename(view.store.folder.location)
     activity = Activity("pack", f"Saving a view of {name}", len(view))
     try:
         with progress_bar(activity, request.progress):
-            return write(view, folder, memory, activity)
+            return write(view, folder, memory, activity, workers)
     finally:
         trim()
 

@@ -12,7 +12,7 @@ from leanfeed._digest import digest
 from leanfeed._errors import InputError, quote, suggest, whole_number
 from leanfeed._packing.first_names import first_name
 from leanfeed._schema import Strings
-from leanfeed._schema.pretrained import definition_at, definition_of
+from leanfeed._schema.pretrained import Profile, definition_at, definition_of, profile_of
 from leanfeed._schema.vocabulary import EMPTY, FUNCTIONS, MARKS
 from leanfeed._sources.binary import groundhog
 from leanfeed._sources.opening.listing import open_file
@@ -32,6 +32,7 @@ class Tokenizer:
     function: Callable[[str], Any] | None = field(default=None, repr=False, compare=False)
     definition: str | None = field(default=None, repr=False, compare=False)
     first_name: str = field(default="", compare=False)  # of the function, in older stores
+    profile: Profile = field(default=Profile(), repr=False)
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,12 @@ def checked_tokenizer(given: object) -> Tokenizer:
     name = os.fspath(given) if isinstance(given, str | os.PathLike) else None
     definition = definition_of(given) if name is None else definition_at(name)
     if definition is not None:
-        return Tokenizer("pretrained", _hashed(definition), definition=definition)
+        return Tokenizer(
+            "pretrained",
+            _hashed(definition),
+            definition=definition,
+            profile=profile_of(name or given),
+        )
     if name is not None and not _is_misspelled(name):
         return Tokenizer("pretrained", name)
     function = getattr(given, "encode", given) if name is None else None

@@ -1,6 +1,8 @@
 """Python's own values as columns: lists of numbers, strings, times, arrays and dicts."""
 
+import io
 import json
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
@@ -23,6 +25,7 @@ MOST_NESTING = 32
 
 _NUMBERS = (int, float, Decimal, np.number, np.bool_)
 _FLOATS = ("float16", "float32", "float64")
+_PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")
 _LISTS = (list, tuple, np.ndarray)
 _WORDS = (str, time, UUID, PurePath)
 
@@ -61,6 +64,8 @@ def column_of(name: str, values: Sequence[Any], stack: bool = True) -> Values:
         return Cells.of(values)
     if are(bytes, bytearray, memoryview):
         return Cells.of([None if value is None else bytes(value) for value in values], "bytes")
+    if all(map(is_image, kinds)):
+        return Cells.of([None if value is None else image_file(value) for value in values], "bytes")
     if are(timedelta, np.timedelta64):
         seconds = [np.timedelta64(value, "ns") / np.timedelta64(1, "s") for value in values]
         return np.array(seconds)
@@ -73,6 +78,21 @@ def column_of(name: str, values: Sequence[Any], stack: bool = True) -> Values:
         return Cells.of(spelled, "text" if are(*_WORDS) else "spelled")
     arrays = _arrays(values, stack)
     return Cells.of([as_json(name, v) for v in values], "json") if arrays is None else arrays
+
+
+def is_image(value: object) -> bool:
+    """Whether it is an image of Pillow, or a class of those."""
+    return hasattr(value, "getbands")
+
+
+def image_file(image: Any) -> bytes:
+    """An image of Pillow as a file that has the same pixels, and says alike which way is up."""
+    file = io.BytesIO()
+    if image.mode in _PNG_MODES:
+        image.save(file, "PNG", compress_level=1, exif=image.info.get("exif", b""))
+    else:
+        image.save(file, "TIFF")
+    return file.getvalue()
 
 
 def as_times(times: Array) -> Array:
@@ -245,4 +265,6 @@ def size_of(value: object) -> int:
     if isinstance(value, (list, tuple)):
         first = next((item for item in value if item is not None), None)
         return 64 + len(value) * (0 if first is value else size_of(first))
+    if is_image(value):
+        return 4 * math.prod(value.size)  # type: ignore[attr-defined]
     return 48 + int(getattr(value, "nbytes", 0))

@@ -1,7 +1,9 @@
 """Hugging Face's tokenizers, before and after version 1 of their library."""
 
+import json
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +15,39 @@ _MARKS = {
     "start": ("<s>", "[CLS]", "<bos>", "[BOS]", "<|begin_of_text|>", "<|startoftext|>"),
     "end": ("</s>", "[SEP]", "<eos>", "[EOS]", "<|end_of_text|>", "<|endoftext|>"),
 }
+_ROLES = {"pad": "pad_token", "unknown": "unk_token", "start": "bos_token", "end": "eos_token"}
 _FILE = "tokenizer.json"
+_SETTINGS = ("tokenizer_config.json", "special_tokens_map.json")
+_TEMPLATE = "chat_template.jinja"
+
+
+@dataclass(frozen=True)
+class Profile:
+    """What transformers knows of a tokenizer, and its `tokenizer.json` doesn't."""
+
+    tokens: Mapping[str, str] = field(default_factory=dict)  # by role, such as "eos_token"
+    chat_template: str = ""
+
+    @classmethod
+    def of(cls, settings: Mapping[str, Any]) -> "Profile":
+        tokens = {role: it for role, it in sorted(settings.items()) if role.endswith("_token")}
+        tokens = {
+            role: it["content"] if isinstance(it, dict) else it for role, it in tokens.items()
+        }
+        template = settings.get("chat_template") or ""
+        if isinstance(template, list):
+            template = {it["name"]: it["template"] for it in template}
+        text = template.get("default", "") if isinstance(template, dict) else template
+        return cls({role: it for role, it in tokens.items() if isinstance(it, str)}, text)
+
+    @property
+    def template(self) -> dict[str, object] | None:
+        """As a store keeps it."""
+        return (
+            {"text": self.chat_template, "tokens": dict(self.tokens)}
+            if self.chat_template
+            else None
+        )
 
 
 class Pretrained:
@@ -38,14 +72,26 @@ class Pretrained:
             size += 1
         return size
 
-    @property
-    def marks(self) -> dict[str, int | None]:
-        """The ids of the special tokens, known by their usual spellings."""
-        found = {mark: map(self._engine.token_to_id, names) for mark, names in _MARKS.items()}
-        return {mark: next((n for n in ids if n is not None), None) for mark, ids in found.items()}
+    def marks(self, profile: "Profile") -> dict[str, int | None]:
+        """The ids of the special tokens: the tokenizer's own, or else those of usual spellings."""
+        marks = {}
+        for mark, usual in _MARKS.items():
+            own = profile.tokens.get(_ROLES[mark])
+            found = map(self._engine.token_to_id, [own, *usual] if own else usual)
+            marks[mark] = next((number for number in found if number is not None), None)
+        return marks
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
-        return [self._engine.encode(text).ids for text in texts]
+        """Unlike `encode`, the library's calls for batches release the GIL."""
+        encode = getattr(self._engine, "encode_batch_fast", self._engine.encode_batch)
+        return [encoded.ids for encoded in encode(texts)]
+
+    def encode_with_places(
+        self, texts: Sequence[str]
+    ) -> list[tuple[list[int], list[tuple[int, int]]]]:
+        """The ids of texts that have their special tokens already, and each id's characters."""
+        found = self._engine.encode_batch(texts, add_special_tokens=False)
+        return [(encoded.ids, encoded.offsets) for encoded in found]
 
     def decode(self, ids: list[int]) -> str:
         return str(self._engine.decode(ids))
@@ -70,6 +116,39 @@ def definition_at(path: str) -> str | None:
     """The `tokenizer.json` at a path or in a folder, if there is one."""
     file = Path(path, _FILE) if os.path.isdir(path) else Path(path)
     return file.read_text("utf-8", "replace") if os.path.isfile(file) else None
+
+
+def profile_of(given: Any) -> Profile:
+    """That of an object from `transformers`, or of the files beside a `tokenizer.json`."""
+    if not isinstance(given, str):
+        settings = getattr(given, "special_tokens_map", {})
+        return Profile.of({**settings, "chat_template": getattr(given, "chat_template", "")})
+    folder = Path(given) if os.path.isdir(given) else Path(given).parent
+    return _profile_in(lambda name: folder / name if (folder / name).is_file() else None)
+
+
+def download_profile(name: str) -> Profile:
+    hub = require("huggingface_hub", "tokenizers")
+
+    def fetched(file: str) -> Path | None:
+        try:
+            return Path(hub.hf_hub_download(name, file))
+        except hub.errors.EntryNotFoundError:
+            return None
+
+    return _profile_in(fetched)
+
+
+def _profile_in(find: Callable[[str], Path | None]) -> Profile:
+    settings: dict[str, object] = {}
+    for file in filter(None, map(find, reversed(_SETTINGS))):
+        try:
+            settings |= json.loads(file.read_bytes())
+        except (ValueError, TypeError) as error:
+            raise InputError(f"{printable(file)} is not a tokenizer's settings: {error}.") from None
+    if template := find(_TEMPLATE):
+        settings["chat_template"] = template.read_text("utf-8")
+    return Profile.of(settings)
 
 
 def download(name: str) -> str:

@@ -5,23 +5,35 @@ A new file format is a `FormatReader` and a line in `formats.FORMATS`. Any other
 """
 
 import os
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from leanfeed._errors import InputError
+from leanfeed._errors import InputError, printable
+from leanfeed._files import Location
 from leanfeed._sources.files.described import open_described
 from leanfeed._sources.files.hub import open_hub_folder
-from leanfeed._sources.files.pictures import Pictures, are_pictures
+from leanfeed._sources.files.pictures import Pictures, are_media
 from leanfeed._sources.files.sides import Parallel
 from leanfeed._sources.files.source import Files
 from leanfeed._sources.frames.arrays import ArraySource, is_sparse
 from leanfeed._sources.frames.rows import DictSource
+from leanfeed._sources.named_files import jobs_of
 from leanfeed._sources.opening.listing import Listing, name_of
 from leanfeed._sources.opening.pipes import pipe_of
 from leanfeed._sources.sampling import take_sample
 from leanfeed._sources.source import IMPORT_BYTES, Job, LookAgain, Reading, Source
 
-__all__ = ["IMPORT_BYTES", "Job", "LookAgain", "Reading", "Source", "open_source", "take_sample"]
+__all__ = [
+    "IMPORT_BYTES",
+    "Job",
+    "LookAgain",
+    "Reading",
+    "Source",
+    "jobs_of",
+    "open_source",
+    "take_sample",
+]
 
 
 def open_source(source: object, reading: Reading) -> Source:
@@ -30,6 +42,7 @@ def open_source(source: object, reading: Reading) -> Source:
         if (opened := opener(source, reading)) is not None:
             if reading.table and opened.listing is None and not opened.has_tables:
                 raise InputError(f"table= chooses within files, and {opened.name} is none.")
+            opened.options = reading
             return opened
     raise InputError(
         f"pack can't read a {type(source).__name__}.\nGive it a path, a pattern or a list of "
@@ -46,7 +59,9 @@ def _files(source: Any, reading: Reading) -> Source | None:
         return Files(pipe, reading, pipe.name)
     paths = [source] if _is_path(source) else source
     if isinstance(paths, list | tuple) and paths and all(map(_is_path, paths)):
-        return _listed(Listing(paths), reading, name_of(paths))
+        return _listed(
+            Listing([it for path in paths for it in _unbraced(path)]), reading, name_of(paths)
+        )
     if isinstance(source, Mapping) and source and all(map(_is_path, source.values())):
         return Parallel(source, reading)
     if type(source).__module__ == "deltalake.table":
@@ -56,12 +71,25 @@ def _files(source: Any, reading: Reading) -> Source | None:
     return None
 
 
+def _unbraced(path: Location) -> list[Location]:
+    """The paths that a pattern such as "train-{000..127}.tar" stands for."""
+    text = os.fspath(path)
+    if not re.search(r"\{[^{}]*(,|\.\.)[^{}]*\}", text) or os.path.exists(text):
+        return [path]
+    from braceexpand import UnbalancedBracesError, braceexpand
+
+    try:
+        return list(braceexpand(text, escape=False))
+    except UnbalancedBracesError:
+        raise InputError(f"The braces of {printable(text)} don't pair up.") from None
+
+
 def _listed(listing: Listing, reading: Reading, name: str) -> Source:
     if described := open_described(listing, reading):
         return described
     if hub_folder := open_hub_folder(listing, reading, name):
         return hub_folder
-    if reading.format is None and are_pictures(listing.paths, reading.table):
+    if reading.format is None and are_media(listing.paths, reading.table):
         return Pictures(listing, name, reading.table)
     return Files(listing, reading, name)
 

@@ -4,6 +4,7 @@ from contextlib import closing
 from dataclasses import replace
 
 from leanfeed._schema.raw import RawBatch
+from leanfeed._sources.named_files import jobs_of
 from leanfeed._sources.source import SAMPLE_ROWS, Source
 from leanfeed._system import Room
 
@@ -23,7 +24,7 @@ def take_sample(source: Source, room: Room) -> list[RawBatch]:
     rows = size = 0
     names: set[tuple[str, ...]] = set()
     room = replace(room, block=_BLOCK, rows=SAMPLE_ROWS // 4, taken={})
-    with closing(source.read(room)) as jobs:
+    with closing(jobs_of(source, room)) as jobs:
         for job in jobs:
             batch = job() if callable(job) else job
             if batch.rows or tuple(batch.names) not in names:

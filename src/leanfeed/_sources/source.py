@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Generator, Mapping, Sequence
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from typing import Any, Literal
 
 from leanfeed._errors import InputError
@@ -57,6 +58,7 @@ class Reading:
     is_chosen: Callable[[str], bool] = lambda name: True  # by `columns` and `exclude`
     is_raw: Callable[[str], bool] = lambda name: False  # whether `types` keeps a column encoded
     is_numeric: Callable[[str], bool] = lambda name: False  # whether options take it for numbers
+    media: tuple[str, ...] = ()  # the keys of `types` that stand for files, such as images
     tokenized: tuple[str | int, ...] = ()  # the keys of `tokenize`
     needs_guess: bool = False  # at the encoding, by the first file, so the budget has chardet
     keep_lines: bool = False  # whether bad rows will be asked for their text
@@ -71,6 +73,12 @@ class Reading:
         """Whether an option, or the store to be like, has a column of just this name."""
         known = self.remembered.get("names", ())
         return name in self.expected or name in self.named or name in known
+
+    def is_medium(self, name: str) -> bool:
+        """Whether a column is to hold files, so that text in it must be their paths."""
+        return name in self.remembered.get("media", ()) or any(
+            fnmatchcase(name, it) for it in self.media
+        )
 
     def keeps_codes(self, name: str) -> bool:
         """Whether a column of codes should stay numbers, although their words are known."""
@@ -122,6 +130,7 @@ class Source(SourceFacts, ABC):
     total: int | None = None
     done = 0
     listing: Listing | None = None  # its files, which tell whether it was packed before
+    options: Reading | None = None  # those that it was opened with
     remember: Mapping[str, Any] = {}  # for `Reading.remembered` in later packs like this one
 
     @property

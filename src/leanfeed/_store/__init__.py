@@ -1,6 +1,14 @@
 """The format on disk: a manifest, and parts that are plain `.npy` files."""
 
-from leanfeed._store.beside import Annexed, Copied, Index, ViewFile, ViewFileWriter, views_folder
+from leanfeed._store.beside import (
+    Annexed,
+    Copied,
+    Index,
+    ViewFile,
+    ViewFileWriter,
+    remembered_index,
+    views_folder,
+)
 from leanfeed._store.draft import Draft, clear_leftovers, drafting
 from leanfeed._store.manifest import Manifest, Part, Piece, storable
 from leanfeed._store.reading import Destination, Reader
@@ -25,6 +33,7 @@ __all__ = [
     "drafting",
     "is_store",
     "open_store",
+    "remembered_index",
     "rewrite",
     "storable",
     "views_folder",

@@ -3,7 +3,9 @@
 A file is named by its content, so equal views share it.
 """
 
-from collections.abc import Iterable, Sequence
+import json
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -12,12 +14,13 @@ import numpy as np
 
 from leanfeed._files import Folder, cache_folder, folder_at
 from leanfeed._schema import Array, DType, Field, Schema
-from leanfeed._store.arrays import ArrayWriter, StoredArray
+from leanfeed._store.arrays import FILE_NAME, ArrayWriter, StoredArray
 from leanfeed._store.manifest import Manifest
 from leanfeed._store.reading import Chain, Destination, Ints, Reader
 from leanfeed._store.store import Store
 
 VIEWS = "views"
+_ANY_NUMBER = 1 << 62
 
 
 def views_folder(store: Store) -> Folder:
@@ -124,6 +127,23 @@ class Index:
     @cached_property
     def _reader(self) -> Reader:
         return Reader(check=True, idle=True)
+
+
+def remembered_index(store: Store, key: str, make: Callable[[], Iterable[Ints]]) -> Index:
+    """The index that `key` stands for. It is made unless an earlier call, anywhere, has left it."""
+    name = f"{key}.json"
+    for place in (f"{store.folder.location}/{VIEWS}", None):
+        folder = folder_at(place or cache_folder(VIEWS))
+        with suppress(OSError, ValueError, TypeError):
+            file_name, count = json.loads(folder.read(name))
+            if FILE_NAME.fullmatch(file_name):
+                file = ViewFile(folder.location, file_name, np.dtype("<u8"), (count,))
+                file.opened().check_size()
+                return Index(file, _ANY_NUMBER)
+    index = Index.of(store, _ANY_NUMBER, make())
+    with folder_at(index.file.location).writing(name) as note:
+        note.write(json.dumps([index.file.name, len(index)]).encode())
+    return index
 
 
 class Annexed(Store):

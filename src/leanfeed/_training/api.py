@@ -32,7 +32,7 @@ class FitResult:
 
     Attributes:
         model: A fresh model from `build` with the trained weights; for an ensemble, a list.
-        history: One dict for each epoch, those before a resume included.
+        history: One dict for each epoch and each `validate_every`, those before a resume included.
         best_epoch: The epoch that `model` is from, if `patience` or `monitor` chose it.
         findings: What the workers' watchers noticed, with `watch=True`.
     """
@@ -56,7 +56,13 @@ def fit(build: Callable[[], Model], train: Dataset, **options: Any) -> FitResult
         build: Returns a compiled Keras model or a PyTorch module, or a classifier, regressor or
             ranker of XGBoost or LightGBM. It is called in each worker, and once more here.
         epochs: Passes over the rows. For trees an epoch is a round, by default `n_estimators`.
-        batch_size: Rows in a step, over all workers.
+        steps: The most steps of the optimizer, in place of `epochs` or beside it.
+        validate_every: Steps between records within an epoch. `patience` then counts records.
+        batch_size: Rows in a batch, over all workers.
+        accumulate: Batches in a step of the optimizer, which is as on one batch of all their rows.
+        clip: The greatest norm of a step's gradient, over all workers.
+        precision: "bfloat16" or "float16" to compute in, with float32 weights.
+        device: Such as "cpu". By default the GPU that there is, NVIDIA's or Apple's.
         cluster: `None` for this machine, a `SparkSession` or a Dask `Client`.
         method: "sync", "average", "ensemble", "downpour", "adag", "dynsgd", "aeasgd" or "eamsgd".
         worker_memory: The most that a worker's whole process may have resident.
@@ -68,6 +74,8 @@ def fit(build: Callable[[], Model], train: Dataset, **options: Any) -> FitResult
         metrics: PyTorch: functions like `loss`, by name.
         inputs, label, weight: The fields to use, as in `Feed.keras`.
         schedule: From the epochs done, such as 1.25, to a factor on the first learning rate.
+        scheduler: PyTorch: `scheduler(optimizer)` makes an object, which steps when the optimizer
+            does. `ReduceLROnPlateau` hears `monitor` at each record instead.
         callbacks: Functions of each epoch's record, which stop the run by returning `True`,
             and Keras callbacks.
         patience: Stop after this many epochs without a better `monitor` (by default "val_loss").
@@ -81,6 +89,7 @@ def fit(build: Callable[[], Model], train: Dataset, **options: Any) -> FitResult
         progress: Show a bar and a line for each epoch. By default, only on a terminal.
         watch: Run `lf.watch` in every worker.
         group: For a ranker, the column of its queries.
+        feed_workers: The `workers` of each worker's feed.
         feed_options: Any other option of `Dataset.batches`. `shuffle` is `True` unless given.
             Trees take only `memory`, which is each worker's for its matrices and for boosting.
 

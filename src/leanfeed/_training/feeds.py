@@ -1,7 +1,7 @@
 """A worker's feeds: its share of each batch, read within what its budget leaves."""
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Generator, Mapping
 from typing import Any
 
 import numpy as np
@@ -36,7 +36,12 @@ def training_feed(
 
 
 def validation_options(options: Batching) -> Batching:
-    return {**options, "shuffle": False, "drop_last": False}
+    return {**unaugmented(options), "shuffle": False, "drop_last": False}
+
+
+def unaugmented(options: Batching) -> Batching:
+    """Without the random crops and flips that are for training."""
+    return {**options, "crop": "center" if options.get("crop") else None, "flip": False}
 
 
 def feed_budget(data: Dataset, options: Batching, budget: int, spoken_for: int) -> int:
@@ -61,7 +66,7 @@ class RealRows:
         self._options = options
         self.wait_seconds = 0.0
 
-    def __iter__(self) -> Iterator[tuple[Batch | None, int]]:
+    def __iter__(self) -> Generator[tuple[Batch | None, int], None, None]:
         asked = time.perf_counter()
         for batch in self._feed:
             self.wait_seconds += time.perf_counter() - asked
@@ -88,9 +93,7 @@ class RealRows:
         return kept if real else None, rows
 
     def _time_major_fields(self, batch: Batch) -> set[str]:
-        if not self._options.get("time_major"):
-            return set()
-        masks = (
-            name for name, values in batch.items() if name.endswith("_mask") and values.ndim == 2
-        )
-        return {mask.removesuffix("_mask") + suffix for mask in masks for suffix in COMPANIONS}
+        padding = self._feed._passes.options.padding
+        masks = (name for name, it in batch.items() if name.endswith("_mask") and it.ndim == 2)
+        names = (mask.removesuffix("_mask") for mask in masks)
+        return {it + suffix for it in names if padding.of(it).time_major for suffix in COMPANIONS}

@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 import numpy as np
 
 from leanfeed._errors import InputError, warn
-from leanfeed._feeding import FeedOptions, Widths
-from leanfeed._order import Ints
+from leanfeed._feeding import FeedOptions, Padding, Widths
+from leanfeed._feeding.widths import Overflow
+from leanfeed._order import TO_THE_END, Ints
 from leanfeed._schema import Batch
 from leanfeed._store import Index
 from leanfeed._views.names import find_clearly
@@ -84,31 +85,49 @@ def where(view: View, keep: Callable[[Batch], object], columns: Sequence[str] | 
 
 
 def within_length(view: View, options: FeedOptions) -> View:
-    """Say how many rows `max_length` cuts or drops, and drop them if that was asked for."""
+    """Say how much `max_length` cuts or drops, and drop it if that was asked for."""
     padding = options.padding
-    most = padding.max_length
-    widest = None if isinstance(padding.pad_to, int) else padding.pad_to[-1]
-    if most is None and widest is None:
+    if not padding.is_limited:
         return view
     widths = Widths(view.rows, options)
-    if widest and widest < (most or np.inf) and widths.may_exceed(widest):
-        too_long = len(view) - sum(map(len, widths.within(widest)))
-        if too_long:
-            raise InputError(
-                f"{too_long:,} rows are longer than {widest}, the widest of pad_to.\n"
-                f'Add a greater width, or pass max_length={widest} with too_long="cut" or "drop".'
-            )
-    if most is None or not widths.may_exceed(most):
-        return view
-    if padding.too_long == "drop":
-        kept = _filtered(view, lambda scanned: Widths(scanned.rows, options).within(most))
-        too_long = len(view) - len(kept)
-    else:
-        kept = view
-        too_long = len(view) - sum(map(len, widths.within(most)))
-    if too_long:
-        fate = "dropped" if padding.too_long == "drop" else "cut"
-        warn(
-            f"{too_long:,} of {len(view):,} rows are longer than max_length={most}, and are {fate}."
+    for form, count in widths.exceeding_widths():
+        widest = form.rounded(TO_THE_END)
+        raise InputError(
+            f"{count:,} rows are longer than {widest}, the widest of pad_to.\n"
+            f'Add a greater width, or pass max_length={widest} with too_long="cut" or "drop".'
         )
+    if padding.splits or not widths.may_overflow():
+        return view
+    kept = view
+    if any(it.too_long == "drop" for it in padding.each):
+        if widths.calls_function and (view.traits.random_rows or view.rows.draws_globally):
+            raise InputError(
+                "A random function gives these rows other lengths in each epoch, so none can be "
+                'dropped ahead.\nPass too_long="cut", or shorten them in the function.'
+            )
+        kept = _filtered(view, lambda scanned: Widths(scanned.rows, options).kept())
+    _report(widths.overflow(), len(view), len(view) - len(kept), padding)
     return kept
+
+
+def _report(seen: Overflow, rows: int, dropped: int, padding: Padding) -> None:
+    limits = {name: padding.of(name).max_length for name in padding.by_field}
+    limit = padding.max_length or {name: most for name, most in limits.items() if most}
+    about = "" if seen.rows == rows else "About "
+    cut = round(seen.cut_rows * rows / max(seen.rows, 1))
+    fates = (
+        [f"{dropped:,} of {rows:,} rows are longer than max_length={limit}, and are dropped."]
+        if dropped
+        else []
+    )
+    if cut:
+        fates.append(
+            f"{about}{cut:,} of {rows:,} rows are longer than max_length={limit}, and are cut."
+        )
+    if fates:
+        share = f"{about.lower()}{seen.lost_cells / max(seen.cells, 1):.1%}"
+        warn(
+            f'{" ".join(fates)} That loses {share} of the tokens; too_long="split" keeps them all.'
+        )
+    elif about and all(it.too_long == "cut" for it in padding.each):
+        warn(f"Rows longer than max_length={limit} are cut. A sample of {seen.rows:,} had none.")

@@ -138,5 +138,6 @@ def _traits_of(views: Sequence[View]) -> Traits:
         sorted=any(it.sorted for it in each),
         mapped=any(it.mapped for it in each),
         random_maps=max(it.random_maps for it in each),
+        random_rows=any(it.random_rows for it in each),
         series=next((it.series for it in each if it.series), None),
     )

@@ -209,7 +209,13 @@ class Bound(Stepped):
 
 def _field_of(name: str, values: Array, rows: int) -> Array:
     if not hasattr(values, "tocsr"):
-        values = np.asarray(values)
+        try:
+            values = np.asarray(values)
+        except ValueError:
+            raise InputError(
+                f"The function given to map returned {quote(name)} as rows of unequal shapes.\n"
+                "Use map_rows, whose function gets one row and whose results are padded."
+            ) from None
         if not (values.flags.c_contiguous and values.flags.writeable):
             values = values.copy()
     if values.shape[:1] != (rows,):

@@ -32,6 +32,8 @@ class Traits:
     mapped: bool = False
     """A function has seen them, which needs images decoded."""
     random_maps: int = 0
+    random_rows: bool = False
+    """A function of rows may give them other lengths in each epoch."""
     # Of windows:
     span: int = 1
     horizon: int = 0

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from leanfeed._feeding import row_of
 from leanfeed._schema import Batch
 from leanfeed._store import Index
 from leanfeed._views.filtering import warn_of_freezing
@@ -16,7 +17,7 @@ _MOST_HELD = 1 << 16  # a longer list goes into an index on disk, and not into e
 def row_at(view: View, position: int) -> Batch:
     if not -len(view) <= position < len(view):
         raise _beyond(position, view)
-    return _row(view.fetch(position % len(view)), 0)
+    return row_of(view.fetch(position % len(view)), 0)
 
 
 def listed(view: View, given: object) -> View:
@@ -45,24 +46,8 @@ def listed(view: View, given: object) -> View:
 def all_rows(view: View) -> Iterator[Batch]:
     for batch in view.scan():
         for place in range(rows_in(batch)):
-            yield _row(batch, place)
+            yield row_of(batch, place)
 
 
 def _beyond(position: int, view: View) -> IndexError:
     return IndexError(f"There is no row {position:,} among {len(view):,}.")
-
-
-def _row(batch: Batch, place: int) -> Batch:
-    row = {name: values[place] for name, values in batch.items()}
-    for name, values in list(row.items()):
-        if name not in row or not isinstance(values, np.ndarray):
-            continue
-        if (mask := row.get(f"{name}_mask")) is not None:
-            real = tuple(slice(int(places.max(initial=-1)) + 1) for places in mask.nonzero())
-            values = values[real]
-            row[f"{name}_mask"] = mask[real].copy()
-            if mask[real].all():  # or else it has sequences of unequal lengths, as a window may
-                del row[f"{name}_mask"]
-        if not name.endswith("_mask"):
-            row[name] = values.copy()  # so that it doesn't hold on to the whole batch
-    return row

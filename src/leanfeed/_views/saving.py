@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from leanfeed._columns import field_type
+from leanfeed._columns import batch_form, field_type
 from leanfeed._errors import BudgetError, InputError, quote
 from leanfeed._feeding import ReadingList
 from leanfeed._files import Folder
@@ -20,7 +20,11 @@ _IMAGE_MODES: dict[int | None, str] = {1: "L", 3: "RGB", 4: "RGBA"}
 
 
 def write(
-    view: View, folder: Folder, memory: int | None = None, activity: Activity | None = None
+    view: View,
+    folder: Folder,
+    memory: int | None = None,
+    activity: Activity | None = None,
+    workers: int = 0,
 ) -> Manifest:
     fields = stored_fields(view)
     raw = undecoded(view)
@@ -29,20 +33,35 @@ def write(
         is_decoded = raw.schema.fields[name] == view.schema.fields[name]
         kinds[name] = field_type(field if is_decoded else raw.schema.fields[name])
     with RowWriter(folder, fields) as writer:
-        for batch in _batches(raw, memory):
-            masks = {name: batch.get(f"{name}_mask") for name in kinds}
-            writer.write(
-                {name: it.to_stored(batch[name], masks[name]) for name, it in kinds.items()}
-            )
+        for batch in _batches(raw, memory, workers):
+            if view.rows.by_row:
+                _check_as_tried(batch, view)
+            writer.write({name: it.stored_from(batch, name) for name, it in kinds.items()})
             if activity:
                 activity.done += rows_in(batch)
         return Manifest(Schema(fields, view.schema.columns), tuple(writer.finish()))
 
 
-def _batches(view: View, memory: int | None) -> Iterator[Batch]:
+def _check_as_tried(batch: Batch, view: View) -> None:
+    """The store's fields are those of a trial, which later rows may belie."""
+    for name, field in view.schema.fields.items():
+        dtype, shape = batch_form(field)
+        values = batch[name]
+        has_changed = f"{name}_mask" in batch and None not in shape
+        if has_changed or (dtype.kind in "biu" and values.dtype.kind not in "biu"):
+            raise InputError(
+                f"The function given to map_rows returned {quote(name)} as {dtype} of shape "
+                f"{shape} for the first rows, but not for all.\n"
+                "Give all rows one type, and return a sequence as a list."
+            )
+
+
+def _batches(view: View, memory: int | None, workers: int) -> Iterator[Batch]:
     """They get half of the budget, since each exists a second time on its way to the disk."""
     try:
-        yield from view.scan(memory=memory and max((memory - _WRITING_BYTES) // 2, 1))
+        yield from view.scan(
+            memory=memory and max((memory - _WRITING_BYTES) // 2, 1), workers=workers
+        )
     except BudgetError as error:
         if memory is None or error.needed is None:
             raise
@@ -60,6 +79,8 @@ def _stored_as(name: str, field: Field, sample: Array | None, view: View) -> Fie
     kind = field_type(field)
     if kind.is_tokens and view.traits.mapped:  # which may have given ids beyond the vocabulary's
         return replace(field, dtype=np.dtype(np.int32))
+    if kind.is_medium and view.traits.mapped:  # which may have made them larger
+        return kind.after_a_map()
     if field.kind != "array" or (storable(field.dtype) and None not in field.shape[1:]):
         return field
     if field.dtype.kind in "OUST" and not field.shape:

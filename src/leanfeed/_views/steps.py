@@ -178,6 +178,8 @@ class Around(Step):
             thread_rows=self.step.thread_rows / self.span,
             row_bytes=self.step.row_bytes * self.span,
             unfolded=self.step.unfolded or self.span > 1,
+            row_fields=self.step.row_fields,
+            draws_globally=self.step.draws_globally,
         )
 
 

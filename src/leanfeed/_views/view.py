@@ -19,7 +19,7 @@ from leanfeed._feeding import (
     Passes,
     ReadingList,
     Step,
-    fill_of,
+    fills_of,
 )
 from leanfeed._schema import Batch, Schema
 from leanfeed._store import Store
@@ -33,6 +33,7 @@ Needed = tuple[str, ...] | None
 """The fields that are asked of a view, or None for all."""
 
 _SCAN_BYTES = 1 * MB
+_FUNCTION_ROWS = 128
 _CACHES = ("schema", "rows", "fetch")
 
 
@@ -174,7 +175,7 @@ class View(ABC):
     def read(self) -> Batch:
         """All rows as one batch."""
         fields = self.known.schema.fields
-        merger = Merger(len(self), {name: fill_of(it, Padding()) for name, it in fields.items()})
+        merger = Merger(len(self), fills_of(fields, Padding()))
         start = 0
         for batch in self.passes():
             stop = start + rows_in(batch)
@@ -187,12 +188,16 @@ class View(ABC):
                 merger.batch[f"{name}_mask"] = np.empty((0,) * (1 + shape.count(None)), bool)
         return merger.batch
 
-    def passes(self, rows: int | None = None, memory: int | None = None) -> Passes:
+    def passes(
+        self, rows: int | None = None, memory: int | None = None, workers: int = 0
+    ) -> Passes:
         """All rows in order, `rows` at a time; or about a megabyte, or as many as fit `memory`."""
         threads = default_threads() if memory is None else 1
         count = rows or self._scan_rows()
         while True:
-            options = FeedOptions(count, False, memory=memory, threads=threads, once=True)
+            options = FeedOptions(
+                count, False, memory=memory, threads=threads, workers=workers, once=True
+            )
             try:
                 return Passes(self.rows, options)
             except BudgetError:
@@ -204,16 +209,20 @@ class View(ABC):
         groups = self.rows.grouping[0]
         most = min(field_type(it).scan_rows for g in groups for it in g.fields.values())
         size = max(row_bytes(self.known.schema), self.rows.row_bytes * self.traits.span)
+        if self.rows.by_row:  # so that even a few slow rows are shared among workers
+            most = min(most, _FUNCTION_ROWS)
         return max(1, min(_SCAN_BYTES // size, most))
 
-    def scan(self, rows: int | None = None, memory: int | None = None) -> Iterator[Batch]:
+    def scan(
+        self, rows: int | None = None, memory: int | None = None, workers: int = 0
+    ) -> Iterator[Batch]:
         """The same batches, in which every field that varies in length has its mask."""
         if not (maskless := self._maskless()):
-            return iter(self.passes(rows, memory))
+            return iter(self.passes(rows, memory, workers))
         # Nothing tells their padding from their values, but a row on its own has none.
         return (
             batch | {f"{name}_mask": np.ones(batch[name].shape[:n], bool) for name, n in maskless}
-            for batch in self.passes(1, memory)
+            for batch in self.passes(1, memory, workers)
         )
 
     def _maskless(self) -> list[tuple[str, int]]:

@@ -56,7 +56,10 @@ class RowByRow(Around):
         vars(self)["unfolded"] = True
 
     def __call__(self, batch: Batch, context: Context) -> Batch:
-        return self.step(batch, context._replace(rows=context.rows * self.span))
+        keys = context.keys
+        if keys is not None:
+            keys = (keys[:, None] + np.arange(self.span)).ravel()
+        return self.step(batch, context._replace(rows=context.rows * self.span, keys=keys))
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,7 @@ from leanfeed._packing.writing import pipeline
 from leanfeed._packing.writing.packer import Converted, Packed, Packer
 from leanfeed._schema import Array, Column, Field, Ragged, Schema
 from leanfeed._schema.raw import BadRow
-from leanfeed._sources import LookAgain, Source
+from leanfeed._sources import LookAgain, Source, jobs_of
 from leanfeed._store import Part, Piece, rewrite
 from leanfeed._store.manifest import TEXT
 from leanfeed._store.writer import PieceWriter
@@ -130,7 +130,7 @@ class Packing:
         room, threads = budget.share(f"Packing {printable(source.name)}", len(self.plan.targets))
         bad_rows: list[tuple[str, BadRow]] = []
         with Packer(self.plan, folder, room, self.wants, lambda *row: bad_rows.append(row)) as it:
-            with closing(source.read(room, it.wanted)) as jobs:
+            with closing(jobs_of(source, room, it.wanted)) as jobs:
                 pipeline.run(jobs, it, room, threads)
             packed = it.finish()
         coded = {c.name: c for c in packed.schema.columns if c.name in self.known and c.values}

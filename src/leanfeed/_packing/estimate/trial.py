@@ -18,7 +18,7 @@ from leanfeed._packing.publishing import planner_for
 from leanfeed._packing.writing.rejects import Rejects
 from leanfeed._progress import Activity
 from leanfeed._schema.raw import RawBatch
-from leanfeed._sources import Job, Source
+from leanfeed._sources import Job, Source, jobs_of
 from leanfeed._store import Manifest, Store, drafting
 from leanfeed._system import Room
 
@@ -54,7 +54,7 @@ class _Beginning:
         self.footprint = SourceSizes()
         self.is_whole = False
         self.began = time.perf_counter()
-        with closing(self._source.read(room, wanted)) as jobs:
+        with closing(jobs_of(self._source, room, wanted)) as jobs:
             for job in jobs:
                 if self.footprint.rows and time.perf_counter() - self.began > SECONDS:
                     return

@@ -1,11 +1,14 @@
-"""The part of a plan that says which columns become tokens or images, and how."""
+"""The part of a plan that says which columns become tokens, images or sounds, and how."""
 
+import re
 from dataclasses import dataclass, replace
 
-from leanfeed._columns.images import Image
+from leanfeed._columns.chats import PROMPT, Chat
+from leanfeed._columns.media.audio import Audio
+from leanfeed._columns.media.images import Image, Mask
 from leanfeed._columns.packing.word_lists import sampled
 from leanfeed._columns.registry import NAMEABLE, named
-from leanfeed._columns.strings import Bytes, Encoded, Text
+from leanfeed._columns.strings import Bytes, Encoded, Json, Text
 from leanfeed._columns.tokenizing import Tokenizing, tokens_of
 from leanfeed._columns.tokens import Tokens
 from leanfeed._errors import InputError, quote
@@ -20,6 +23,7 @@ from leanfeed._schema.vocabulary import FUNCTIONS, Vocabulary
 from leanfeed._sources.binary import groundhog
 
 _IDS = Tokenizer("ids")
+_is_chat = re.compile(rb'(?s)\s*\[\s*\{.*"(role|from)"\s*:\s*"(user|human|system)"').match
 
 
 @dataclass(frozen=True)
@@ -29,7 +33,10 @@ class Media:
     names: ColumnNames
 
     def fresh(self, targets: list[Planned]) -> list[Planned]:
-        targets = [self._as_encoded(target) for target in targets]
+        targets = self._with_masks([self._as_encoded(target) for target in targets])
+        targets = [self._with_media_options(target) for target in targets]
+        if self.options.chat:
+            targets = self._with_chats(targets)
         tokenizers = self._tokenizers(targets)
         vocabularies = self.names.by_name("vocabulary", self.options.vocabulary)
         targets = [
@@ -52,6 +59,10 @@ class Media:
         if not isinstance(tokens, Tokens):
             return target
         field = tokens.stored
+        if isinstance(tokens, Chat):
+            return replace(
+                target, type=replace(tokens, tokenizing=Tokenizing(Tokenizer("pretrained")))
+            )
         Vocabulary(field)  # refuses a tokenizer of a later release
         kind = field.options["tokenizer"]
         name = quote(target.name)
@@ -80,10 +91,61 @@ class Media:
             for kind in map(named, NAMEABLE):
                 if kind.claims(sample):
                     target = replace(target, type=kind.of(target.type.options()), told=True)
-        if not isinstance(target.type, Image):
-            return target
-        image = replace(target.type, size=self.options.image_size, mode=self.options.image_mode)
-        return replace(target, type=image)
+        return target
+
+    def _with_masks(self, targets: list[Planned]) -> list[Planned]:
+        """Beside other images, those that look like masks are, unless `types` says otherwise."""
+        images = [target.name for target in targets if isinstance(target.type, Image)]
+        told = self.names.by_name("types", self.options.types)
+        masks = [
+            it for it in images if it not in told and Mask.may_be(it, self.findings.pieces(it))
+        ]
+        if len(masks) == len(images):
+            return targets
+        return [replace(it, type=Mask(flat=False)) if it.name in masks else it for it in targets]
+
+    def _with_media_options(self, target: Planned) -> Planned:
+        options = self.options
+        kind = target.type
+        if isinstance(kind, Image):
+            mode = None if isinstance(kind, Mask) else options.image_mode
+            kind = replace(kind, size=options.image_size, mode=mode, exif=options.exif)
+        elif isinstance(kind, Audio):
+            kind = replace(kind, rate=options.sample_rate)
+        return replace(target, type=kind)
+
+    def _with_chats(self, targets: list[Planned]) -> list[Planned]:
+        names = self.names.find("chat", self.options.chat)
+        if len(names) > 1 and PROMPT in names:
+            names.remove(PROMPT)
+        tokenizers = self.names.by_name("tokenize", self.options.tokenize)
+        chats = {}
+        for name in names:
+            if name not in tokenizers or tokenizers[name].kind != "pretrained":
+                raise InputError(
+                    f"chat={quote(name)} needs tokenize=, with a Hugging Face tokenizer that has a "
+                    "chat template, or its name."
+                )
+            chats[name] = Chat(tokenizing=Tokenizing(tokenizers[name]))
+        if PROMPT in self.names.all and all(target.name != PROMPT for target in targets):
+            self._check_no_prompt_needed(names)
+        return [
+            replace(it, role="field", field=it.name, type=chats[it.name], told=True)
+            if it.name in chats
+            else it
+            for it in targets
+        ]
+
+    def _check_no_prompt_needed(self, names: list[str]) -> None:
+        for name in names:
+            if not all(map(_is_chat, self._first_texts(name))):
+                raise InputError(
+                    f"The answers of {quote(name)} need {quote(PROMPT)}, so keep that column."
+                )
+
+    def _first_texts(self, name: str) -> list[bytes]:
+        pieces = (piece for piece in self.findings.pieces(name) if isinstance(piece, Cells))
+        return [text for cells in pieces for text in cells[:100].raw() if text]
 
     def _tokenizers(self, targets: list[Planned]) -> dict[str, Tokenizer]:
         """By column. One tokenizer for all takes the free text, or else what comes nearest."""
@@ -93,9 +155,18 @@ class Media:
         is_label = {t.name: t.role == "y" and bool(options.label) for t in targets}
         if labels := [name for name in chosen if is_label.get(name)]:
             raise InputError(f"{quote(labels[0])} can't be both tokenized and the label.")
-        ids = {t.name: _IDS for t in targets if t.type.is_tokens}
-        if "*" not in options.tokenize:
+        chats = [t.name for t in targets if isinstance(t.type, Chat)]
+        chosen = {name: it for name, it in chosen.items() if name not in chats}
+        ids = {t.name: _IDS for t in targets if t.type.is_tokens and t.name not in chats}
+        if chats or "*" not in options.tokenize:
             return chosen | ids
+        for target in (t for t in targets if isinstance(t.type, Json)):
+            if any(map(_is_chat, self._first_texts(target.name))):
+                raise InputError(
+                    f"Column {quote(target.name)} holds conversations, which tokenize= alone would "
+                    f"leave as they are.\nPass chat={quote(target.name)} and a chat model's "
+                    'tokenizer, or name the columns to tokenize, as in tokenize={"title": "words"}.'
+                )
         free = [t for t in targets if not is_label[t.name]]
         # Few or short sentences look like categories, and in a field called y, like classes.
         coded = [t for t in free if t.type.is_coded and (t.role == "y" or not t.told)]
@@ -145,9 +216,13 @@ class Media:
         has_images = any(isinstance(target.type, Image) for target in targets)
         if (options.vocabulary or options.shared_vocabulary) and not tokenized:
             raise InputError('A vocabulary needs tokens. Pass tokenize="words" too.')
-        if (options.image_size or options.image_mode) and not has_images:
+        if options.sample_rate and not any(isinstance(it.type, Audio) for it in targets):
             raise InputError(
-                "image_size and image_mode found no column of images.\n"
+                'sample_rate found no column of sounds.\nName one, as in types={"clip": "audio"}.'
+            )
+        if (options.image_size or options.image_mode or options.exif) and not has_images:
+            raise InputError(
+                "image_size, image_mode and exif found no column of images.\n"
                 'Name one, as in types={"photo": "image"}.'
             )
         sizes = {vocabularies.get(name) for name in tokenized}
@@ -167,7 +242,7 @@ class Media:
 
     def _has_words(self, target: Planned, least: int) -> bool:
         """Whether most of the sample's texts have this many words."""
-        texts = [text for cells in self._strings(target) for text in cells[:100].raw() if text]
+        texts = self._first_texts(target.name)
         return 2 * sum(text.count(b" ") + 1 >= least for text in texts) > len(texts)
 
     def _strings(self, target: Planned) -> list[Cells]:

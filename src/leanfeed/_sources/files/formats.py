@@ -6,7 +6,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from leanfeed._errors import InputError, printable, suggest
-from leanfeed._sources.files.pictures import is_picture
+from leanfeed._sources.files.pictures import is_medium
+from leanfeed._sources.files.webdataset import is_shard
 from leanfeed._sources.opening.archives import is_npz, is_office_document
 from leanfeed._sources.opening.inputs import OpenedFile
 from leanfeed._sources.reader import FormatReader
@@ -79,7 +80,8 @@ FORMATS = {
     "tfrecord": Format(
         "binary.tfrecord.TfRecord", _matches(_TFRECORD), False, ("google.protobuf",)
     ),
-    "image": Format("files.pictures.ArchivedPicture", lambda file: is_picture(file.name)),
+    "webdataset": Format("files.webdataset.WebDataset", is_shard),
+    "image": Format("files.pictures.ArchivedPicture", lambda file: is_medium(file.name)),
     "jsonl": Format("text.json_lines.JsonLines", is_json_lines, True, ("pyarrow",)),
     "json": Format("text.json_documents.JsonDocuments", is_json, True, (), True),
     "arff": Format("text.arff.Arff", is_arff, True),

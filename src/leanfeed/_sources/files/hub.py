@@ -9,7 +9,7 @@ from functools import partial
 
 from leanfeed._errors import InputError, printable, quote, suggest
 from leanfeed._schema.raw import RawBatch
-from leanfeed._sources.files.pictures import are_pictures
+from leanfeed._sources.files.pictures import are_media, commonest_medium
 from leanfeed._sources.files.source import Files
 from leanfeed._sources.metadata import hub_folders
 from leanfeed._sources.metadata.features import StoredFiles, is_media, meanings_in
@@ -40,7 +40,7 @@ def open_hub_folder(listing: Listing, reading: Reading, name: str) -> Source | N
     has = partial(_any_named, listing.paths)
     if not listing.is_folder or (reading.table and has([reading.table])):
         return None
-    if not has(_MEDIA_TABLES) and (not has(_DESCRIPTIONS) or are_pictures(listing.paths, None)):
+    if not has(_MEDIA_TABLES) and (not has(_DESCRIPTIONS) or are_media(listing.paths, None)):
         return None
     found = {path[listing.root :].lstrip("/"): path for path in listing.paths}
     try:
@@ -48,7 +48,7 @@ def open_hub_folder(listing: Listing, reading: Reading, name: str) -> Source | N
         features = hub_folders.card_features(card)
         splits = hub_folders.saved_splits(found) or hub_folders.cached_splits(found)
         splits = splits or _media_splits(found, reading, listing.reports)
-        if not splits and are_pictures(listing.paths, None):
+        if not splits and are_media(listing.paths, None):
             return None
         splits = splits or hub_folders.card_splits(card, found)
     except InputError:
@@ -90,6 +90,7 @@ class _HubFiles(Files):
         self.selection.other_tables |= media
         self.held += _PATH_BYTES * len(media)
         self._has_media = bool(media)
+        self._medium = commonest_medium([*media])
         self._features = splits[0].features
         self._columns = splits[0].columns
         if self._columns is not None:
@@ -107,7 +108,7 @@ class _HubFiles(Files):
             for job in jobs:
                 batch = self._shown(job() if callable(job) else job)
                 new = [it for it in meanings if it.name not in batch.classes]
-                new += _named_files(batch, folder) if self._has_media else []
+                new += _named_files(batch, folder, self._medium) if self._has_media else []
                 yield from interpreted(batch, new, self._reading, room, wanted)
 
     def _shown(self, batch: RawBatch) -> RawBatch:
@@ -118,11 +119,11 @@ class _HubFiles(Files):
         return batch.only([it for it in batch.names if f"{it}.".startswith(starts) or asked(it)])
 
 
-def _named_files(batch: RawBatch, folder: str) -> Iterator[Meaning]:
-    """The column "file_name" gives "image", and one such as "mask_file_name" gives "mask"."""
+def _named_files(batch: RawBatch, folder: str, medium: str) -> Iterator[Meaning]:
+    """The column "file_name" gives "image" or "audio", and "mask_file_name" gives "mask"."""
     for column in batch.names:
         if found := _FILE_NAME.fullmatch(column):
-            yield StoredFiles(found[1] or "image", folder, column)
+            yield StoredFiles(found[1] or medium, folder, column, is_sound=medium == "audio")
 
 
 def _media_splits(found: Found, reading: Reading, reports: list[str]) -> list[Split]:
@@ -135,7 +136,7 @@ def _media_splits(found: Found, reading: Reading, reports: list[str]) -> list[Sp
         inside = posixpath.join(folder, "")
         media = [it for it in found if it.startswith(inside) and is_media(it)]
         head = b"" if base.endswith(".parquet") else read_if_there(path, _HEAD) or b""
-        if not are_pictures(media, None) or (head and b"file_name" not in head):
+        if not are_media(media, None) or (head and b"file_name" not in head):
             return []
         below = {posixpath.dirname(it.removeprefix(inside)) for it in media}
         roles = sorted({*map(role_of, below)} - {""})

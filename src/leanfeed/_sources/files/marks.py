@@ -12,7 +12,7 @@ from xxhash import xxh3_64_intdigest
 
 from leanfeed._files import is_url
 from leanfeed._schema import Array
-from leanfeed._sources.files.pictures import is_picture
+from leanfeed._sources.files.pictures import is_medium
 from leanfeed._sources.opening.archives import Unpacker
 from leanfeed._sources.opening.choosing import choose, plain_name
 from leanfeed._sources.opening.compression import codec_of
@@ -105,7 +105,7 @@ def _end_of(file: OpenedFile) -> tuple[bytes, int]:
 
 def _seed(path: str, salt: int) -> int:
     """The same bytes make other rows in another partition, or in another class's folder."""
-    folder = posixpath.basename(posixpath.dirname(path)) if is_picture(path) else ""
+    folder = posixpath.basename(posixpath.dirname(path)) if is_medium(path) else ""
     return xxh3_64_intdigest(ascii((partition_in(path), folder)).encode(), salt)
 
 

@@ -1,6 +1,7 @@
-"""Folders of images, with a subfolder for each class. The images stay encoded."""
+"""Folders of images or of sounds, with a subfolder for each class. The files stay encoded."""
 
 import posixpath
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -26,17 +27,19 @@ _ENDINGS = (
     *(".jpg", ".jpeg", ".png", ".gif", ".bmp", ".tif", ".tiff", ".webp", ".avif"),
     *(".ppm", ".pgm", ".pbm"),
 )
+_SOUNDS = (".wav", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".aif", ".aiff", ".au", ".sph")
+MEDIA = {"image": "images", "audio": "sounds"}
 _NOTES = (".txt", ".md", ".json", ".xml", "thumbs.db")
 _COPIES = 3  # of a file's bytes, between the disk and the store
-_OTHER_FILES = "Left out {} files that are not named as images."
+_OTHER_FILES = "Left out {{}} files that are not named as {}."
 _MOST_FILES = 256  # in a batch, so that threads share the opening of small ones
 
 
-def are_pictures(paths: Sequence[str], table: str | None) -> bool:
+def are_media(paths: Sequence[str], table: str | None) -> bool:
     """Whether files are images, with at most a note or two beside each, and none is asked for."""
-    if table and any(f"/{it}".endswith(f"/{table}") and not is_picture(it) for it in paths):
+    if table and any(f"/{it}".endswith(f"/{table}") and not is_medium(it) for it in paths):
         return False
-    pictures = sum(map(is_picture, paths))
+    pictures = sum(map(is_medium, paths))
     notes = sum(path.lower().endswith(_NOTES) for path in paths) if pictures else 0
     return 2 * pictures > len(paths) - min(notes, 2 * pictures)
 
@@ -45,7 +48,7 @@ def choose_split(
     origin: str, paths: Sequence[str], root: int, table: str | None
 ) -> tuple[FileChoice, int | None]:
     """The images of one split, and where the splits' folders start, if there are any."""
-    pictures = [path for path in paths if is_picture(path)]
+    pictures = [path for path in paths if is_medium(path)]
     folders = sorted({posixpath.dirname(path) + "/" for path in pictures})
     level = shared_root(folders)
     if level > root and role_of(posixpath.basename(folders[0][: level - 1])) and folders[1:]:
@@ -74,7 +77,7 @@ def choose_split(
 def _of_split(
     origin: str, paths: Sequence[str], split_of: Callable[[str], str], table: str | None
 ) -> FileChoice:
-    splits = sorted({split_of(path) for path in paths if is_picture(path)} - {""})
+    splits = sorted({split_of(path) for path in paths if is_medium(path)} - {""})
     if table == EVERYTHING or (table is None and len(splits) == 1):
         return FileChoice(paths)
     named = {table} & {*splits} or {it for it in splits if names_role(table or "", it)}
@@ -103,10 +106,11 @@ class ArchivedPicture(FormatReader):
     """One image of an archive, whose class comes with its folder."""
 
     named = True
-    summary = "images"
 
     def read(self, file: OpenedFile, room: Room, wanted: Collection[str] | None) -> Jobs:
-        self.types = {"image": "image"}
+        medium = medium_of(file.name) or "image"
+        self.types = {medium: medium}
+        self.summary = MEDIA[medium]
         content = bytearray()
         while piece := file.stream.read(room.block):
             content += piece
@@ -114,7 +118,7 @@ class ArchivedPicture(FormatReader):
                 f"{printable(file.name)}: this image", _COPIES * (len(content) - room.block)
             )
         batch = _OfFiles(1, file.name, paths=[file.name])
-        batch.values["image"] = Cells.of([bytes(content)], "bytes")
+        batch.values[medium] = Cells.of([bytes(content)], "bytes")
         if "label" in file.folder_columns:
             self.label = "label"
             batch.values["label"] = Cells.of([file.folder_columns["label"]], "category")
@@ -122,25 +126,26 @@ class ArchivedPicture(FormatReader):
 
 
 class Pictures(Source):
-    """The column "image", and "label" if the files lie in subfolders."""
+    """The column "image" or "audio", and "label" if the files lie in subfolders."""
 
     named = True
     unit = "bytes"
-    summary = "images"
 
     def __init__(self, listing: Listing, name: str, table: str | None) -> None:
         self.name = name
         self.listing = listing
         self.held = listing.held
         self._files = listing
-        self.types = {"image": "image"}
-        folders = sorted({posixpath.dirname(it) + "/" for it in listing.paths if is_picture(it)})
+        self._medium = commonest_medium(listing.paths)
+        self.types = {self._medium: self._medium}
+        self.summary = MEDIA[self._medium]
+        folders = sorted({posixpath.dirname(it) + "/" for it in listing.paths if is_medium(it)})
         given = expanded(name).rstrip("/") + "/"
         is_folder = all(folder.startswith(given) for folder in folders)
         self._root = len(given) if is_folder else shared_root(folders)
         self._choice, self._splits = choose_split(name, listing.paths, self._root, table)
         listing.keep_paths(self._choice.kept)
-        kept = {posixpath.dirname(it) + "/" for it in listing.paths if is_picture(it)}
+        kept = {posixpath.dirname(it) + "/" for it in listing.paths if is_medium(it)}
         classes = {class_of(folder, self._root, self._splits) for folder in kept}
         if any(classes):
             self.label = "label"
@@ -168,7 +173,7 @@ class Pictures(Source):
         paths: list[str] = []
         total = others = 0
         for path, size, _ in self._files:
-            if not is_picture(path):
+            if medium_of(path) != self._medium:
                 others += 1
                 continue
             if paths and (total + size > room.block or len(paths) == _MOST_FILES):
@@ -182,11 +187,11 @@ class Pictures(Source):
 
     def _batch(self, paths: list[str], first: int, others: int) -> RawBatch:
         batch = _OfFiles(len(paths), self.name, first, paths=paths, first_path=first)
-        batch.values["image"] = Cells.of([_content(path) for path in paths], "bytes")
+        batch.values[self._medium] = Cells.of([_content(path) for path in paths], "bytes")
         if self.label:
             classes = [class_of(path, self._root, self._splits) for path in paths]
             batch.values[self.label] = Cells.of(classes, "category")
-        batch.notes[_OTHER_FILES] = others
+        batch.notes[_OTHER_FILES.format(self.summary)] = others
         batch.spelled_row = lambda place: paths[place - first - 1]
         return batch
 
@@ -202,8 +207,21 @@ class _OfFiles(RawBatch):
         return printable(self.paths[place - self.first_path - 1])
 
 
-def is_picture(path: str) -> bool:
-    return path.lower().endswith(_ENDINGS)
+def medium_of(path: str) -> str | None:
+    """The type of column that a file's name stands for."""
+    name = path.lower()
+    if name.endswith(_ENDINGS):
+        return "image"
+    return "audio" if name.endswith(_SOUNDS) else None
+
+
+def commonest_medium(paths: Sequence[str]) -> str:
+    counts = Counter(map(medium_of, paths))
+    return "audio" if counts["audio"] > counts["image"] else "image"
+
+
+def is_medium(path: str) -> bool:
+    return medium_of(path) is not None
 
 
 def _content(path: str) -> bytes:

@@ -6,7 +6,15 @@ from dataclasses import dataclass, field, replace
 
 from leanfeed._errors import InputError
 from leanfeed._sources.files.formats import format_of, reader_for
-from leanfeed._sources.files.pictures import are_pictures, choose_split, class_of, is_picture
+from leanfeed._sources.files.pictures import (
+    MEDIA,
+    are_media,
+    choose_split,
+    class_of,
+    commonest_medium,
+    medium_of,
+)
+from leanfeed._sources.files.webdataset import is_shard
 from leanfeed._sources.opening.archives import Archive, Unpacker
 from leanfeed._sources.opening.choosing import (
     EVERYTHING,
@@ -65,7 +73,11 @@ class Selection:
             with open_file(path) as raw, closing(self.contents(path, raw, room)) as files:
                 return next((self._columns_of(file, room) for file in files), ())
 
-        if self._format or self.table == EVERYTHING or format in ("text", "libsvm", "image"):
+        if (
+            self._format
+            or self.table == EVERYTHING
+            or format in ("text", "libsvm", "image", "webdataset")
+        ):
             return
         self._format = format
         if listing and listing.is_folder:
@@ -83,10 +95,12 @@ class Selection:
     def _members(
         self, file: OpenedFile, unpacker: Unpacker, room: Room
     ) -> Generator[OpenedFile, None, None]:
-        archive = unpacker.archive(file, room)
+        format = self.reading.format
+        is_rows = format == "webdataset" or (format is None and is_shard(file))
+        archive = None if is_rows else unpacker.archive(file, room)
         if archive is None:
             yield from [file] if file.head else []
-        elif self.reading.format is None and are_pictures(archive.names, file.table):
+        elif self.reading.format is None and are_media(archive.names, file.table):
             yield from (member for member in self._pictures(archive) if member.head)
         else:
             yield from self._tables(archive, room)
@@ -116,11 +130,14 @@ class Selection:
             yield from within(name, None if choice.has_table and table != EVERYTHING else table)
 
     def _pictures(self, archive: Archive) -> Iterator[OpenedFile]:
-        pictures = [name for name in archive.names if is_picture(name)]
+        medium = commonest_medium(archive.names)
+        pictures = [name for name in archive.names if medium_of(name) == medium]
         root = shared_root(pictures)
         choice, splits = choose_split(archive.file.name, pictures, 0, archive.file.table)
-        if others := listed(name for name in archive.names if not is_picture(name)):
-            choice.reports.append(f"Left out files that are not named as images: {others}.")
+        if others := listed(name for name in archive.names if medium_of(name) != medium):
+            choice.reports.append(
+                f"Left out files that are not named as {MEDIA[medium]}: {others}."
+            )
         self._accept(choice)
         has_classes = any(class_of(name, root, splits) for name in choice.kept)
         for name in choice.kept:

@@ -1,6 +1,5 @@
 """An iterable of dicts, each of which is a row."""
 
-import io
 from array import array
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
@@ -14,7 +13,9 @@ from leanfeed._schema.objects import (
     as_array,
     column_of,
     flattened,
+    image_file,
     is_bfloat16,
+    is_image,
     size_of,
 )
 from leanfeed._schema.raw import RawBatch
@@ -24,7 +25,6 @@ from leanfeed._system import Room
 
 _UNCHANGING = frozenset([int, float, bool, type(None), np.float32, np.float64, np.int64])
 _FLAT = _UNCHANGING | {str, bytes}
-_PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")
 
 
 class DictSource(Replayed):
@@ -56,7 +56,7 @@ class DictSource(Replayed):
                 else:
                     if name not in are_halved:
                         are_halved[name] = is_bfloat16(value)
-                    value = _as_file(value) if hasattr(value, "getbands") else value
+                    value = image_file(value) if is_image(value) else value
                     size += size_of(value)
                     if size - before > room.block:
                         room.require(f"Row {self.done + count + 1:,}", 5 * (size - before))
@@ -103,10 +103,3 @@ def _snapshot(value: Any, depth: int = 0) -> object:
     if hasattr(value, "__array__") or isinstance(value, array | deque):
         return as_array(value).copy()
     return value
-
-
-def _as_file(image: Any) -> bytes:
-    """An image of Pillow as a file that has the same pixels."""
-    file = io.BytesIO()
-    image.save(file, "PNG" if image.mode in _PNG_MODES else "TIFF")
-    return file.getvalue()

@@ -173,6 +173,11 @@ class StoredFiles(Meaning):
     folder: str | None
     paths: str  # the columns in which they are stored
     contents: str | None = None
+    is_sound: bool = False
+
+    @property
+    def usual_type(self) -> str | None:
+        return "audio" if self.is_sound else None
 
     @property
     def members(self) -> Sequence[str]:

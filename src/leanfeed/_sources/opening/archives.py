@@ -30,6 +30,10 @@ def is_npz(file: OpenedFile) -> bool:
     return _first_member(file).endswith(b".npy")
 
 
+def is_tar(file: OpenedFile) -> bool:
+    return file.head.startswith((b"ustar\0", b"ustar  \0"), 257)
+
+
 def is_office_document(file: OpenedFile) -> bool:
     starts = (b"[Content_Types].xml", b"_rels/", b"docProps/", b"xl/", b"customXml/", b"[trash]/")
     return _first_member(file).startswith(starts)
@@ -146,7 +150,7 @@ class Unpacker:
             return None
         if file.head.startswith(_ZIP) and not (is_npz(file) or is_office_document(file)):
             return _Zip(file, self._seekable(file), room)
-        if file.head.startswith((b"ustar\0", b"ustar  \0"), 257):
+        if is_tar(file):
             return _Tar(file, self._seekable(file), room)
         return None
 

@@ -157,6 +157,10 @@ def shared_root(paths: Sequence[str]) -> int:
     return posixpath.commonprefix([min(paths), max(paths)]).rfind("/") + 1 if paths else 0
 
 
+def is_table(path: str) -> bool:
+    return plain_name(path).lower().endswith(_TABLES)
+
+
 def plain_name(path: str) -> str:
     """A file's name as it was before it was compressed."""
     return _COMPRESSED.sub("", posixpath.basename(path))

@@ -1,7 +1,7 @@
 """How workers combine what they learn."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from numbers import Real
 from typing import Any
@@ -26,10 +26,10 @@ class Method:
         self._learner = learner
         self._group = group
 
-    def step(self, batch: Batch | None, rows: int) -> None:
-        """Learn from this worker's part of a batch, which is `None` if it has no rows."""
-        if batch is not None:
-            self._learner.step(batch)
+    def step(self, batches: Sequence[Batch], rows: int) -> None:
+        """Learn from this worker's parts of a step's batches: those in which it has rows."""
+        if batches:
+            self._learner.step(batches)
 
     def settle(self) -> None:
         """Wait for all workers, and leave the model as it stands in each one's learner."""
@@ -38,11 +38,11 @@ class Method:
 class Sync(Method):
     """Every step takes the gradient of the whole batch."""
 
-    def step(self, batch: Batch | None, rows: int) -> None:
+    def step(self, batches: Sequence[Batch], rows: int) -> None:
         if self._group.world_size == 1:
-            super().step(batch, rows)
+            super().step(batches, rows)
         else:
-            gradient = self._learner.gradient(batch)
+            gradient = self._learner.gradient(batches)
             self._group.sum(gradient)
             self._learner.apply(gradient)
 
@@ -55,8 +55,8 @@ class Average(Method):
         self._window = window
         self._steps = self._rows = 0
 
-    def step(self, batch: Batch | None, rows: int) -> None:
-        super().step(batch, rows)
+    def step(self, batches: Sequence[Batch], rows: int) -> None:
+        super().step(batches, rows)
         self._steps += 1
         self._rows += rows
         if self._steps == self._window:
@@ -80,17 +80,17 @@ class Asynchronous(Method):
         self._velocity: np.ndarray | float = 0.0
         self._steps = 0
 
-    def step(self, batch: Batch | None, rows: int) -> None:
+    def step(self, batches: Sequence[Batch], rows: int) -> None:
         centre = self._centre or self._begin_round()
-        if batch is None:
+        if not batches:
             return
         if isinstance(self._rule, Eamsgd):
             before = self._learner.vector()
             self._learner.set_vector(before + self._rule.momentum * self._velocity)
-            self._learner.step(batch)
+            self._learner.step(batches)
             self._velocity = self._learner.vector() - before
         else:
-            self._learner.step(batch)
+            self._learner.step(batches)
         self._steps += 1
         if self._steps == self._rule.window:
             self._exchange(centre)

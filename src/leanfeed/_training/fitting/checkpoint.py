@@ -13,7 +13,7 @@ from leanfeed._training.nests import Tree
 
 _NAME = "checkpoint.npz"
 _FORMAT = "leanfeed checkpoint"
-_VERSION = 1
+_VERSION = 2
 _DAMAGE = (zipfile.BadZipFile, EOFError, LookupError, MemoryError, OSError, RuntimeError, TypeError)
 
 
@@ -57,7 +57,7 @@ class Checkpoint:
         document = json.loads(arrays["document"].tobytes())
         if document["format"] != _FORMAT:
             raise ValueError("it is not leanfeed's")
-        if document["version"] != _VERSION:
+        if document["version"] not in range(1, _VERSION + 1):
             raise StoreError(too_new(f"The checkpoint in {self}", document["version"], _VERSION))
         return dict(_decode(document["state"], arrays))
 

@@ -4,9 +4,11 @@ import contextlib
 import dataclasses
 import time
 from collections.abc import Mapping
+from itertools import islice
 
-from leanfeed._errors import require
+from leanfeed._errors import InputError
 from leanfeed._progress import Activity
+from leanfeed._schema import Batch
 from leanfeed._system import MB, few_collections, peak_resident, reuse_freed_pages, too_small
 from leanfeed._training.distributed.group import WorkerGroup, form_group
 from leanfeed._training.distributed.launching import parse_worker_memory
@@ -23,8 +25,8 @@ from leanfeed._training.fitting.messages import (
     Snapshot,
 )
 from leanfeed._training.fitting.options import FitOptions
-from leanfeed._training.learners import learner_type
-from leanfeed._training.learners.base import Scores, Tallies, seed_everything
+from leanfeed._training.learners import learner_type, set_up
+from leanfeed._training.learners.base import NotFinite, Scores, Tallies, seed_everything
 from leanfeed._training.nests import Tree
 from leanfeed._workers import Worker
 
@@ -40,7 +42,11 @@ def train_as_worker(job: FitOptions, worker: Worker) -> Tree:
 
 def train(job: FitOptions, group: WorkerGroup, link: Link) -> Tree:
     """Train to the end. Returns the last weights, or `None` where they are the same as rank 0's."""
-    with _watching(job, group, link), Activity("fit", "starting", unit="steps") as activity:
+    with (
+        _watching(job, group, link),
+        set_up(job),
+        Activity("fit", "starting", unit="steps") as activity,
+    ):
         return _Epochs(job, group, link, activity).run()
 
 
@@ -61,7 +67,6 @@ class _Epochs:
     @few_collections()
     def __init__(self, job: FitOptions, group: WorkerGroup, link: Link, activity: Activity) -> None:
         self._job = job
-        self._epochs = job.epochs or 0
         self._group = group
         self._link = link
         self._activity = activity
@@ -71,8 +76,6 @@ class _Epochs:
         self._alone = job.is_ensemble
         self._one_optimizer = job.method == "sync"
         self._budget = parse_worker_memory(job.worker_memory)
-        if job.loss:
-            require("torch", "torch")  # so that it is seeded before `build` runs
         seed_everything(job.seed, group.rank if self._alone else 0)
         model = job.build()
         self._learner = learner_type(model)(model, job)
@@ -84,9 +87,16 @@ class _Epochs:
     def run(self) -> Tree:
         go_on = self._start()
         self._method = self._job.chosen_method()(self._learner, self._group)
-        self._hooks.begin(self._epochs, len(self._feed))
-        while go_on and self._position.epoch < self._epochs:
-            go_on = self._epoch()
+        steps = len(self._feed)
+        updates = -(-steps // self._job.accumulate)
+        self._epochs = self._job.epochs or -(-(self._job.steps or 0) // updates)
+        self._hooks.begin(self._epochs, steps)
+        while go_on and not self._job.is_over(self._position):
+            self._hooks.begin_epoch(self._position.epoch)
+            try:
+                go_on = self._epoch()
+            except NotFinite as error:
+                raise self._not_finite(error) from None
         self._hooks.end()
         return self._own_weights()
 
@@ -123,48 +133,79 @@ class _Epochs:
         return not finished
 
     def _epoch(self) -> bool:
-        """Train, validate and report. False if the run is to stop here."""
-        epoch = self._position.epoch
-        self._hooks.begin_epoch(epoch)
-        self._train()
+        """Train, and validate, report and save as is due. False if the run is to stop here."""
+        job = self._job
+        steps = len(self._feed)
+        self._enter("training", self._position.step, steps)
+        batches = RealRows(self._feed, job.batching)
+        began = time.perf_counter()
+        rows = 0
+        with contextlib.closing(iter(batches)) as coming:
+            while some := list(islice(coming, job.accumulate)):
+                rows += self._step(some, steps)
+                position = self._position
+                if position.step == steps:
+                    continue
+                is_last = job.is_over(position)
+                reports = is_last or _is_due(position.updates, job.validate_every)
+                saves = _is_due(position.step // job.accumulate, job.checkpoint_every)
+                if not (reports or (saves and job.checkpoint is not None)):
+                    continue
+                self._end_round(rows, began, batches)
+                if reports and not self._report(position.epoch, position.step, is_last):
+                    return False
+                if not reports:
+                    self._save()
+                self._enter("training", position.step, steps)
+                began = time.perf_counter()
+                rows = 0
+        self._end_round(rows, began, batches)
+        return self._report(self._position.epoch + 1, 0, ends_epoch=True)
+
+    def _step(self, batches: list[tuple[Batch | None, int]], steps: int) -> int:
+        """One step of the optimizer. Gives this worker's rows in it."""
+        position = self._position
+        if self._job.schedule:
+            self._scale_rate(self._job.schedule(position.epoch + position.step / steps))
+        rows = sum(rows for _, rows in batches)
+        self._method.step([batch for batch, _ in batches if batch is not None], rows)
+        position.step += len(batches)
+        position.updates += 1
+        self._advance(len(batches))
+        return rows
+
+    def _report(self, epoch: int, step: int, ends_epoch: bool) -> bool:
+        """Validate, and save the run as standing at that step. False if it is to stop there."""
         record = self._record()
-        asked_to_stop = self._hooks.end_epoch(record)
+        self._learner.hear_score(record.get(self._job.monitor or "val_loss", record.get("loss")))
+        asked_to_stop = ends_epoch and self._hooks.end_epoch(record)
         verdict = self._group.broadcast(self._link.ask(None if self._group.rank else record))
-        self._position = Position(epoch + 1)
-        self._feed.set_epoch(epoch + 1)
+        self._position = Position(epoch, step, self._position.updates)
+        if not step:
+            self._feed.set_epoch(epoch)
         if verdict.best:
             self._link.ask(BestWeights(self._own_weights()))
         if self._job.checkpoint is not None:
             self._save()
         return not (verdict.stop or asked_to_stop)
 
-    def _train(self) -> None:
+    def _not_finite(self, error: NotFinite) -> InputError:
         position = self._position
-        steps = len(self._feed)
-        every = None if self._job.checkpoint is None else self._job.checkpoint_every
-        self._enter("training", position.step, steps)
-        batches = RealRows(self._feed, self._job.batching)
-        began = time.perf_counter()
-        rows_seen = 0
-        for batch, rows in batches:
-            if self._job.schedule:
-                self._scale_rate(self._job.schedule(position.epoch + position.step / steps))
-            self._method.step(batch, rows)
-            rows_seen += rows
-            position.step += 1
-            self._advance()
-            if every and position.step % every == 0 and position.step < steps:
-                self._end_round(rows_seen, began, batches)
-                self._save()
-                began = time.perf_counter()
-                rows_seen = 0
-        self._end_round(rows_seen, began, batches)
+        what = f"The loss is {error.args[0]} at step {position.step + 1:,}"
+        if self._activity.phase == "checking":
+            what = f"The weights aren't finite after step {position.step:,}"
+        return InputError(
+            f"{what} of epoch {position.epoch + 1}, so the run stops.\nLook for infinite or missing "
+            "values with describe(); or lower the learning rate, or pass clip=."
+        )
 
     def _end_round(self, rows: int, began: float, batches: RealRows) -> None:
         """Bring the workers to one model, and their sums into the position."""
         learner = self._learner
         position = self._position
         self._method.settle()
+        self._activity.phase = "checking"
+        learner.check_weights()
         if not self._alone and self._group.world_size > 1:
             for tensor in learner.statistics:
                 learner.write(tensor, self._group.mean(learner.read(tensor), rows))
@@ -179,6 +220,8 @@ class _Epochs:
     def _record(self) -> Record:
         position = self._position
         record: Record = {"epoch": position.epoch, **self._learner.scores(position.tallies)}
+        if self._job.steps or self._job.validate_every:
+            record["step"] = position.updates
         began = time.perf_counter()
         if self._valid is not None:
             record |= {f"val_{name}": score for name, score in self._validate().items()}
@@ -228,9 +271,9 @@ class _Epochs:
         activity.total = total
         activity.facts["epoch"] = self._position.epoch
 
-    def _advance(self) -> None:
+    def _advance(self, steps: int = 1) -> None:
         activity = self._activity
-        activity.done += 1
+        activity.done += steps
         if (now := time.monotonic()) - self._reported > _REPORT_SECONDS:
             self._reported = now
             self._check_memory()
@@ -246,6 +289,10 @@ class _Epochs:
             raise too_small(
                 what, round(1.1 * peak), budget, instead=instead, option="worker_memory"
             )
+
+
+def _is_due(count: int, every: int | None) -> bool:
+    return every is not None and count % every == 0
 
 
 def _add(parts: list[Tallies]) -> Tallies:

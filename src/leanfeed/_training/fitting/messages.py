@@ -12,10 +12,12 @@ Record = dict[str, Any]
 
 @dataclass
 class Position:
-    """How far a run has come, and the sums over all workers of its unfinished epoch."""
+    """How far a run has come, and the sums over all workers since its last record."""
 
     epoch: int = 0
     step: int = 0
+    updates: int = 0
+    """The optimizer's steps, in all epochs."""
     rows: int = 0
     train_seconds: float = 0.0
     wait_seconds: float = 0.0

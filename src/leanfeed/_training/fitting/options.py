@@ -4,22 +4,27 @@ import dataclasses
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
+from numbers import Real
 from os import PathLike
 from typing import Any, Self
 
 from leanfeed._data import Dataset
-from leanfeed._errors import InputError, whole_number
+from leanfeed._errors import InputError, quote, suggest, whole_number
 from leanfeed._system import Size
 from leanfeed._training.distributed.group import WorkerGroup
 from leanfeed._training.distributed.launching import parse_worker_memory
 from leanfeed._training.distributed.methods import Method, choose_method
 from leanfeed._training.feeds import Batching, training_feed, validation_options
 from leanfeed._training.fitting.hooks import is_keras_callback
-from leanfeed._training.fitting.messages import Record
+from leanfeed._training.fitting.messages import Position, Record
 from leanfeed._training.fitting.stopping import Stopping, choose_stopping
 from leanfeed._training.learners.base import Learner, Measure, Model, ModelOptions, no_label
 
-_LEAST = {"workers": 1, "restarts": 0, "checkpoint_every": 1, "epochs": 1, "seed": 0}
+_LEAST = {"workers": 1, "restarts": 0, "checkpoint_every": 1, "accumulate": 1, "seed": 0}
+
+
+class UnknownOption(InputError, TypeError):
+    """To be caught as Python's own error for that, too."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +36,8 @@ class FitOptions(ModelOptions):
     _: KW_ONLY
     valid: Dataset | None = None
     epochs: int | None = None
+    steps: int | None = None
+    validate_every: int | None = None
     batch_size: int | None = None
     workers: int = 1
     cluster: object = None
@@ -53,6 +60,7 @@ class FitOptions(ModelOptions):
     progress: bool | None = None
     watch: bool = False
     group: str | None = None
+    feed_workers: int | None = None
     feed_options: Batching = field(default_factory=dict)
 
     @property
@@ -61,7 +69,16 @@ class FitOptions(ModelOptions):
 
     @property
     def batching(self) -> Batching:
-        return {"batch_size": self.batch_size, "seed": self.seed, **self.feed_options}
+        own = {"batch_size": self.batch_size, "seed": self.seed, "workers": self.feed_workers}
+        return {**own, **self.feed_options}
+
+    @property
+    def has_keras_callbacks(self) -> bool:
+        return any(map(is_keras_callback, self.callbacks))
+
+    def is_over(self, position: Position) -> bool:
+        has_all_epochs = self.epochs is not None and position.epoch >= self.epochs
+        return has_all_epochs or (self.steps is not None and position.updates >= self.steps)
 
     @property
     def record_callbacks(self) -> list[Callable[[Record], object]]:
@@ -87,18 +104,35 @@ class FitOptions(ModelOptions):
 
     def check(self) -> None:
         """Refuse what can be known to be wrong before any worker starts."""
-        if self.epochs is None:
-            raise InputError("A neural network needs epochs=, the most passes over the rows.")
+        if self.epochs is None and self.steps is None:
+            raise InputError(
+                "A neural network needs epochs=, the most passes over the rows, or steps=."
+            )
         if self.group is not None:
             raise InputError("group= names the queries of XGBoost's and LightGBM's rankers.")
         for name, least in _LEAST.items():
             whole_number(name, getattr(self, name), least)
+        for name in ("epochs", "steps", "validate_every"):
+            if getattr(self, name) is not None:
+                whole_number(name, getattr(self, name), 1)
+        if self.clip is not None and not (isinstance(self.clip, Real) and self.clip > 0):
+            raise InputError(
+                f"clip must be a gradient's greatest norm, above 0, not {self.clip!r}."
+            )
+        if self.schedule and self.scheduler:
+            raise InputError("schedule= and scheduler= would both set the rate. Pass one of them.")
+        self.half_type  # noqa: B018 (which checks `precision`)
         parse_worker_memory(self.worker_memory)
         self.chosen_method()
         self._check_functions()
         for name in ("rank", "world_size", "epoch"):
             if name in self.feed_options:
                 raise InputError(f"fit sets {name} for each feed itself. Leave it out.")
+        known = inspect.signature(Dataset.batches).parameters
+        for name in self.feed_options.keys() - known.keys():
+            raise UnknownOption(
+                f"fit has no option {quote(name)}. {suggest(name, [*SIGNATURE.parameters, *known])}"
+            )
         self._check_data("train", self.train, self.batching)
         if self.valid is not None:
             self._check_data("valid", self.valid, validation_options(self.batching))
@@ -120,7 +154,12 @@ class FitOptions(ModelOptions):
         metrics = self.metrics or {}
         if not isinstance(metrics, Mapping):
             raise InputError('metrics must be a dict of functions, such as {"accuracy": accuracy}.')
-        optional = {"loss": self.loss, "optimizer": self.optimizer, "schedule": self.schedule}
+        optional = {
+            "loss": self.loss,
+            "optimizer": self.optimizer,
+            "schedule": self.schedule,
+            "scheduler": self.scheduler,
+        }
         given: list[tuple[str, object]] = [
             (name, function) for name, function in optional.items() if function is not None
         ]

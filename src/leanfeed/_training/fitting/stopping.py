@@ -25,6 +25,7 @@ class BestEpoch:
     epoch: int
     score: float
     models: dict[int, Tree]  # weights, by rank
+    record: int | None = None  # its number in the history, where an epoch may have several
 
 
 @dataclass(frozen=True)
@@ -48,8 +49,10 @@ class Stopping:
             return not math.isnan(score)
         return score > best.score if self.maximize else score < best.score
 
-    def has_waited_enough(self, epochs_done: int, best: BestEpoch | None) -> bool:
-        waited = epochs_done - (best.epoch + 1 if best else 0)
+    def has_waited_enough(self, records: int, best: BestEpoch | None) -> bool:
+        waited = records
+        if best:
+            waited -= 1 + (best.epoch if best.record is None else best.record)
         return self.patience is not None and waited >= max(self.patience, 1)
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import xxhash
 
-from leanfeed._errors import InputError, printable, quote
+from leanfeed._errors import InputError, printable, quote, warn
 from leanfeed._progress import Activity
 from leanfeed._training.feeds import training_feed
 from leanfeed._training.fitting.checkpoint import Checkpoint
@@ -23,6 +23,7 @@ from leanfeed._training.fitting.messages import (
     Verdict,
 )
 from leanfeed._training.fitting.options import FitOptions
+from leanfeed._training.fitting.recipe import LOSS, OPTIMIZER, recipe_of
 from leanfeed._training.fitting.stopping import BestEpoch
 from leanfeed._training.nests import Tree
 
@@ -51,6 +52,7 @@ class Supervisor:
         self._findings: list[Record] = []
         self._history: list[Record] = []
         self._best: BestEpoch | None = None
+        self._recipe = recipe_of(job) if self._checkpoint else {}
         self._saved = self._checkpoint.load() if self._checkpoint else None
         if self._saved:
             self._check_run(self._saved)
@@ -96,6 +98,24 @@ class Supervisor:
             feed.load_state_dict(saved["feed"])
         except InputError as error:
             raise self._refusal(f"other data or options. {error}".rstrip(".")) from error
+        position = saved["position"]
+        position.setdefault("updates", position["epoch"] * len(feed) + position["step"])
+
+    def _check_recipe(self, saved: dict[str, Tree]) -> None:
+        """A change takes effect in the steps that are left. It is refused if it might not."""
+        before = saved.get("recipe", {})
+        changed = [part for part, now in self._recipe.items() if before.get(part, now) != now]
+        if not changed:
+            return
+        what = " and other ".join(changed)
+        if self._job.is_over(Position(**saved["position"])) or self._out_of_patience():
+            raise self._refusal(f"other {what}, and its run is over")
+        if self._best and not {*changed} <= {LOSS, OPTIMIZER}:
+            raise self._refusal(f"other {what}, by which its best epoch was chosen")
+        warn(
+            f"The checkpoint in {self._checkpoint} was made with other {what}. The run goes on "
+            "from its weights, with what was passed now."
+        )
 
     def _refusal(self, what: str) -> InputError:
         return InputError(
@@ -110,6 +130,8 @@ class Supervisor:
             return None, False
         if saved["model"] != model:
             raise self._refusal("another model or optimizer")
+        if rank == 0:
+            self._check_recipe(saved)
         models = saved["models"]
         optimizers = saved["optimizers"]
         random = saved["random"]
@@ -129,7 +151,9 @@ class Supervisor:
         if stopping := self._stopping:
             score = stopping.score(record)
             if improved := stopping.improves(score, self._best):
-                self._best = BestEpoch(stopping.monitor, record["epoch"], score, {})
+                self._best = BestEpoch(
+                    stopping.monitor, record["epoch"], score, {}, len(self._history) - 1
+                )
         if self._prints:
             _print(record)
         asked = asks_to_stop(self._job.record_callbacks, record)
@@ -146,6 +170,7 @@ class Supervisor:
             {
                 "method": self._job.method,
                 "model": self._model,
+                "recipe": self._recipe,
                 "position": dataclasses.asdict(snapshots[0].position),
                 "feed": snapshots[0].feed,
                 "history": self._history,
@@ -175,4 +200,7 @@ def summary(record: Record) -> str:
 
 def _print(record: Record) -> None:
     seconds = sum(value for name, value in record.items() if name.endswith("_seconds"))
-    print(f"epoch {record['epoch'] + 1}: {summary(record)}  ({seconds:.1f} s)", file=sys.stderr)
+    step = f", step {record['step']:,}" if "step" in record else ""
+    print(
+        f"epoch {record['epoch'] + 1}{step}: {summary(record)}  ({seconds:.1f} s)", file=sys.stderr
+    )

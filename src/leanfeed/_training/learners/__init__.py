@@ -2,9 +2,10 @@
 
 import sys
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 
-from leanfeed._errors import InputError
-from leanfeed._training.learners.base import Learner, Model
+from leanfeed._errors import InputError, require
+from leanfeed._training.learners.base import Learner, Model, ModelOptions
 from leanfeed._training.nests import Tree
 
 
@@ -16,8 +17,10 @@ def learner_type(model: Model) -> type[Learner]:
     # Keras comes first, since on its torch backend a model is a torch module too.
     if is_keras(model):
         from leanfeed._training.learners.keras import KerasLearner
+        from leanfeed._training.learners.keras_own_step import OwnStepLearner
 
-        return KerasLearner
+        is_usual = type(model).train_step is sys.modules["keras"].Model.train_step
+        return KerasLearner if is_usual else OwnStepLearner
     if _is_torch(model):
         from leanfeed._training.learners.torch import TorchLearner
 
@@ -26,6 +29,19 @@ def learner_type(model: Model) -> type[Learner]:
         f"Expected a Keras model or a PyTorch module, not a {type(model).__name__}. "
         "For XGBoost and LightGBM, leave epochs= out."
     )
+
+
+def set_up(options: ModelOptions) -> AbstractContextManager[object]:
+    """A block in which to build and train. Keras takes its device and precision before a model."""
+    if options.loss:
+        require("torch", "torch")  # so that it is seeded before `build` runs
+    elif options.half_type:
+        require("keras", "keras").config.set_dtype_policy(f"mixed_{options.half_type}")
+    if options.loss or options.device is None:
+        return nullcontext()
+    from leanfeed._training.learners.keras import keras_device
+
+    return keras_device(options.device)
 
 
 def is_keras(model: Model) -> bool:

@@ -24,10 +24,18 @@ Tallies = dict[str, np.ndarray]
 """Sums that add up over batches and workers, and from which scores follow."""
 Scores = dict[str, float | list[float]]
 
+_PRECISIONS = {
+    **dict.fromkeys(
+        ["bfloat16", "bf16", "bf16-mixed", "mixed_bfloat16", "torch.bfloat16"], "bfloat16"
+    ),
+    **dict.fromkeys(["float16", "fp16", "16-mixed", "mixed_float16", "torch.float16"], "float16"),
+    **dict.fromkeys(["float32", "fp32", "32", "torch.float32"]),
+}
+
 
 @dataclass(frozen=True, kw_only=True)
 class ModelOptions:
-    """The options of `fit` that say how to run a model: PyTorch's three, then Keras's."""
+    """The options of `fit` that say how to run a model."""
 
     loss: Measure | None = None
     optimizer: Callable[[Iterable[Tensor]], Any] | None = None
@@ -35,6 +43,33 @@ class ModelOptions:
     inputs: Fields = None
     label: Fields = "y"
     weight: str | None = "weight"
+    scheduler: Callable[[Any], Any] | None = None
+    accumulate: int = 1
+    clip: float | None = None
+    precision: str | None = None
+    device: object = None
+
+    @property
+    def half_type(self) -> str | None:
+        """The name of the type that `precision` asks to compute in, unless that is float32."""
+        if self.precision is not None and str(self.precision) not in _PRECISIONS:
+            raise InputError(
+                f'precision must be "bfloat16", "float16" or "float32", not {self.precision!r}.'
+            )
+        return _PRECISIONS.get(str(self.precision))
+
+    @property
+    def has_keras_callbacks(self) -> bool:
+        return False
+
+
+class NotFinite(Exception):
+    """A step's loss is its argument."""
+
+
+def check_finite(loss: float) -> None:
+    if not np.isfinite(loss).all():
+        raise NotFinite(loss)
 
 
 def no_label(data: str, fields: Iterable[str]) -> InputError:
@@ -70,12 +105,12 @@ class Learner(ABC):
         """Create all state. `sample` gives a batch, for a model that has to see shapes."""
 
     @abstractmethod
-    def step(self, batch: Batch) -> None:
-        """Take one optimizer step on this batch alone."""
+    def step(self, batches: Sequence[Batch]) -> None:
+        """Take one optimizer step, as if on one batch of all their rows. Raises `NotFinite`."""
 
     @abstractmethod
-    def gradient(self, batch: Batch | None) -> Tensor:
-        """A flat array or tensor. Its sum over the parts of a batch is what `apply` takes."""
+    def gradient(self, batches: Sequence[Batch]) -> Tensor:
+        """A flat array or tensor. Its sum over the workers is what `apply` takes."""
 
     @abstractmethod
     def apply(self, gradient: Tensor) -> None: ...
@@ -103,7 +138,8 @@ class Learner(ABC):
         """Like all state here: dicts, lists and tuples of NumPy arrays and plain values."""
 
     @abstractmethod
-    def load_optimizer_state(self, state: Tree) -> None: ...
+    def load_optimizer_state(self, state: Tree) -> None:
+        """Settings that the user has changed since, such as the rate, stay as they are now."""
 
     @abstractmethod
     def describe(self) -> str:
@@ -121,11 +157,11 @@ class Learner(ABC):
     @staticmethod
     @abstractmethod
     def predictor(
-        model: Model, forward: Measure | None, inputs: Fields, on_gpu: bool
+        model: Model, forward: Measure | None, inputs: Fields, device: object
     ) -> Callable[[Batch], Tree]:
         """A function from a batch to the model's outputs, as NumPy arrays.
 
-        With `on_gpu`, the model is a worker's own copy, which may be moved to its GPU.
+        It runs on the `device`, or with None on the GPU that there is. The model stays where it is.
         """
 
     @staticmethod
@@ -135,6 +171,13 @@ class Learner(ABC):
     @staticmethod
     @abstractmethod
     def write(tensor: Tensor, values: np.ndarray) -> None: ...
+
+    def hear_score(self, score: float) -> None:  # noqa: B027
+        """For a scheduler that waits for a plateau."""
+
+    def check_weights(self) -> None:
+        for tensor in self.parameters:
+            check_finite(np.abs(self.read(tensor)).max(initial=0))
 
     def weights(self) -> Tree:
         return self.weights_of(self.model)
@@ -170,6 +213,8 @@ class Learner(ABC):
         if torch := sys.modules.get("torch"):  # Keras's dropout draws from it too
             cuda = torch.cuda.get_rng_state().numpy() if torch.cuda.is_initialized() else None
             state["torch"] = [torch.get_rng_state().numpy(), cuda]
+            if torch.backends.mps.is_available():
+                state["mps"] = torch.mps.get_rng_state().numpy()
         return state
 
     def load_random_state(self, state: dict[str, Tree]) -> None:
@@ -181,3 +226,5 @@ class Learner(ABC):
             torch.set_rng_state(torch.from_numpy(cpu))
             if cuda is not None and torch.cuda.is_available():
                 torch.cuda.set_rng_state(torch.from_numpy(cuda))
+            if "mps" in state and torch.backends.mps.is_available():
+                torch.mps.set_rng_state(torch.from_numpy(state["mps"]))

@@ -2,7 +2,8 @@
 
 import functools
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
 
 import keras
 import numpy as np
@@ -10,7 +11,7 @@ from keras import ops
 from keras.src.backend.common.masking import get_keras_mask
 
 from leanfeed._adapters.roles import Roles
-from leanfeed._errors import InputError
+from leanfeed._errors import InputError, printable, quote
 from leanfeed._schema import Batch
 from leanfeed._training.learners.base import (
     Fields,
@@ -20,6 +21,7 @@ from leanfeed._training.learners.base import (
     Scores,
     Tallies,
     Tensor,
+    check_finite,
     no_label,
 )
 from leanfeed._training.learners.keras_backends import backend_for
@@ -37,13 +39,29 @@ class KerasLearner(Learner):
         self._loss = np.zeros(2)
         loss = model.loss
         self._loss_options = loss.get_config() if isinstance(loss, keras.losses.Loss) else {}
-        # Scores are worked out once an epoch. On torch this would add a collective to each step.
-        model.get_metrics_result = dict
+        if options.clip is not None:
+            optimizer = getattr(model.optimizer, "inner_optimizer", model.optimizer)
+            optimizer.clipnorm = optimizer.clipvalue = None
+            optimizer.global_clipnorm = options.clip
 
     def prepare(self, sample: Callable[[], Batch], shares_gradients: bool) -> None:
-        if shares_gradients and self._loss_options.get("reduction") == "sum":
-            raise InputError('Workers can\'t share a loss with reduction="sum". Use the default.')
-        batch = sample()
+        is_in_parts = shares_gradients or self._options.accumulate > 1
+        if is_in_parts and self._loss_options.get("reduction") == "sum":
+            raise InputError(
+                'Workers, or batches that accumulate, can\'t share a loss with reduction="sum". '
+                "Use the default."
+            )
+        # Scores are worked out once an epoch. On torch this would add a collective to each step.
+        self.model.get_metrics_result = dict
+        self._build(sample())
+        self._dtype = np.result_type("float32", *(self.read(v).dtype for v in self.parameters))
+        self._backend = backend_for(self.model)
+        self._step = self._backend.compile(self._whole_step)
+        self._gradient = self._backend.compile(self._flat_gradient)
+        self._apply = self._backend.compile(self._apply_flat)
+        self._evaluate = self._backend.compile(self._evaluation)
+
+    def _build(self, batch: Batch) -> None:
         options = self._options
         if options.label == "y" and "y" not in batch:
             raise no_label("The data", batch)
@@ -58,22 +76,22 @@ class KerasLearner(Learner):
         weights = set(map(id, self.model.weights))
         self._seeds = [variable for variable in self.model.variables if id(variable) not in weights]
         self._first_rate = self.learning_rate()
-        self._dtype = np.result_type("float32", *(self.read(v).dtype for v in self.parameters))
-        self._backend = backend_for(self.model)
-        self._step = self._backend.compile(self._whole_step)
-        self._gradient = self._backend.compile(self._flat_gradient)
-        self._apply = self._backend.compile(self._apply_flat)
-        self._evaluate = self._backend.compile(self._evaluation)
 
-    def step(self, batch: Batch) -> None:
-        self._tally(self._step(*self._arguments(batch)))
+    def step(self, batches: Sequence[Batch]) -> None:
+        if len(batches) > 1:
+            self.apply(self.gradient(batches))
+            return
+        self._tally(self._step(*self._arguments(batches[0])))
+        check_finite(self._loss[0])
 
-    def gradient(self, batch: Batch | None) -> np.ndarray:
-        if batch is None:
-            return np.zeros(sum(int(np.prod(v.shape)) for v in self.parameters) + 1, self._dtype)
-        flat, loss = self._gradient(*self._arguments(batch))
-        self._tally(loss)
-        return np.require(self.read(flat), requirements="W")
+    def gradient(self, batches: Sequence[Batch]) -> np.ndarray:
+        total = np.zeros(sum(int(np.prod(v.shape)) for v in self.parameters) + 1, self._dtype)
+        for batch in batches:
+            flat, loss = self._gradient(*self._arguments(batch))
+            self._tally(loss)
+            check_finite(self._loss[0])
+            total += self.read(flat)
+        return total
 
     def apply(self, gradient: np.ndarray) -> None:
         self._apply(gradient)
@@ -114,11 +132,22 @@ class KerasLearner(Learner):
             ) from None
 
     def optimizer_state(self) -> Tree:
-        return [self.read(variable).copy() for variable in self.model.optimizer.variables]
+        values = [self.read(variable).copy() for variable in self.model.optimizer.variables]
+        return {"values": values, "first_rate": self._first_rate}
 
     def load_optimizer_state(self, state: Tree) -> None:
-        for variable, values in zip(self.model.optimizer.variables, state, strict=True):
+        if isinstance(state, list):  # as in version 1 of the checkpoint
+            state = {"values": state, "first_rate": self._first_rate}
+        if len(state["values"]) != len(self.model.optimizer.variables):
+            raise InputError(
+                "The checkpoint was made with other settings of the optimizer, whose state depends "
+                "on them.\nUse those, or name another folder to start afresh."
+            )
+        for variable, values in zip(self.model.optimizer.variables, state["values"], strict=True):
             self.write(variable, values)
+        if state["first_rate"] != self._first_rate or not self._options.has_keras_callbacks:
+            with suppress(TypeError):  # an optimizer with a schedule of its own saves no rate
+                self.model.optimizer.learning_rate = self._first_rate
 
     def seed(self, *numbers: int) -> None:
         super().seed(*numbers)
@@ -155,7 +184,7 @@ class KerasLearner(Learner):
 
     @staticmethod
     def predictor(
-        model: keras.Model, forward: Measure | None, inputs: Fields, on_gpu: bool
+        model: keras.Model, forward: Measure | None, inputs: Fields, device: object
     ) -> Callable[[Batch], Tree]:
         call = model.predict_on_batch
         if keras.backend.backend() == "torch":  # that would wait for the rest of a process group
@@ -165,9 +194,10 @@ class KerasLearner(Learner):
             return KerasLearner.read(values) if ops.is_tensor(values) else values
 
         def predict(batch: Batch) -> Tree:
-            if forward:
-                return map_leaves(as_array, forward(model, batch))
-            return map_leaves(as_array, call(Roles.of(batch, inputs, None, None)(batch)[0]))
+            with keras_device(device):
+                if forward:
+                    return map_leaves(as_array, forward(model, batch))
+                return map_leaves(as_array, call(Roles.of(batch, inputs, None, None)(batch)[0]))
 
         return predict
 
@@ -248,6 +278,20 @@ class KerasLearner(Learner):
         return ops.sum(counts)
 
 
+def keras_device(device: object) -> AbstractContextManager[object]:
+    """A block in which Keras works on a device, given by PyTorch's name for it or by its own."""
+    if device is None:
+        return nullcontext()
+    kind, _, number = str(device).replace("cuda", "gpu").partition(":")
+    try:
+        scope: AbstractContextManager[object] = keras.device(f"{kind}:{number or 0}")
+    except (ValueError, RuntimeError) as error:
+        raise InputError(
+            f"device={quote(device)} can't be used here ({printable(error)})."
+        ) from None
+    return scope
+
+
 def _without_gradient(tensor: Tensor) -> Tensor:
     # Only torch would keep the graph alive through a metric's state.
     if keras.backend.backend() != "torch" or tensor is None:
@@ -262,15 +306,10 @@ def _symbolic(array: np.ndarray) -> Tensor:
 
 
 def _check(model: keras.Model, options: ModelOptions) -> None:
-    if options.loss or options.optimizer or options.metrics:
+    if options.loss or options.optimizer or options.metrics or options.scheduler:
         raise InputError(
-            "loss=, optimizer= and metrics= are for PyTorch modules. "
+            "loss=, optimizer=, scheduler= and metrics= are for PyTorch modules. "
             "A Keras model brings its own, from model.compile() in build."
         )
     if not model.compiled or model.optimizer is None:
         raise InputError("build must return a compiled model: call model.compile(optimizer, loss).")
-    if type(model).train_step is not keras.Model.train_step:
-        raise InputError(
-            f"{type(model).__name__} has a train_step of its own, which can't be split among "
-            "workers. Override compute_loss instead, or run your own loop with lf.launch."
-        )

@@ -1,16 +1,29 @@
 """PyTorch modules."""
 
+import copy
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
+from functools import partial
 from typing import NoReturn
 
 import numpy as np
 import torch
 
+from leanfeed._adapters.devices import device_for, on_device
 from leanfeed._adapters.torch import to_tensors
+from leanfeed._digest import digest
 from leanfeed._errors import InputError, quote, suggest
 from leanfeed._schema import Batch
-from leanfeed._training.learners.base import Fields, Learner, Measure, ModelOptions, Scores, Tallies
+from leanfeed._training.learners.base import (
+    Fields,
+    Learner,
+    Measure,
+    ModelOptions,
+    Scores,
+    Tallies,
+    check_finite,
+)
 from leanfeed._training.nests import Tree, map_leaves
 
 
@@ -24,7 +37,7 @@ class _DeviceBatch(dict[str, torch.Tensor]):
     def __init__(self, batch: Batch, device: torch.device) -> None:
         tensors = to_tensors(batch)
         if device.type != "cpu":
-            tensors = map_leaves(lambda tensor: tensor.to(device), tensors, torch.Tensor)
+            tensors = on_device(tensors, device, pinned=device.type == "cuda")
         super().__init__(tensors)
 
     def __missing__(self, name: str) -> NoReturn:
@@ -40,10 +53,15 @@ class TorchLearner(Learner):
                 'lambda model, batch: F.cross_entropy(model(batch["x"]), batch["y"], '
                 'reduction="none").'
             )
-        self._device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        self._device = _device_for(model, options.device)
         self.model = model.to(self._device)
         self._options = options
         self._loss = options.loss
+        half = options.half_type
+        dtype = half and getattr(torch, half)
+        self._autocast = partial(torch.autocast, self._device.type, dtype) if half else nullcontext
+        self._scaler = torch.amp.GradScaler(self._device.type, enabled=half == "float16")
+        self._scaler.scale(torch.zeros((), device=self._device))  # also where a step has no rows
         self._tallies: dict[str, list[float]] = {}
 
     def prepare(self, sample: Callable[[], Batch], shares_gradients: bool) -> None:
@@ -57,6 +75,22 @@ class TorchLearner(Learner):
         make_optimizer = self._options.optimizer or torch.optim.Adam
         self._optimizer: torch.optim.Optimizer = make_optimizer(self.model.parameters())
         self._first_rates = [float(group["lr"]) for group in self._optimizer.param_groups]
+        make_scheduler = self._options.scheduler
+        self._scheduler = make_scheduler(self._optimizer) if make_scheduler else None
+        if make_scheduler and not all(
+            hasattr(self._scheduler, it) for it in ("step", "state_dict")
+        ):
+            raise InputError(
+                "scheduler= must make a scheduler from the optimizer, as in "
+                "lambda optimizer: CosineAnnealingLR(optimizer, 1000)."
+            )
+        self._waits_for_plateau = isinstance(
+            self._scheduler, torch.optim.lr_scheduler.ReduceLROnPlateau
+        )
+        self._first_settings = copy.deepcopy(self._optimizer.state_dict()["param_groups"])
+        self._schedule_name = self._scheduler and digest(
+            self._first_settings, self._scheduler.state_dict()
+        )
         self._sparse = {
             module.weight
             for module in self.model.modules()
@@ -66,26 +100,27 @@ class TorchLearner(Learner):
             # Gradients, then for each parameter whether it has one, then the loss's count.
             size = sum(tensor.numel() for tensor in self.parameters) + len(self.parameters) + 1
             double = any(tensor.dtype == torch.float64 for tensor in self.parameters)
+            place = "cpu" if self._device.type == "mps" else self._device  # where gloo can sum it
             dtype = torch.float64 if double else torch.float32
-            self._flat = torch.zeros(size, dtype=dtype, device=self._device)
+            self._flat = torch.zeros(size, dtype=dtype, device=place)
             self._views = self.split(self._flat, torch.reshape)
             self._used = self._flat[-len(self.parameters) - 1 : -1]
 
-    def step(self, batch: Batch) -> None:
-        total, count = self._measure(batch, training=True)
-        (total / (count or 1)).backward()
+    def step(self, batches: Sequence[Batch]) -> None:
+        count, divisor = self._backward(batches)
+        for tensor in self.parameters if count and count != divisor else ():
+            if tensor.grad is not None:
+                tensor.grad *= divisor / count
         self._update()
 
-    def gradient(self, batch: Batch | None) -> torch.Tensor:
-        count = 0.0
-        if batch is not None:
-            total, count = self._measure(batch, training=True)
-            total.backward()
+    def gradient(self, batches: Sequence[Batch]) -> torch.Tensor:
+        count, divisor = self._backward(batches)
         for tensor, view in zip(self.parameters, self._views, strict=True):
             if tensor.grad is None:
                 view.zero_()
             else:
                 view.copy_(tensor.grad.to_dense())
+        self._flat *= divisor
         self._used.copy_(torch.tensor([tensor.grad is not None for tensor in self.parameters]))
         self._flat[-1] = count
         return self._flat
@@ -95,7 +130,7 @@ class TorchLearner(Learner):
         used = self._used.tolist()
         for tensor, view, is_used in zip(self.parameters, self._views, used, strict=True):
             if is_used:  # as in one process, where the optimizer skips a parameter with none
-                values = view.to(tensor.dtype)
+                values = view.to(tensor.device, tensor.dtype)
                 tensor.grad = values.to_sparse(1) if tensor in self._sparse else values
         self._update()
 
@@ -118,11 +153,32 @@ class TorchLearner(Learner):
         for group, first in zip(self._optimizer.param_groups, self._first_rates, strict=True):
             group["lr"] = first * factor
 
+    def hear_score(self, score: float) -> None:
+        if self._scheduler and self._waits_for_plateau:
+            self._scheduler.step(score)
+
     def optimizer_state(self) -> Tree:
-        return _arrays(self._optimizer.state_dict())
+        state = {**self._optimizer.state_dict(), "scaler": self._scaler.state_dict()}
+        if self._scheduler:
+            state["scheduler"] = [self._schedule_name, self._scheduler.state_dict()]
+        return _arrays(state)
 
     def load_optimizer_state(self, state: Tree) -> None:
-        self._optimizer.load_state_dict(map_leaves(torch.from_numpy, state, np.ndarray))
+        state = map_leaves(torch.from_numpy, state, np.ndarray)
+        scaler = state.pop("scaler", None)
+        name, scheduled = state.pop("scheduler", (None, None))
+        if self._scheduler and scheduled is not None:
+            if name != self._schedule_name:
+                raise InputError(
+                    "The checkpoint was made with other settings of the optimizer or its scheduler, "
+                    "whose state depends on them.\nUse those, or name another folder to start afresh."
+                )
+            self._scheduler.load_state_dict(scheduled)
+        else:
+            state["param_groups"] = self._first_settings
+        self._optimizer.load_state_dict(state)
+        if scaler:
+            self._scaler.load_state_dict(scaler)
 
     def describe(self) -> str:
         shapes = [(name, tuple(tensor.shape)) for name, tensor in self.model.named_parameters()]
@@ -139,18 +195,20 @@ class TorchLearner(Learner):
 
     @staticmethod
     def predictor(
-        model: torch.nn.Module, forward: Measure | None, inputs: Fields, on_gpu: bool
+        model: torch.nn.Module, forward: Measure | None, inputs: Fields, device: object
     ) -> Callable[[Batch], Tree]:
-        if on_gpu and torch.cuda.is_available():
-            model.cuda()
-        device = next((tensor.device for tensor in model.parameters()), torch.device("cpu"))
+        lies_on = next((tensor.device for tensor in model.parameters()), torch.device("cpu"))
+        is_placed = device is None and lies_on.type != "cpu"
+        place = lies_on if is_placed else _device_for(model, device)
+        if place != lies_on:
+            model = copy.deepcopy(model).to(place)
         names = [inputs] if isinstance(inputs, str) else inputs or ["x"]
 
         def on_inputs(model: torch.nn.Module, tensors: Batch) -> Tree:
             return model(*(tensors[name] for name in names))
 
         def predict(batch: Batch) -> Tree:
-            tensors = _DeviceBatch(batch, device)
+            tensors = _DeviceBatch(batch, place)
             modes = [(module, module.training) for module in model.modules()]
             try:
                 with torch.no_grad():
@@ -174,6 +232,15 @@ class TorchLearner(Learner):
         with torch.no_grad():
             tensor.copy_(torch.from_numpy(values))
 
+    def _backward(self, batches: Sequence[Batch]) -> tuple[float, float]:
+        """The loss's count, and what the gradients of its sum are divided by, to keep them small."""
+        counts = []
+        for batch in batches:
+            total, count = self._measure(batch, training=True)
+            counts.append(count)
+            self._scaler.scale(total / (counts[0] or 1)).backward()
+        return sum(counts), (counts[0] if counts else 0) or 1
+
     def _measure(self, batch: Batch, training: bool) -> tuple[torch.Tensor, float]:
         """Tally the loss and the metrics, and return the loss's sum and count."""
         if self.model.training != training:
@@ -181,13 +248,14 @@ class TorchLearner(Learner):
         tensors = _DeviceBatch(batch, self._device)
         weight = tensors.get(self._options.weight or "", None)
         rows = len(batch["weight"])
-        found = self._loss(self.model, tensors)
+        with self._autocast():
+            found = self._loss(self.model, tensors)
         values = dict(found) if isinstance(found, Mapping) else {"loss": found}
         if "loss" not in values:
             raise InputError('loss= returned a dict, which must have the key "loss".')
         if self._options.metrics:
             self.model.eval()  # so that batch norm doesn't count the batch twice
-            with torch.no_grad():
+            with torch.no_grad(), self._autocast():
                 values |= {
                     name: f(self.model, tensors) for name, f in self._options.metrics.items()
                 }
@@ -197,12 +265,38 @@ class TorchLearner(Learner):
             pair = self._tallies.setdefault(name, [0.0, 0.0])
             pair[0] += total.item()
             pair[1] += count
+        if training:
+            check_finite(self._tallies["loss"][0])
         return sums["loss"]
 
     def _update(self) -> None:
-        self._optimizer.step()
+        if self._options.clip is not None:
+            self._scaler.unscale_(self._optimizer)
+            _clip([it.grad for it in self.parameters if it.grad is not None], self._options.clip)
+        scale = self._scaler.get_scale()
+        self._scaler.step(self._optimizer)
+        self._scaler.update()
+        is_skipped = self._scaler.get_scale() < scale  # since float16 overflowed
+        if self._scheduler and not (self._waits_for_plateau or is_skipped):
+            self._scheduler.step()
         for tensor in self.parameters:
             tensor.grad = None
+
+
+def _device_for(model: torch.nn.Module, asked: object) -> torch.device:
+    device = device_for(asked)
+    has_doubles = any(tensor.dtype == torch.float64 for tensor in model.parameters())
+    return torch.device("cpu") if asked is None and device.type == "mps" and has_doubles else device
+
+
+def _clip(gradients: list[torch.Tensor], most: float) -> None:
+    """As `clip_grad_norm_`, which takes no sparse gradients."""
+    norm = torch.nn.utils.get_total_norm(
+        [it.coalesce().values() if it.is_sparse else it for it in gradients]
+    )
+    factor = (most / (norm + 1e-6)).clamp(max=1)
+    for gradient in gradients:
+        gradient *= factor
 
 
 def _sum_and_count(
@@ -216,6 +310,8 @@ def _sum_and_count(
             f"The function for {quote(name)} must give one value for each of the {rows} rows, "
             f'or a sum and a count, but gave {found}. Pass reduction="none" to a PyTorch loss.'
         )
+    if value.dtype in (torch.float16, torch.bfloat16):
+        value = value.float()
     if weight is None:
         return value.sum(), rows
     return (value.reshape(rows) * weight).sum(), weight.sum().item()

@@ -79,7 +79,7 @@ class Design:
         """Refuse a model of the wrong shape, before any worker starts."""
         sample = {"x": np.zeros((2, self.numbers), np.float32)}
         sample["categories"] = np.zeros((2, len(self.categories)), np.int32)
-        predictor = learner_type(model).predictor(model, self.outputs, None, False)
+        predictor = learner_type(model).predictor(model, self.outputs, None, "cpu")
         needs = f"take {self.numbers:,} numbers a row and give {self.goal.outputs:,}"
         remedy = "Define it as build(inputs, outputs), to be told both."
         try:

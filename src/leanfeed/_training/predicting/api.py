@@ -45,6 +45,7 @@ def predict(
     worker_threads: int | None = None,
     timeout: float | None = 600,
     progress: bool | None = None,
+    device: object = None,
     **feed_options: Any,
 ) -> Any:
     """Run a model over `data`, and write its outputs in row order to a `.parquet` or `.csv` file.
@@ -67,6 +68,7 @@ def predict(
         memory: What reading and writing may add to the process that runs the model.
         workers, cluster, worker_memory, worker_threads, timeout: As in `fit`. With one local
             worker and no option for it, the model runs in this process.
+        device: Where a network runs. By default the GPU that there is, on a copy of the model.
         feed_options: Other options of `Dataset.batches` that keep every row in its place.
 
     Example:
@@ -88,6 +90,7 @@ def predict(
         timeout,
         progress,
         feed_options,
+        device,
     )
     with _stored(model, data, ids, memory) as rows:
         id_columns = [_id_column(rows, name) for name in dict.fromkeys(ids)]

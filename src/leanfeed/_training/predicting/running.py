@@ -15,7 +15,7 @@ from leanfeed._schema import Batch
 from leanfeed._system import MB, Size, parse_size, too_small
 from leanfeed._training.api import FitResult
 from leanfeed._training.distributed.launching import parse_worker_memory, worker_settings
-from leanfeed._training.feeds import Batching, feed_budget
+from leanfeed._training.feeds import Batching, feed_budget, unaugmented
 from leanfeed._training.learners import is_network, learner_type, rebuild
 from leanfeed._training.learners.base import Fields, Measure, Model
 from leanfeed._training.nests import Tree
@@ -30,7 +30,17 @@ PIECE_BYTES = 2 * MB
 WRITING_BYTES = 12 * PIECE_BYTES  # a piece in parts, whole, as a table, and encoded
 
 _UNORDERED = ("shuffle", "bucket", "pack_length", "drop_last", "time_major", "rank", "world_size")
-_SHAPING = ("pad_id", "pad_to", "add_start", "add_end", "max_length", "sparse")
+_SHAPING = (
+    "pad_id",
+    "pad_to",
+    "add_start",
+    "add_end",
+    "max_length",
+    "sparse",
+    "pad_side",
+    "image_size",
+    "crop",
+)
 
 
 @dataclass(frozen=True)
@@ -49,6 +59,7 @@ class RunOptions:
     timeout: float | None = 600
     progress: bool | None = None
     feed_options: Batching = field(default_factory=dict)
+    device: object = None
 
     @property
     def is_here(self) -> bool:
@@ -66,6 +77,7 @@ class _Scoring:
     inputs: Fields
     feed_options: Batching
     worker_memory: int | None
+    device: object
 
 
 class ModelRun:
@@ -76,7 +88,8 @@ class ModelRun:
             raise InputError("data has no rows to predict.")
         feed_options = dict(options.feed_options)
         refused = [name for name in _UNORDERED if feed_options.get(name)]
-        if feed_options.get("too_long") == "drop":
+        too_long = feed_options.get("too_long", "cut")
+        if {*(too_long.values() if isinstance(too_long, Mapping) else [too_long])} - {"cut"}:
             refused.append("too_long")
         if refused:
             raise InputError(f"predict keeps every row in its place, so leave {refused[0]} out.")
@@ -88,7 +101,7 @@ class ModelRun:
             data = Dataset(prepared_like(data._view, job.train._view))
             self._inputs = options.inputs or job.inputs
             shaping = {name: it for name, it in job.feed_options.items() if name in _SHAPING}
-            feed_options = shaping | feed_options
+            feed_options = {**unaugmented(shaping), **feed_options}
         self.data = data
         self._options = options
         self._models = _models(model, options.is_here)
@@ -117,6 +130,7 @@ class ModelRun:
             self._inputs,
             feed_options,
             budget,
+            options.device,
         )
         return functools.partial(self._run, task)
 
@@ -171,9 +185,9 @@ def _models(model: Model, here: bool) -> Callable[[], list[Model]]:
     return lambda: [rebuild(build, each) for each in weights]
 
 
-def _predictor(model: Model, task: _Scoring, on_gpu: bool) -> Callable[[Batch], Tree]:
+def _predictor(model: Model, task: _Scoring) -> Callable[[Batch], Tree]:
     if is_network(model):
-        return learner_type(model).predictor(model, task.forward, task.inputs, on_gpu)
+        return learner_type(model).predictor(model, task.forward, task.inputs, task.device)
     if task.forward is not None:
         return functools.partial(task.forward, model)
     if estimators.is_estimator(model):
@@ -202,7 +216,7 @@ class _Collector:
 
 
 def _score_as_worker(task: _Scoring, worker: Worker) -> None:
-    _score(task, worker.rank, worker.world_size, worker.tell, worker.share, on_gpu=True)
+    _score(task, worker.rank, worker.world_size, worker.tell, worker.share)
 
 
 def _score(
@@ -211,10 +225,9 @@ def _score(
     world_size: int,
     send: Callable[[Scored | None], None],
     share: Callable[[float], list[float]],
-    on_gpu: bool = False,
 ) -> None:
     """Go through the rows in rounds, in each of which the workers take consecutive stretches."""
-    predictors = [_predictor(model, task, on_gpu) for model in task.models()]
+    predictors = [_predictor(model, task) for model in task.models()]
     options = dict(task.feed_options)
     if task.worker_memory and not options["memory"]:
         options["memory"] = feed_budget(task.data, options, task.worker_memory, WRITING_BYTES)

@@ -18,8 +18,8 @@ from leanfeed import _workers
 from leanfeed._errors import BudgetError, InputError
 from leanfeed._system import MB, cores, free_memory, parse_size, resident, too_small, trim
 from leanfeed._system.tuning import refuse_huge_pages
+from leanfeed._workers.forking import can_fork_here
 from leanfeed.search._base import BaseSearch
-from leanfeed.search._scheduling.forking import can_fork_here
 from leanfeed.search._scheduling.losses import Loss
 from leanfeed.search._scheduling.scheduler import Limits, Scheduler, budget_for
 from leanfeed.search._scheduling.tree import TaskNode

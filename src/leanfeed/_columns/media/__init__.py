@@ -1,0 +1,1 @@
+"""Images, their masks, and sounds: stored as they were encoded, and decoded for each batch."""

@@ -1,0 +1,39 @@
+"""What a run is made of besides its rows, as digests, so that a checkpoint can tell a change."""
+
+from leanfeed._data import Dataset
+from leanfeed._digest import digest
+from leanfeed._training.fitting.options import FitOptions
+
+Recipe = dict[str, str]
+"""By what a message calls each part."""
+
+LOSS = "functions for the loss or the metrics"
+OPTIMIZER = "settings of the optimizer"
+
+_HOW_ROWS_ARE_READ = ("memory", "threads", "verify", "row_numbers", "workers")
+
+
+def recipe_of(job: FitOptions) -> Recipe:
+    feed = {name: it for name, it in job.batching.items() if name not in _HOW_ROWS_ARE_READ}
+    valid = job.valid and (
+        job.valid._view.rows.positions.identity(len(job.valid)),
+        _maps(job.valid),
+    )
+    return {
+        "maps or fields of train": digest(_maps(job.train), job.inputs, job.label, job.weight),
+        "options of the batches": digest(sorted(feed.items())),
+        "validation data": digest(valid),
+        "code for the model": digest(job.build),
+        OPTIMIZER: digest(
+            job.optimizer, job.schedule, job.scheduler, job.accumulate, job.clip, job.precision
+        ),
+        LOSS: digest(job.loss, job.metrics),
+    }
+
+
+def _maps(data: Dataset) -> list[object]:
+    """What is done to the rows, wherever their store lies."""
+    view = data._view
+    schema = view.known.schema
+    found: list[object] = [list(schema.fields), [column.name for column in schema.columns]]
+    return found + [it.digest for node in view.nodes for it in node.preparations()]
