@@ -15,8 +15,13 @@ def examples(page):
 
 
 @pytest.mark.framework
-@pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page",
+    [page for page in PAGES if examples(page) and page.name != "trainers.md"],
+    ids=lambda page: page.name,
+)
 def test_examples_run(page, tmp_path, monkeypatch, real_data):
+    """training/test_trainers.py runs the other page."""
     monkeypatch.chdir(tmp_path)
     Path("flights.parquet").symlink_to(real_data / "tabular/flights.parquet")
     Path("page.py").write_text("\n".join(examples(page)))

@@ -9,11 +9,13 @@ from collections import deque
 from dataclasses import dataclass, field
 from datetime import datetime
 
+import language
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
 import scipy.sparse
+import soundfile
 from PIL import Image
 from support import memory_added
 
@@ -53,9 +55,22 @@ class MatrixExample(Example):
         return {"v": scipy.sparse.csr_array(np.array(values))}
 
 
-def picture(shade):
+class ChatExample(Example):
+    def source(self, values):
+        self.options = {"tokenize": language.tokenizer(), "chat": "v"}
+        roles = ["user", "assistant"]
+        return [{"v": [{"role": role, "content": text} for role in roles]} for text in values]
+
+
+def picture(shade, mode="RGB"):
     file = io.BytesIO()
-    Image.new("RGB", (48, 32), (shade, 0, 0)).save(file, "PNG")
+    Image.new(mode, (48, 32), shade).save(file, "PNG")
+    return file.getvalue()
+
+
+def sound(frames):
+    file = io.BytesIO()
+    soundfile.write(file, np.linspace(0, 0.5, frames), 8000, format="WAV")
     return file.getvalue()
 
 
@@ -195,6 +210,30 @@ EXAMPLES = {
         missing=0,
         is_single=False,
     ),
+    "mask": Example(
+        [picture(1, "L"), picture(2, "L")],
+        [picture(3, "L")],
+        {"types": {"v": "mask"}},
+        fed=("v", "uint8", (32, 48)),
+        missing=0,
+        is_single=False,
+    ),
+    "audio": Example(
+        [sound(900), sound(700)],
+        [sound(1000)],
+        {"types": {"v": "audio"}},
+        fed=("v", "float32", (1000,)),
+        missing=0,
+        is_single=False,
+    ),
+    "chat": ChatExample(
+        ["1", "2 3"],
+        ["4"],
+        exported=[f"<user> {it} <assistant> {it}" for it in ("1", "2 3", "4")],
+        fed=("v", "int64", (8,)),
+        missing=0,
+        is_single=False,
+    ),
 }
 
 
@@ -218,7 +257,10 @@ class Stores:
         self.appended = lf.pack(second, self.folder / "appended", append=True)
 
 
-@pytest.fixture(scope="module", params=TYPES)
+@pytest.fixture(
+    scope="module",
+    params=[pytest.param(it, marks=[pytest.mark.framework] * (it == "chat")) for it in TYPES],
+)
 def stores(request, tmp_path_factory):
     return Stores(request.param, tmp_path_factory.mktemp(request.param))
 
@@ -260,10 +302,12 @@ def test_a_batch_turns_back_into_the_stored_rows(stores, sparse, tmp_path):
     manifest = open_store(stores.folder / "whole").manifest
     fields = manifest.schema.fields
     (batch,) = stores.whole.batches(100, shuffle=False, sparse=sparse)
-    rows = {
-        n: field_type(it).to_stored(batch[n], batch.get(f"{n}_mask")) for n, it in fields.items()
-    }
-    if stores.name == "image":  # another file of the same pixels
+    rows = {name: field_type(it).stored_from(batch, name) for name, it in fields.items()}
+    if stores.name == "audio":
+        again = [soundfile.read(io.BytesIO(it[8:]))[0] for it in rows["v"].to_bytes()]
+        np.testing.assert_array_equal(np.concatenate(again), batch["v"][batch["v_mask"]])
+        return
+    if stores.name in ("image", "mask"):  # another file of the same pixels
         again = [np.asarray(Image.open(io.BytesIO(it))) for it in rows["v"].to_bytes()]
         np.testing.assert_array_equal(again, batch["v"])
         return
@@ -298,7 +342,7 @@ def test_its_settings_convert_values_as_pack_did(stores):
 @pytest.mark.slow
 def test_a_feed_keeps_the_least_budget_that_it_accepts(stores):
     """A batch of these rows takes megabytes, so a form that misjudges its cost shows."""
-    rows = 2_000 if stores.name == "image" else 100_000
+    rows = 2_000 if stores.name in ("image", "mask", "audio") else 100_000
     repeated = lf.mix([stores.whole], [1], rows=2 * rows)
     least = repeated.batches(rows, shuffle=True).plan().least
     while True:

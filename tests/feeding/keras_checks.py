@@ -75,8 +75,9 @@ off_by_one = data.map(lambda batch: batch | {"y": batch["y"] + 1})
 assert model.evaluate(as_keras(off_by_one.batches(10, shuffle=False)), verbose=0) == 0.5
 
 varying = {"batch_size": 2, "pack_length": 12}
-feed, counted = data.select("s").batches(shuffle=True, **varying), []
-lengths = [len(data.select("s").batches(shuffle=True, epoch=e, **varying)) for e in range(8)]
+changing = lf.mix([data.select("s")], [1], rows=len(data) * 2 // 3)
+feed, counted = changing.batches(shuffle=True, **varying), []
+lengths = [len(changing.batches(shuffle=True, epoch=e, **varying)) for e in range(8)]
 assert len(set(lengths)) > 1
 packed = keras.Sequential([keras.layers.Embedding(2, 1), keras.layers.Flatten()])
 packed.compile("sgd", "mse")

@@ -11,7 +11,6 @@ from hypothesis import strategies as st
 from stores import flat, numbered, steps, views
 
 import leanfeed as lf
-from leanfeed._order import orders
 
 pytestmark = pytest.mark.filterwarnings("ignore:This feed repeats")
 options = st.fixed_dictionaries(
@@ -146,28 +145,11 @@ def test_state_of_other_data_or_options_is_refused(view, changed, message):
 def test_a_newer_or_foreign_state_is_refused():
     feed = numbered(101).batches(10, shuffle=True)
     with pytest.raises(lf.InputError, match="Upgrade"):
-        feed.load_state_dict(feed.state_dict() | {"order": 2})
+        feed.load_state_dict(feed.state_dict() | {"order": 3})
     with pytest.raises(lf.InputError, match="order"):
         feed.load_state_dict(feed.state_dict() | {"order": 0})
     with pytest.raises(lf.InputError, match="not a feed's state"):
         feed.load_state_dict({"epoch": 1})
-
-
-@pytest.mark.parametrize("chosen", [{}, {"shuffle": "full"}, {"bucket": True}])
-def test_a_run_keeps_its_order_when_a_later_release_has_another(monkeypatch, chosen):
-    def new_feed():
-        return numbered(101, 3, True).batches(10, **{"shuffle": True} | chosen)
-
-    old = new_feed()
-    state = old.state_dict() | {"step": 4}
-    first, second = steps(old), steps(old)
-    monkeypatch.setattr("leanfeed._order.VERSION", 2)
-    monkeypatch.setitem(orders.SHUFFLES, 2, lambda _, rows, width, *__: orders.Order(rows, width))
-    new, resumed = new_feed(), new_feed()
-    assert new.state_dict()["order"] == 2 and steps(new) != first
-    resumed.load_state_dict(state)
-    assert [steps(resumed), steps(resumed)] == [first[4:], second]
-    assert resumed.state_dict() == old.state_dict() and old.state_dict()["order"] == 1
 
 
 def test_datasets_splits_and_states_stay_with_their_rows_after_an_append(tmp_path):

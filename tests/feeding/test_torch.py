@@ -1,3 +1,5 @@
+import copy
+import pickle
 import sys
 
 import numpy as np
@@ -129,3 +131,28 @@ def test_too_little_shared_memory_is_an_error_with_both_sizes(tmp_path):
     feed = lf.pack({"x": np.zeros((2000, 1000), "f4")}, tmp_path / "s").batches(500, shuffle=True)
     with pytest.raises(lf.BudgetError, match=r"need 10 MB of shared .* /dev/shm has .* is free"):
         list(loader(feed, 2, worker_init_fn=allow_a_megabyte, timeout=60))
+
+
+@pytest.mark.parametrize("copied", [copy.deepcopy, lambda it: pickle.loads(pickle.dumps(it))])
+def test_a_copy_reshuffles_under_workers_and_leaves_the_original_alone(copied):
+    feed = numbered(101).batches(16, shuffle=True)
+    batches = torch.utils.data.DataLoader(copied(feed.torch()), batch_size=None, num_workers=1)
+    assert [rows(batches), rows(batches)] == [steps(feed), steps(feed)]
+
+
+def test_batches_that_are_copied_ahead_count_when_they_are_handed_out():
+    feed = numbered(101).batches(16, shuffle=True)
+    on_device = feed.torch(device="meta")
+    assert next(iter(on_device))["y"].is_meta and feed.epoch == 0
+    counted = [on_device.state_dict()["step"] for _ in on_device]
+    assert counted == [1, 2, 3, 4, 5, 6, 0] and feed.epoch == 1
+    with pytest.raises(lf.InputError, match="can't be used here"):
+        feed.torch(device="cuda:99")
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
+def test_a_gpu_gets_the_same_batches_while_it_is_busy():
+    feed, plain = (numbered(2500).batches(100, shuffle=True) for _ in range(2))
+    busy = torch.ones(4096, 4096, device="cuda")
+    found = [batch["y"] + (busy @ busy)[0, 0].long() - 4096 for batch in feed.torch(device="cuda")]
+    assert [it.tolist() for it in found] == steps(plain)

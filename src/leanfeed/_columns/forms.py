@@ -108,6 +108,10 @@ class Form(ABC):
     def cost(self, rows: Counts, items: Counts, longest: Counts) -> Counts:
         """The bytes that `make` takes for so many rows and items: numbers, or arrays of them."""
 
+    def largest_among(self, rows: Ragged) -> int | None:
+        """The place of the row that `cost` allows for, if that is known and is among these."""
+        return None
+
     def exact_cost(self, rows: Ragged) -> tuple[int, int] | None:
         """Where lengths don't tell the cost: the rest of it, and the place of the dearest row."""
         return None

@@ -19,10 +19,12 @@ from leanfeed._feeding.rows import ReadingList
 from leanfeed._feeding.waves import Outgrown, Wave, WaveReader
 from leanfeed._order import Schedule
 from leanfeed._progress import Activity
-from leanfeed._schema import Batch
+from leanfeed._schema import Batch, Ragged
 from leanfeed._store import Reader
 from leanfeed._system import MB, trim
 from leanfeed._system.threads import Threads
+
+_MOST_SEARCHED_ROWS = 10_000
 
 T = TypeVar("T")
 Conveyor = Callable[[Iterator[Batch]], Iterator[Batch]]
@@ -44,9 +46,24 @@ class Streamer:
     def allowance(self, schedule: Schedule) -> Allowance:
         """Share out the budget, or refuse it."""
         costs = self._costs_of(schedule)
-        allowance = costs.allow(self._options.memory, Demand(), self._one_batch(schedule))
+        memory = self._options.memory
+        what = self._one_batch(schedule)
+        if memory and memory < costs.least(costs.usual):
+            what = self._with_largest_image(costs) or what
+        allowance = costs.allow(memory, Demand(), what)
         self._refuse_longest_row(costs)
         return allowance
+
+    def _with_largest_image(self, costs: Costs) -> str | None:
+        """Names the row that a refusal is for, if it is among the first of a local store."""
+        store = self._rows.leaves[0].store
+        forms = [form for form in costs.layouts[0].forms.values() if form.is_picture]
+        reader = Reader()
+        for row in range(min(store.rows, _MOST_SEARCHED_ROWS) if forms and not costs.remote else 0):
+            rows = reader.rows(store, forms[0].name, [row], 1)
+            if isinstance(rows, Ragged) and forms[0].largest_among(rows) is not None:
+                return f"{store.folder.location}, row {row:,}: a batch with this image"
+        return None
 
     def _refuse_longest_row(self, costs: Costs) -> None:
         """A store's longest row can be refused now, if it is sure to come."""

@@ -66,8 +66,8 @@ _PALETTES = RemarkKind(
     needs_all=True,
 )
 _TAKEN_FOR_MASKS = RemarkKind(
-    "Took the images of {column} for masks, whose class ids are kept. Say so with types={{{column}: "
-    '"mask"}}, or pass "image" if they are pictures.'
+    "Took the images of {column} for masks, whose class ids are kept. Say so with "
+    'types={{{column}: "mask"}}, or pass "image" if they are pictures.'
 )
 
 

@@ -122,6 +122,10 @@ class Pixels(Form):
         height, width, pixels = self._largest or (0, 0, 0)
         return self._batch_bytes(rows, height, width) + _PIXEL_BYTES * pixels
 
+    def largest_among(self, rows: Ragged) -> int | None:
+        pixels = self._sizes(rows).prod(axis=1)
+        return int(pixels.argmax()) if self._largest and pixels.max() == self._largest[2] else None
+
     def exact_cost(self, rows: Ragged) -> tuple[int, int] | None:
         if self._largest:
             return None

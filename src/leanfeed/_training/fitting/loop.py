@@ -177,7 +177,7 @@ class _Epochs:
     def _report(self, epoch: int, step: int, ends_epoch: bool) -> bool:
         """Validate, and save the run as standing at that step. False if it is to stop there."""
         record = self._record()
-        self._learner.hear_score(record.get(self._job.monitor or "val_loss", record.get("loss")))
+        self._learner.hear_score(record.get(self._job.monitor or "val_loss", record.get("loss", 0)))
         asked_to_stop = ends_epoch and self._hooks.end_epoch(record)
         verdict = self._group.broadcast(self._link.ask(None if self._group.rank else record))
         self._position = Position(epoch, step, self._position.updates)
@@ -195,8 +195,8 @@ class _Epochs:
         if self._activity.phase == "checking":
             what = f"The weights aren't finite after step {position.step:,}"
         return InputError(
-            f"{what} of epoch {position.epoch + 1}, so the run stops.\nLook for infinite or missing "
-            "values with describe(); or lower the learning rate, or pass clip=."
+            f"{what} of epoch {position.epoch + 1}, so the run stops.\nLook for infinite or "
+            "missing values with describe(); or lower the learning rate, or pass clip=."
         )
 
     def _end_round(self, rows: int, began: float, batches: RealRows) -> None:

@@ -220,7 +220,7 @@ class KerasLearner(Learner):
 
     def _whole_step(self, x: Tree, y: Tree, weight: Tree) -> Tensor:
         gradients, loss = self._gradients(x, y, weight)
-        self.model.optimizer.apply(gradients, self.parameters)
+        self._backend.apply(gradients, self.parameters)
         return loss
 
     def _flat_gradient(self, x: Tree, y: Tree, weight: Tree) -> tuple[Tensor, Tensor]:
@@ -239,7 +239,7 @@ class KerasLearner(Learner):
         gradients = [
             ops.cast(part, v.dtype) for part, v in zip(parts, self.parameters, strict=True)
         ]
-        self.model.optimizer.apply(gradients, self.parameters)
+        self._backend.apply(gradients, self.parameters)
 
     def _evaluation(self, x: Tree, y: Tree, weight: Tree) -> Tensor:
         return self._measure(x, y, weight, training=False)[1]

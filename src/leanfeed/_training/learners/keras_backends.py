@@ -21,6 +21,10 @@ class KerasBackend(ABC):
     def gradient(self, objective: Objective, variables: list[Tensor]) -> tuple[list[Tensor], Tree]:
         """From a function that returns `(loss, extras)`, the pair `(gradients, extras)`."""
 
+    def apply(self, gradients: list[Tensor], variables: list[Tensor]) -> None:
+        """Take the optimizer's step, within a compiled one."""
+        self._model.optimizer.apply(gradients, variables)
+
     @abstractmethod
     def compile(self, step: Step) -> Step:
         """A step is written once, as code that updates Keras variables."""
@@ -85,6 +89,16 @@ class _OnJax(KerasBackend):
         gradients, (extras, updated) = differentiate([variable.value for variable in variables])
         _assign(others, updated)
         return gradients, extras
+
+    def apply(self, gradients: list[Tensor], variables: list[Tensor]) -> None:
+        optimizer = self._model.optimizer
+        if not isinstance(optimizer, keras.optimizers.LossScaleOptimizer):
+            super().apply(gradients, variables)
+            return
+        # Its `apply` assigns within the branches of a condition, which JAX can't trace.
+        state, values = ([it.value for it in some] for some in (optimizer.variables, variables))
+        values, state = optimizer.stateless_apply(state, gradients, values)
+        _assign([*variables, *optimizer.variables], [*values, *state])
 
     def compile(self, step: Step) -> Step:
         import jax

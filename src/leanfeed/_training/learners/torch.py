@@ -170,8 +170,9 @@ class TorchLearner(Learner):
         if self._scheduler and scheduled is not None:
             if name != self._schedule_name:
                 raise InputError(
-                    "The checkpoint was made with other settings of the optimizer or its scheduler, "
-                    "whose state depends on them.\nUse those, or name another folder to start afresh."
+                    "The checkpoint was made with other settings of the optimizer or its "
+                    "scheduler, whose state depends on them.\n"
+                    "Use those, or name another folder to start afresh."
                 )
             self._scheduler.load_state_dict(scheduled)
         else:
@@ -233,7 +234,7 @@ class TorchLearner(Learner):
             tensor.copy_(torch.from_numpy(values))
 
     def _backward(self, batches: Sequence[Batch]) -> tuple[float, float]:
-        """The loss's count, and what the gradients of its sum are divided by, to keep them small."""
+        """The loss's count, and what its sum's gradients are divided by, to keep them small."""
         counts = []
         for batch in batches:
             total, count = self._measure(batch, training=True)
