@@ -4,6 +4,7 @@ python examples/pretrain.py corpus.jsonl --tokenizer openai-community/gpt2
 """
 
 import argparse
+import os
 
 import torch
 from transformers import GPT2Config, GPT2LMHeadModel, Trainer, TrainingArguments
@@ -33,5 +34,6 @@ trainer = Trainer(
     train_dataset=train.batches(8, shuffle=True, **blocks).transformers(),
     eval_dataset=valid.batches(8, shuffle=False, **blocks).transformers(),
 )
+os.makedirs(given.output, exist_ok=True)
 trainer.train(resume_from_checkpoint=get_last_checkpoint(given.output))
 print(f"validation loss: {trainer.evaluate()['eval_loss']:.3f}")

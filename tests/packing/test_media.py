@@ -6,9 +6,12 @@ import tarfile
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from PIL import Image
 
 import leanfeed as lf
+from leanfeed._kernels.resizing import resize
 
 soundfile = pytest.importorskip("soundfile")
 pytestmark = pytest.mark.filterwarnings("error::leanfeed.DataWarning", "ignore:This feed repeats")
@@ -40,7 +43,7 @@ def test_masks_keep_their_ids_and_follow_their_images_crop():
     data = lf.pack([scene(n) for n in range(12)], types={"seg": "mask"})
     options = {"image_size": (24, 32), "crop": "random", "flip": True}
     feed = data.batches(12, shuffle=False, **options)
-    (first,), (second,) = feed, feed.set_epoch(1) or feed
+    first, second = [*feed, *feed]
     assert first["seg"].shape == (12, 24, 32) and {*np.unique(first["seg"])} == {0, 7, 200}
     assert (first["image"][..., 0] == first["seg"]).mean() > 0.93
     assert not (first["seg"] == second["seg"]).all()
@@ -88,6 +91,32 @@ def test_a_large_jpeg_is_cropped_at_the_same_place():
     ] * 6
     (batch,) = lf.pack(rows).batches(6, shuffle=False, image_size=20, crop="random", flip=True)
     assert np.abs(batch["a"] - batch["b"].astype(int)).max() <= 5
+
+
+@given(st.tuples(*[st.integers(1, 70)] * 4), st.sampled_from([1, 3]), st.integers(0, 99))
+def test_the_kernel_resizes_any_part_as_pillow_does(sizes, channels, seed):
+    random = np.random.default_rng(seed)
+    pixels = random.integers(0, 256, (*sizes[:2], channels), np.uint8)
+    (top, left), (bottom, right) = np.sort(random.random((2, 2)), axis=0) * sizes[:2]
+    out = np.empty((*sizes[2:], channels), np.uint8)
+    resize(pixels, (left, top, right, bottom), out, True)
+    image = Image.fromarray(pixels if channels == 3 else pixels[..., 0])
+    expected = image.resize(sizes[:1:-1], Image.Resampling.BILINEAR, (left, top, right, bottom))
+    assert np.abs(out[:, ::-1] - np.asarray(expected, int).reshape(out.shape)).max() <= 1
+
+
+@pytest.mark.parametrize("options", [{}, {"image_size": 30, "crop": "random", "flip": True}])
+def test_jpegs_have_the_same_pixels_with_either_decoder(options, monkeypatch):
+    pytest.importorskip("simplejpeg")
+    pixels = np.random.default_rng(0).integers(0, 256, (9, 41, 57, 3), np.uint8)
+    files = [
+        encoded(it[n:], "JPEG", subsampling=n % 3, progressive=n > 5) for n, it in enumerate(pixels)
+    ]
+    data = lf.pack({"image": files})
+    (quick,) = data.batches(9, shuffle=False, **options)
+    monkeypatch.setattr("leanfeed._columns.media.pixels.find_spec", lambda name: None)
+    (plain,) = data.batches(9, shuffle=False, **options)
+    np.testing.assert_array_equal(quick["image"], plain["image"])
 
 
 def test_deep_images_keep_their_range():
@@ -169,7 +198,7 @@ def test_options_for_tokens_leave_sounds_alone():
     data = lf.pack(rows, types={"clip": "audio"}, tokenize={"text": "words"})
     (batch,) = data.batches(2, shuffle=False, add_end=True, pad_id={"text": 9}, pad_to={"text": 4})
     assert (batch["clip"].shape, batch["pcm"].shape) == ((2, 101), (2, 10))
-    assert batch["text"].tolist() == [[4, 5, 3, 9]] * 2
+    assert batch["text"].tolist() == [[*data[0]["text"], 3, 9]] * 2
     saved = lf.pack(data.map_rows(lambda row: {"clip": row["clip"][::2]}), workers=0)
     np.testing.assert_array_equal(saved[1]["clip"], data[1]["clip"][::2])
     with pytest.raises(lf.InputError, match='row 2, column "clip": not a readable sound'):

@@ -204,16 +204,15 @@ def test_a_keras_model_runs_its_own_step_on_one_worker(here, train, valid):
 def test_keras_trains_in_mixed_float16(train, backend):
     pytest.importorskip(backend)
     driver = os.getpid()
+    types = []
 
     def build():
         model = zoo.keras_model(backend, driver)
-        assert os.getpid() == driver or model.layers[0].compute_dtype == "float16"
+        types.append(model.layers[0].compute_dtype)
+        assert types[1:] in ([], ["float16"])  # a worker builds it a second time, to train it
         return model
 
-    with pytest.MonkeyPatch.context() as patch:
-        pytest.importorskip("keras")
-        patch.setenv("KERAS_BACKEND", backend)
-        history = lf.fit(build, train, epochs=3, batch_size=20, precision="float16").history
+    history = lf.fit(build, train, epochs=3, batch_size=20, precision="float16").history
     assert history[-1]["loss"] < 0.8 * history[0]["loss"]
 
 

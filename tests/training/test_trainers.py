@@ -85,7 +85,7 @@ def test_the_trainer_takes_whole_epochs_of_unequal_length_and_resumes(
     feed = changing()
     seen, weights, steps = run()
     assert seen == [batch["ids"].tolist() for _ in range(4) for batch in feed]
-    for step in range(2, steps, 2 * (steps // 8)):
+    for step in range(2, steps, 2 * (steps // 5)):
         later, resumed, _ = run(str(tmp_path / f"checkpoint-{step}"))
         assert later == seen[-len(later) :] and resumed.equal(weights)
 
@@ -104,18 +104,18 @@ class Recorder(lightning.LightningModule):
         return torch.optim.SGD(self.parameters(), 0.1)
 
 
-@pytest.mark.parametrize("how", ["bare", "loader", "workers", "unequal"])
+@pytest.mark.parametrize("how", ["bare", "loader", "workers", "unequal", "bare and unequal"])
 def test_lightning_resumes_at_the_next_batch_from_any_checkpoint(changing, how, tmp_path):
     def new_feed():
         return (
             changing()
-            if how == "unequal"
+            if "unequal" in how
             else lf.pack({"ids": np.arange(12)}).batches(4, shuffle=True)
         )
 
     def run(checkpoint=None, callbacks=()):
         batches = new_feed().torch()
-        if how != "bare":
+        if "bare" not in how:
             batches = torch.utils.data.DataLoader(
                 batches, batch_size=None, num_workers=2 * (how == "workers")
             )

@@ -122,6 +122,12 @@ class TorchFeed(torch.utils.data.IterableDataset):  # type: ignore[name-defined,
         """The feed's state. In a worker, where `StatefulDataLoader` asks, it is that worker's."""
         worker = torch.utils.data.get_worker_info()
         if worker is None or self._worker_pass is None:
+            if (
+                self._follows
+                and trainers.is_under_lightning()
+                and (place := self._trainers_place())
+            ):
+                return states.dump(place, self.feed.rows, self.feed.options)  # it may fetch ahead
             state = self.feed.state_dict()
             if state["step"] and self._is_prepared and not trainers.accelerates_ranks():
                 raise InputError(
@@ -137,18 +143,23 @@ class TorchFeed(torch.utils.data.IterableDataset):  # type: ignore[name-defined,
         self._follows = False
         if torch.utils.data.get_worker_info() is None:
             self.feed.load_state_dict(state)
+            if (standing := trainers.standing()) and not standing.has_other_loaders:
+                place = self._cursor.place
+                self._follows = (place.epoch, place.step) == (standing.epoch, standing.step)
         else:
             self._resumed = self.feed.place_in(state)
 
     def _own_pass(self) -> Iterator[Batch]:
         self._refuse_sharing()
         self._move_to(self._trainers_place())
+        may_look = trainers.standing() is None  # a trainer doesn't ask beyond the last batch
         if self._device.type == "cpu":
-            yield from map(to_tensors, self.feed)
+            yield from map(to_tensors, self.feed.__iter__(None, may_look))
         else:
-            yield from self.feed.__iter__(
-                lambda some: conveyed(map(to_tensors, some), self._device)
-            )
+            yield from self.feed.__iter__(self._conveyed, may_look)
+
+    def _conveyed(self, batches: Iterator[Batch]) -> Iterator[Batch]:
+        return conveyed(map(to_tensors, batches), self._device)
 
     def _trainers_place(self) -> Place | None:
         """Where the trainer that asks stands, unless the user has put the feed somewhere else."""

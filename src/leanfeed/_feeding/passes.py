@@ -48,7 +48,10 @@ class Passes:
     def __len__(self) -> int:
         return self._schedule(self._current).steps
 
-    def __iter__(self, convey: Conveyor | None = None) -> Generator[Batch, None, None]:
+    def __iter__(
+        self, convey: Conveyor | None = None, may_look: bool = True
+    ) -> Generator[Batch, None, None]:
+        """Unless the caller `may_look`, this is a pass from its start, and not from its second batch."""
         place = self.cursor.place
         before = self._pass
         activity = Activity("feed", "feeding", self._schedule(place).steps, "batches", place.step)
@@ -57,7 +60,7 @@ class Passes:
             self._pass = this
             self._running = True
             try:
-                for batch in batches:
+                for batch in batches if may_look else ():
                     yield batch
                     break
                 if self._pass is this:  # the caller asks for more, so this is a pass, not a look

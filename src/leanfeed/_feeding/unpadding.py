@@ -39,10 +39,9 @@ class Unpadded(Sequence[Array]):
 def row_of(batch: Batch, place: int) -> Batch:
     """One row, without its padding. It doesn't hold on to the batch."""
     row = {name: values[place] for name, values in batch.items()}
-    for name, values in list(row.items()):
-        if name not in row or not isinstance(values, np.ndarray):
-            continue
-        if isinstance(batch[name], Unpadded):
+    for name in batch:
+        values = row.get(name)
+        if not isinstance(values, np.ndarray) or isinstance(batch[name], Unpadded):
             continue
         if (mask := row.get(f"{name}_mask")) is not None:
             real = tuple(slice(int(places.max(initial=-1)) + 1) for places in mask.nonzero())

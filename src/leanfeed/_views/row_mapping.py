@@ -78,6 +78,13 @@ class RowCall(UsersStep):
             )
         return made
 
+    @property
+    def holds_augmenter(self) -> bool:
+        """Such a function may draw for some rows alone, which a trial can miss."""
+        found = reachable(self.function)
+        names = (getattr(it, "__module__", None) or getattr(it, "__name__", "") for it in found)
+        return any(str(it).partition(".")[0] in _AUGMENTERS for it in names) or bool(self._seeded)
+
     def _seed_generators(self, seed: int) -> None:
         random.seed(seed)
         np.random.seed(seed % 2**32)
@@ -130,7 +137,7 @@ class MapRows(Stepped):
         before = self.parents[0].schema
         with _keeping_generators() as have_drawn:
             made = [dict(step.result(row, 0, 0, 0)) for row in self._trial_rows()]
-            step.draws_globally = have_drawn() or _holds_augmenter(step.function)
+            step.draws_globally = have_drawn() or step.holds_augmenter
         if not made:
             step.row_fields = {}
             return step, before
@@ -193,14 +200,6 @@ def _field_of(name: str, values: list[object], before: Schema) -> Field:
 def _is_unchanged(name: str, field: Field, before: Schema) -> bool:
     old = before.fields.get(name)
     return old is not None and batch_form(old) == (field.dtype, field.shape)
-
-
-def _holds_augmenter(function: RowFunction) -> bool:
-    """Such a function may draw for some rows alone, which a trial can miss."""
-    names = (
-        getattr(it, "__module__", None) or getattr(it, "__name__", "") for it in reachable(function)
-    )
-    return any(str(name).partition(".")[0] in _AUGMENTERS for name in names)
 
 
 @contextmanager

@@ -5,6 +5,8 @@ from __future__ import annotations
 import io
 import math
 from collections.abc import Callable
+from importlib import import_module
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import numpy as np
@@ -12,6 +14,7 @@ import numpy as np
 from leanfeed._columns.forms import Arrangement, Batching, Counts, Form, Unreadable
 from leanfeed._errors import InputError, require
 from leanfeed._kernels.keyed import mix
+from leanfeed._kernels.resizing import resize
 from leanfeed._order import Ints
 from leanfeed._schema import Array, Batch, DType, Field, Ragged, Shape
 from leanfeed._system import MB
@@ -33,6 +36,7 @@ MODES = {
 """What a field may be decoded to, with its type and channels. The last two are a mask's ids."""
 
 _ORIENTATION = 0x0112
+_EXIF_BYTES = 1 << 17  # within which a JPEG has such data, if it does
 _ON_ITS_SIDE = (5, 6, 7, 8)
 _LEAST_AREA = 0.08
 _MOST_STRETCH = math.log(4 / 3)
@@ -92,6 +96,9 @@ class Pixels(Form):
         self._size = imaging.size or tuple(field.options.get("size") or ())
         self._largest = field.options.get("largest")
         self._fill = options.padding.pad_id if options.padding.is_own else 0
+        # A size that was set when packing keeps the pixels that Pillow's own resizing gives.
+        is_plain = self._mode == "RGB" and (imaging.size or not field.options.get("size"))
+        self._jpeg = import_module("simplejpeg") if is_plain and find_spec("simplejpeg") else None
         if imaging.crop and not self._size:
             raise InputError(f'crop="{imaging.crop}" needs image_size, the size of the result.')
         if not (self._size or options.by_row):
@@ -149,35 +156,59 @@ class Pixels(Form):
 
     def _decoded(self, rows: Ragged, arrangement: Arrangement, place: int) -> Array:
         key = 0 if arrangement.draws is None else int(arrangement.draws[place])
-        pixels = self._attempt(rows, place, lambda image: self._pixels(image, key))
+        if (pixels := self._plain_jpeg(rows[place : place + 1].flat.data, key)) is None:
+            pixels = self._attempt(rows, place, lambda image: self._pixels(image, key))
         return pixels.reshape(*pixels.shape[:2], *self._channels)
+
+    def _plain_jpeg(self, file: memoryview, key: int) -> Array | None:
+        """The commonest case, by a library that gives Pillow's pixels in two thirds of the time."""
+        if self._jpeg is None or (self._is_upright and b"Exif" in bytes(file[:_EXIF_BYTES])):
+            return None
+        try:
+            height, width, colours, _ = self._jpeg.decode_jpeg_header(file)
+            box = self._box(width / height, key)
+            least = self._least_size(box)
+            if colours != "YCbCr" or (least and width >= 2 * least[0] and height >= 2 * least[1]):
+                return None
+            return self._resized(self._jpeg.decode_jpeg(file), box.within(width, height), key)
+        except (ValueError, KeyError):  # Pillow may still read it, or will say what is wrong
+            return None
 
     def _pixels(self, image: PillowImage, key: int) -> Array:
         if self._is_upright and orientation_of(image) > 1:
             image = require("PIL.ImageOps", "images").exif_transpose(image)
-        width, height = image.size
-        box = self._box(width / height, key)
-        if self._imaging.size and not self._has_ids:
-            # A JPEG of twice the size that is needed, or more, decodes sooner to a smaller one.
-            shares = box.right - box.left, box.bottom - box.top
-            least = [
-                math.ceil(side / share)
-                for side, share in zip(self._size[::-1], shares, strict=True)
-            ]
-            if drafted := image.draft(None, (least[0], least[1])):
-                _, _, width, height = drafted[1]  # type: ignore[assignment]
+        box = self._box(image.width / image.height, key)
+        # A JPEG of twice the size that is needed, or more, decodes sooner to a smaller one.
+        least = self._least_size(box)
+        drafted = image.draft(None, least) if least else None
+        part = box.within(*drafted[1][2:]) if drafted else box.within(*image.size)
         image = self._converted(image)
+        if self._mode in ("L", "RGB") and (self._imaging.size or self._imaging.crop):
+            return self._resized(np.atleast_3d(np.asarray(image)), part, key)
         if self._size and (self._size != image.size[::-1] or box != Box()):
-            how = (
-                self._pillow.Resampling.NEAREST
-                if self._has_ids
-                else self._pillow.Resampling.BILINEAR
-            )
-            image = image.resize(self._size[::-1], how, box.within(width, height))
-        if self._imaging.flip and _share(key, 0) < 0.5:
-            image = image.transpose(self._pillow.Transpose.FLIP_LEFT_RIGHT)
-        pixels = np.asarray(image)
+            filters = self._pillow.Resampling
+            how = filters.NEAREST if self._has_ids else filters.BILINEAR
+            image = image.resize(self._size[::-1], how, part)
+        pixels = np.asarray(image)[:, :: -1 if self._is_mirrored(key) else 1]
         return np.rint(pixels).astype(np.uint16) if self._mode == "I;16" else pixels
+
+    def _resized(self, pixels: Array, part: tuple[float, float, float, float], key: int) -> Array:
+        height, width = self._size or pixels.shape[:2]
+        if part == (0, 0, width, height) and pixels.shape[:2] == (height, width):
+            return pixels[:, :: -1 if self._is_mirrored(key) else 1]
+        out = np.empty((height, width, pixels.shape[2]), np.uint8)
+        resize(pixels, part, out, self._is_mirrored(key))
+        return out
+
+    def _is_mirrored(self, key: int) -> bool:
+        return self._imaging.flip and _share(key, 0) < 0.5
+
+    def _least_size(self, box: Box) -> tuple[int, int] | None:
+        """The width and height of the smallest image whose box would do for a feed's own size."""
+        if self._imaging.size is None or self._has_ids:
+            return None
+        height, width = self._imaging.size
+        return math.ceil(width / (box.right - box.left)), math.ceil(height / (box.bottom - box.top))
 
     def _converted(self, image: PillowImage) -> PillowImage:
         """To the field's mode, at the same place in its range. Deep ones are resized as floats."""

@@ -44,7 +44,7 @@ def train(job: FitOptions, group: WorkerGroup, link: Link) -> Tree:
     """Train to the end. Returns the last weights, or `None` where they are the same as rank 0's."""
     with (
         _watching(job, group, link),
-        set_up(job),
+        set_up(job, job.build),
         Activity("fit", "starting", unit="steps") as activity,
     ):
         return _Epochs(job, group, link, activity).run()
@@ -152,7 +152,9 @@ class _Epochs:
                 if not (reports or (saves and job.checkpoint is not None)):
                     continue
                 self._end_round(rows, began, batches)
-                if reports and not self._report(position.epoch, position.step, is_last):
+                if reports and (
+                    not self._report(position.epoch, position.step, is_last) or is_last
+                ):
                     return False
                 if not reports:
                     self._save()

@@ -15,10 +15,10 @@ _HOW_ROWS_ARE_READ = ("memory", "threads", "verify", "row_numbers", "workers")
 
 def recipe_of(job: FitOptions) -> Recipe:
     feed = {name: it for name, it in job.batching.items() if name not in _HOW_ROWS_ARE_READ}
-    valid = job.valid and (
-        job.valid._view.rows.positions.identity(len(job.valid)),
-        _maps(job.valid),
-    )
+    valid = None
+    if job.valid is not None:
+        rows = len(job.valid)
+        valid = rows, job.valid._view.rows.positions.identity(rows), _maps(job.valid)
     return {
         "maps or fields of train": digest(_maps(job.train), job.inputs, job.label, job.weight),
         "options of the batches": digest(sorted(feed.items())),

@@ -31,14 +31,15 @@ def learner_type(model: Model) -> type[Learner]:
     )
 
 
-def set_up(options: ModelOptions) -> AbstractContextManager[object]:
+def set_up(options: ModelOptions, build: Callable[[], Model]) -> AbstractContextManager[object]:
     """A block in which to build and train. Keras takes its device and precision before a model."""
     if options.loss:
         require("torch", "torch")  # so that it is seeded before `build` runs
-    elif options.half_type:
-        require("keras", "keras").config.set_dtype_policy(f"mixed_{options.half_type}")
-    if options.loss or options.device is None:
+    # A first model shows that it is Keras's, and may choose the backend as it is built.
+    if options.loss or not (options.half_type or options.device) or not is_keras(build()):
         return nullcontext()
+    if options.half_type:
+        sys.modules["keras"].config.set_dtype_policy(f"mixed_{options.half_type}")
     from leanfeed._training.learners.keras import keras_device
 
     return keras_device(options.device)
