@@ -7,10 +7,12 @@ from contextlib import ExitStack, contextmanager
 from typing import BinaryIO
 
 from leanfeed._errors import InputError, StoreError, printable
+from leanfeed._files.descriptors import new_file
 from leanfeed._files.folder import File, Folder, Location
-from leanfeed._files.local import LocalFolder, cache_folder, locked
+from leanfeed._files.home import cache_folder, work_folder
+from leanfeed._files.local import LocalFolder
 from leanfeed._files.scratch import scratch_file, scratch_folder, scratch_path
-from leanfeed._files.volume import RemoteEntry, Volume
+from leanfeed._files.volume import RemoteEntry
 from leanfeed._system import MB
 
 __all__ = [
@@ -23,15 +25,17 @@ __all__ = [
     "cache_folder",
     "exists",
     "folder_at",
+    "forget_downloads",
     "is_url",
     "list_url",
     "local_path",
-    "locked",
+    "new_file",
     "open_url",
     "replacing",
     "scratch_file",
     "scratch_folder",
     "scratch_path",
+    "work_folder",
 ]
 
 # What a process adds by reading or writing at URLs: the driver's imports, and requests under way.
@@ -74,7 +78,8 @@ def replacing(location: Location) -> Iterator[BinaryIO]:
         try:
             file = stack.enter_context(folder.writing(name))
         except OSError as error:
-            raise StoreError(f"Can't write {printable(location)}: {printable(error)}.") from error
+            cause = printable(error.__cause__ or error)
+            raise StoreError(f"Can't write {printable(location)}: {cause}.") from error
         yield file
 
 
@@ -86,13 +91,34 @@ def _place_of(location: Location) -> tuple[Folder, str]:
     return folder_at(parent or "/"), name
 
 
-def list_url(url: str) -> list[RemoteEntry]:
-    """The file at a URL, all files under it, or those that it matches as a pattern; unsorted."""
-    return Volume(url).matches()
+def list_url(url: str, *, refresh: bool = True) -> list[RemoteEntry]:
+    """The file at a URL, all files under it, or those that it matches as a pattern; unsorted.
+
+    Without `refresh`, what a hub said of its files a moment ago is good enough.
+    """
+    from leanfeed._files import downloads
+    from leanfeed._files.remote import volume_at
+
+    volume = volume_at(url)
+    if refresh:
+        volume.refresh()
+    return [downloads.versioned(entry, volume, volume_at) for entry in volume.matches()]
 
 
-def open_url(url: str) -> BinaryIO:
-    """A remote file to read and seek in. It raises on closing if it was replaced meanwhile."""
-    from leanfeed._files.remote import stream
+def open_url(url: str, *, listed: bool = False) -> BinaryIO:
+    """A remote file to read and seek in. It raises on closing if it was replaced meanwhile.
 
-    return stream(Volume(url), "", shared=True)
+    One that was `listed`, or lies beside such, is downloaded only once until `forget_downloads`.
+    """
+    from leanfeed._files.remote import stream, volume_at
+
+    volume = volume_at(url)
+    if not listed:
+        volume.refresh()
+    return stream(volume, "", shared=listed)
+
+
+def forget_downloads() -> None:
+    from leanfeed._files import downloads
+
+    downloads.forget()

@@ -16,13 +16,17 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from leanfeed._files.folder import Offsets
-from leanfeed._files.local import cache_folder, locked, turn_at
+from leanfeed._files.home import work_folder
+from leanfeed._files.locks import flock, has_locks, locked, turn_at
+from leanfeed._files.mounts import is_shared
+from leanfeed._files.owners import host_name
 from leanfeed._system import parse_size
 
 LIMIT_VARIABLE = "LEANFEED_CACHE_SIZE"
@@ -50,7 +54,7 @@ class LocalCopy:
     def pinned(self) -> Iterator[int]:
         """A descriptor, from which no page is dropped meanwhile."""
         with self._opened(create=True) as descriptor:
-            fcntl.flock(descriptor, fcntl.LOCK_SH)
+            flock(descriptor, fcntl.LOCK_SH)
             yield descriptor
 
     def absent(self, descriptor: int, starts: Offsets, stops: Offsets) -> tuple[Offsets, Offsets]:
@@ -109,15 +113,17 @@ class LocalCopy:
         try:
             yield descriptor
         finally:
-            fcntl.flock(descriptor, fcntl.LOCK_UN)  # closing isn't enough if a child was forked
+            flock(descriptor, fcntl.LOCK_UN)  # closing isn't enough if a child was forked
             os.close(descriptor)
 
 
 class Cache:
     def __init__(self) -> None:
-        self.folder = cache_folder("remote-1")
+        self.folder, can_lock = _of_this_machine(work_folder("remote-1", locks=True))
         asked = os.environ.get(LIMIT_VARIABLE)
         self.limit = parse_size(asked, LIMIT_VARIABLE) if asked else self._default_limit()
+        if not can_lock:  # then nothing can be shared, and every read goes past the cache
+            self.limit = 0
 
     def copy_of(self, key: str, size: int) -> LocalCopy:
         return LocalCopy(self.folder / f"{key}.{size}.copy", size)
@@ -131,7 +137,7 @@ class Cache:
                 descriptor = stack.enter_context(copy.pinned())
             copy.fill(descriptor, start, data, stamp)
 
-    def turn(self, name: str) -> AbstractContextManager[None]:
+    def turn(self, name: str) -> AbstractContextManager[object]:
         """Wait for every other thread and process that is at work under this name."""
         self.folder.mkdir(parents=True, exist_ok=True)
         return turn_at(self.folder / f"{name}.lock")
@@ -164,7 +170,16 @@ class Cache:
 
     def _default_limit(self) -> int:
         newest, dropped = self._read_ledger()
+        self.folder.mkdir(parents=True, exist_ok=True)
         return min(_DEFAULT_LIMIT, (shutil.disk_usage(self.folder).free + newest - dropped) // 2)
+
+
+@cache
+def _of_this_machine(folder: Path) -> tuple[Path, bool]:
+    """A folder that no other machine drops pages in, and whether it has locks."""
+    folder = folder / host_name() if is_shared(folder) else folder
+    folder.mkdir(exist_ok=True)
+    return folder, has_locks(folder)
 
 
 def _runs(flags: NDArray[np.bool_]) -> tuple[Offsets, Offsets]:
@@ -185,7 +200,7 @@ def _lock_out_readers(descriptor: int) -> bool:
     deadline = time.monotonic() + _WAIT_FOR_READERS
     while time.monotonic() < deadline:
         with suppress(BlockingIOError):
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
             return True
         time.sleep(0.001)
     return False

@@ -12,7 +12,7 @@ from xxhash import xxh3_128_hexdigest
 
 from leanfeed._errors import StoreError, is_out_of_room, printable
 from leanfeed._files.cache import LIMIT_VARIABLE, Cache, LocalCopy
-from leanfeed._files.folder import File, Offsets
+from leanfeed._files.folder import File, Offsets, removed_while_read
 from leanfeed._files.scratch import scratch_path
 from leanfeed._files.volume import RemoteEntry, Volume
 from leanfeed._system.threads import Threads
@@ -156,10 +156,7 @@ class RemoteFile(File):
         try:
             yield
         except FileNotFoundError as error:
-            raise StoreError(
-                f"{printable(self._url)} was removed while it was being read.\n"
-                "If it was packed or written again, open it anew."
-            ) from error
+            raise removed_while_read(self._url) from error
         except OSError as error:
             if not is_out_of_room(error):
                 raise

@@ -10,8 +10,28 @@ from typing import BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
+from leanfeed._errors import StoreError, printable
+
 Location = str | os.PathLike[str]
 Offsets = NDArray[np.int64]
+
+
+class RefusalError(StoreError, PermissionError):
+    """The user lacks a right. What can do without it catches `PermissionError`."""
+
+
+def removed_while_read(location: str) -> StoreError:
+    return StoreError(
+        f"{printable(location)} was removed while it was being read.\n"
+        "If it was packed or written again, open it anew."
+    )
+
+
+def replaced_while_read(location: str) -> StoreError:
+    return StoreError(
+        f"{printable(location)} was replaced while it was being read.\n"
+        "Try again once whatever writes it has finished."
+    )
 
 
 class File(ABC):
@@ -64,6 +84,10 @@ class Folder(ABC):
     @abstractmethod
     def remove(self, name: str) -> None:
         """Remove a file, if it is there."""
+
+    @abstractmethod
+    def is_writable(self) -> bool:
+        """Whether files can be put here, found by trying."""
 
     @abstractmethod
     def editing(self) -> AbstractContextManager["Folder"]:

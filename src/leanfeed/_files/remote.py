@@ -2,32 +2,41 @@
 
 import io
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO
+from typing import TYPE_CHECKING, BinaryIO, TypeVar
 
 import numpy as np
 
 from leanfeed._errors import StoreError, printable
+from leanfeed._files import downloads
 from leanfeed._files.fetching import REQUEST_BYTES, RangeJoiner, RemoteFile
-from leanfeed._files.folder import File, Folder
+from leanfeed._files.folder import File, Folder, replaced_while_read
+from leanfeed._files.hub import HubVolume
 from leanfeed._files.lease import CLAIM, WriterLease
 from leanfeed._files.scratch import scratch_path
-from leanfeed._files.volume import UPLOAD, RemoteEntry, Volume
+from leanfeed._files.volume import NEXT, UPLOAD, RemoteEntry, Volume, next_of
+from leanfeed._files.web import Site
 
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
 
 _BLOCKS_AHEAD = 8
 _BUFFER_BYTES = 1 << 16
+_KINDS: dict[str, type[Volume]] = {"http": Site, "https": Site, "hf": HubVolume}
+T = TypeVar("T")
+
+
+def volume_at(url: str) -> Volume:
+    return _KINDS.get(url.partition("://")[0], Volume)(url)
 
 
 class RemoteFolder(Folder):
     remote = True
 
     def __init__(self, url: str, lease: WriterLease | None = None) -> None:
-        self._volume = Volume(url)
+        self._volume = volume_at(url)
         self._joiner = RangeJoiner()
         self._lease = lease
         self.location = self._volume.url
@@ -37,19 +46,21 @@ class RemoteFolder(Folder):
         return RemoteFolder, (self.location,)
 
     def names(self, inside: str = "") -> list[str]:
-        return [it for it in self._volume.names(inside) if not it.startswith((CLAIM, UPLOAD))]
+        names = {it.removeprefix(NEXT) for it in self._volume.names(inside)}
+        return sorted(it for it in names if not it.startswith((CLAIM, UPLOAD)) and "%2F" not in it)
 
     def stream(self, name: str) -> BinaryIO:
-        return stream(self._volume, name, shared=False)
+        if "/" not in name:  # parts never change
+            self._volume.refresh()
+        return self._wherever(name, lambda name: stream(self._volume, name, shared=False))
 
     def open(self, name: str) -> File:
         if name not in self._opened:
-            file = RemoteFile(self._volume, name, self._volume.describe(name), self._joiner)
-            self._opened.setdefault(name, file)
+            self._opened.setdefault(name, self._wherever(name, self._open))
         return self._opened[name]
 
     def size(self, name: str) -> int:
-        return self._volume.describe(name).size
+        return self._wherever(name, self._volume.describe).size
 
     def scratch(self) -> Path:
         return scratch_path()
@@ -66,6 +77,16 @@ class RemoteFolder(Folder):
         self._opened.pop(name, None)
         self._volume.remove(name)
 
+    def is_writable(self) -> bool:
+        trial = f"{UPLOAD}trial"
+        try:
+            self._volume.write(trial, b"")
+        except OSError:
+            return False
+        with suppress(OSError):
+            self._volume.remove(trial)
+        return True
+
     @contextmanager
     def editing(self) -> Iterator[Folder]:
         entered = False
@@ -74,7 +95,10 @@ class RemoteFolder(Folder):
                 entered = True
                 for name in self._volume.names():
                     if name.startswith(UPLOAD):
-                        self._volume.remove(name)
+                        with suppress(PermissionError):
+                            self._volume.remove(name)
+                    elif name.startswith(NEXT):
+                        self._volume.finish_replacing(name)
                 yield RemoteFolder(self.location, lease)
         except FileNotFoundError as error:
             if entered:
@@ -84,17 +108,31 @@ class RemoteFolder(Folder):
                 "Check the URL. A bucket must exist already."
             ) from error
 
+    def _open(self, name: str) -> File:
+        found = self._volume.describe(name)
+        if not self._volume.has_ranges(name):
+            return downloads.WholeFile(self._volume, name, found)
+        return RemoteFile(self._volume, name, found, self._joiner)
+
+    def _wherever(self, name: str, use: Callable[[str], T]) -> T:
+        """Use a file, also in the moment when one that replaces it hasn't got its name yet."""
+        try:
+            return use(name)
+        except FileNotFoundError:
+            if not self._volume.renames or self._volume.is_read_whole:
+                raise
+        with suppress(FileNotFoundError):
+            return use(next_of(name))
+        return use(name)
+
 
 def stream(volume: Volume, name: str, shared: bool) -> BinaryIO:
-    """A seekable file. With `shared`, what the cache has of this version of it is used."""
+    """A seekable file. With `shared`, what this machine has of this version of it is used."""
+    if shared and (file := downloads.reopened(volume.url_of(name))):
+        return file
     found = volume.describe(name)
-    if volume.protocols & {"http", "https"}:  # a web server may know neither sizes nor ranges
-        path = scratch_path()
-        try:
-            volume.download(name, path)
-            return path.open("rb")
-        finally:
-            path.unlink(missing_ok=True)
+    if volume.is_read_whole:
+        return downloads.opened(volume, name, found, keep=shared)
     if found.size <= REQUEST_BYTES:
         return io.BytesIO(volume.read(name))
     return io.BufferedReader(_RemoteStream(volume, name, found, shared), _BUFFER_BYTES)
@@ -146,7 +184,4 @@ class _RemoteStream(io.RawIOBase):
         super().close()
         del self._file  # which cancels what was to be read ahead
         if len(self._visited) > 1 and self._volume.describe(self._name) != self._found:
-            raise StoreError(
-                f"{printable(self._found.url)} was replaced while it was being read.\n"
-                "Try again once whatever writes it has finished."
-            )
+            raise replaced_while_read(self._found.url)

@@ -4,32 +4,32 @@ import atexit
 import fcntl
 import os
 import shutil
-import socket
 import tempfile
-from contextlib import suppress
 from io import BufferedRandom
 from pathlib import Path
 
-from xxhash import xxh3_64_hexdigest
-
-from leanfeed._files.local import LOCK, cache_folder, locked
+from leanfeed._files.home import unusable, work_folder
+from leanfeed._files.locks import LOCK, flock, is_locked, locked
+from leanfeed._files.owners import has_died, own_name
 
 _folders: dict[tuple[int, Path], Path] = {}
 
 
 def scratch_folder() -> Path:
-    """This process's folder. Its name also stands for the process, in `has_died`."""
-    root = cache_folder("scratch")
+    """This process's folder."""
+    root = work_folder("scratch")
     folder = _folders.get((os.getpid(), root))
     if folder is None or not folder.exists():
-        with locked(root / LOCK):
-            for other in root.iterdir():
-                if not other.name.startswith(".") and not _is_held(other):
+        folder = root / f"{own_name()}.{os.urandom(4).hex()}"
+        try:
+            with locked(root / LOCK):
+                for other in filter(_is_abandoned, root.iterdir()):
                     shutil.rmtree(other, ignore_errors=True)
-            folder = root / f"{_machine(root)}-{os.urandom(8).hex()}"
-            folder.mkdir()
-            # The descriptor stays open, so the lock lasts exactly as long as the process.
-            fcntl.flock(os.open(folder / LOCK, os.O_WRONLY | os.O_CREAT, 0o600), fcntl.LOCK_EX)
+                folder.mkdir()
+                # The descriptor stays open, so the lock lasts as long as the process and its forks.
+                flock(os.open(folder / LOCK, os.O_WRONLY | os.O_CREAT, 0o600), fcntl.LOCK_EX)
+        except OSError as error:
+            raise unusable(root, error) from error
         _folders[os.getpid(), root] = folder
         atexit.register(_remove, folder, os.getpid())
     return folder
@@ -45,28 +45,12 @@ def scratch_file() -> BufferedRandom:
     return tempfile.TemporaryFile(dir=scratch_folder())
 
 
-def has_died(process: str) -> bool:
-    """Whether a process is known to be dead, which it can be only if it ran on this machine."""
-    own = scratch_folder()
-    machine, _, _ = own.name.partition("-")
-    return process.startswith(f"{machine}-") and not _is_held(own.parent / process)
-
-
-def _machine(root: Path) -> str:
-    with suppress(FileExistsError):
-        (root / ".id").symlink_to(os.urandom(8).hex())  # a link is made whole or not at all
-    return xxh3_64_hexdigest(f"{socket.gethostname()} {os.readlink(root / '.id')}".encode())
-
-
-def _is_held(folder: Path) -> bool:
-    try:
-        with (folder / LOCK).open("rb") as file:
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except (BlockingIOError, PermissionError):
-        return True
-    except (FileNotFoundError, NotADirectoryError):
-        pass
-    return False
+def _is_abandoned(folder: Path) -> bool:
+    owner = folder.name.partition(".")[0]
+    if not has_died(owner, unlocked=True):  # so that no other machine's lock is even tried
+        return False
+    is_held = is_locked(folder / LOCK)
+    return has_died(owner) if is_held is None else not is_held
 
 
 def _remove(folder: Path, owner: int) -> None:

@@ -106,7 +106,9 @@ _UNREAD = {
     rb"\x78[\x9c\xda]|\xff\x06\0\0sNaPpY|\x1f\x9d": "not text: it is compressed. Unpack it first",
     rb"%PDF-": "a PDF document. Save its table as CSV",
     rb"version https://git-lfs": "a Git LFS pointer. Run git lfs pull",
-    rb"<(?i:!doctype html)": "a web page, as a failed download leaves. Download the data again",
+    rb"\s*<(?i:!doctype html|html[\s>])": (
+        "a web page, as a failed download leaves. Download the data again"
+    ),
     rb"<\?xml ": "XML. Convert it to CSV, JSON Lines or Parquet",
 }
 _ANY_UNREAD = re.compile(b"|".join(_UNREAD))

@@ -9,6 +9,7 @@ from functools import partial
 import numpy as np
 
 from leanfeed._errors import InputError, printable, quote
+from leanfeed._files import forget_downloads
 from leanfeed._schema.cells import Cells
 from leanfeed._schema.raw import RawBatch
 from leanfeed._sources.files.formats import FORMATS, format_of, reader_for
@@ -106,6 +107,8 @@ class Files(Source):
 
     def close(self) -> None:
         self.selection.unpacker.close()
+        if self.listing is not None and self.listing.is_remote:
+            forget_downloads()
         if self._pipe is not None:
             self._pipe.discard()
 

@@ -1,20 +1,18 @@
 """Opens a file as plain bytes, whatever it is compressed in."""
 
 import io
-import posixpath
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, BinaryIO
 
 from leanfeed._errors import InputError, printable
 from leanfeed._files import is_url, scratch_file, scratch_folder
 from leanfeed._sources.opening.compression import Decompressed, codec_of
-from leanfeed._sources.opening.listing import (
-    read_if_there,
-)
+from leanfeed._sources.opening.listing import read_beside
 from leanfeed._sources.opening.pipes import Once
 from leanfeed._system import Room
 
@@ -107,11 +105,10 @@ def opened(path: str, raw: Stream, room: Room) -> Iterator[OpenedFile]:
 def _file(path: str, raw: Stream) -> OpenedFile:
     if isinstance(raw, Once):
         return OpenedFile(path, *peek(raw), repeatable=False)
-    folder = posixpath.dirname(path)
     return OpenedFile(
         path,
         *peek(raw),
-        beside=lambda name: read_if_there(posixpath.join(folder, name), MOST_SIDE_BYTES),
+        beside=partial(read_beside, path, MOST_SIDE_BYTES),
         local_path=None if is_url(path) else path,
     )
 

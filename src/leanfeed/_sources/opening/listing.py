@@ -19,8 +19,8 @@ import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
-from leanfeed._errors import InputError, did_you_mean, printable
-from leanfeed._files import Location, is_url, list_url, local_path, open_url
+from leanfeed._errors import InputError, StoreError, did_you_mean, printable
+from leanfeed._files import Location, RemoteEntry, is_url, list_url, local_path, open_url
 
 SHIFU_HEADER = ".pig_header"
 
@@ -44,9 +44,13 @@ class Listing:
         self.root = 0  # of a single location: how much of each path was spelled out
         self._hidden: set[str] = set()  # folders at URLs
         facts = []
+        asked = set()
         for location in self.locations:
             if is_url(location):
-                root, found, some = _expand_url(location, self._hidden)
+                scheme = location.partition("://")[0]
+                files = list_url(location, refresh=scheme not in asked)
+                asked.add(scheme)
+                root, found, some = _expand_url(location, files, self._hidden)
             else:
                 root, found = _expand(expanded(location))
                 some = _facts(found)
@@ -160,16 +164,34 @@ def natural_order(path: str) -> str:
 
 def open_file(path: str) -> BinaryIO:
     try:
-        return open_url(path) if is_url(path) else open(path, "rb")
+        return open_url(path, listed=True) if is_url(path) else open(path, "rb")
+    except StoreError as error:
+        raise InputError(str(error)) from error
     except OSError as error:
         reason = printable(error.strerror or error)
         raise InputError(f"{printable(path)} can't be opened: {reason}.") from None
 
 
 def read_if_there(path: str, most: int) -> bytes | None:
-    with suppress(FileNotFoundError), open_url(path) if is_url(path) else open(path, "rb") as file:
+    """To whoever may not list a bucket, a missing file is a forbidden one."""
+    is_remote = is_url(path)
+    with (
+        suppress(FileNotFoundError, *[PermissionError] * is_remote),
+        open_url(path, listed=True) if is_remote else open(path, "rb") as file,
+    ):
         return file.read(most)
     return None
+
+
+def read_beside(path: str, most: int, name: str) -> bytes | None:
+    """A link with a query has no neighbours: what that grants or selects is the one file."""
+    has_query = re.match(r"https?://.*\?", path)
+    return None if has_query else read_if_there(_neighbour(path, name), most)
+
+
+def _neighbour(path: str, name: str) -> str:
+    first, *further = re.split(r"(?=::\w+://)", path, maxsplit=1) if is_url(path) else [path]
+    return "".join([first[: first.rfind("/") + 1], name, *further])
 
 
 def _expand(location: str) -> tuple[int, list[str]]:
@@ -197,20 +219,37 @@ def _expand(location: str) -> tuple[int, list[str]]:
     return root, found
 
 
-def _expand_url(url: str, hidden: set[str]) -> tuple[int, list[str], Iterator[_Facts]]:
-    magic = re.search(r"[*?[]", url)
-    root = url.rfind("/", 0, magic.start()) + 1 if magic else len(url)
+def _expand_url(
+    url: str, listed: list[RemoteEntry], hidden: set[str]
+) -> tuple[int, list[str], Iterator[_Facts]]:
+    first = re.split(r"::\w+://", url)[0] if "://" in url.partition("::")[0] else url
+    is_named = [file.url for file in listed] == [url]
+    magic = None if is_named else re.search(r"[*?[]", first)
+    root = url.rfind("/", 0, magic.start()) + 1 if magic else len(url if is_named else first)
+    stores = _stores_among(listed)
+    if f"{url.rstrip('/')}/" in stores:
+        raise _a_store_already(url)
     files = []
-    for file in list_url(url):
-        if any(map(is_hidden, file.url[root:].split("/"))):
+    for file in listed:
+        if any(map(is_hidden, file.url[root:].removesuffix(url[len(first) :]).split("/"))):
             hidden.add(file.url.rpartition("/")[0])
-        else:
+        elif magic or not file.url.startswith(stores):
             files.append(file)
     if not files:
         raise InputError(f"There are no data files at {printable(url)}.\nCheck the address.")
     files.sort(key=lambda file: natural_order(file.url))
     facts = ((_hash(file.url), _hash((file.size, file.version)), file.size, 0) for file in files)
     return root, [file.url for file in files], facts
+
+
+def _stores_among(files: list[RemoteEntry]) -> tuple[str, ...]:
+    """The folders of stores, such as one that was packed into its source's folder."""
+    folders = {it.url.removesuffix("manifest.json") for it in files if "/manifest.json" in it.url}
+    return tuple(folders & {it.url.rpartition("/parts/")[0] + "/" for it in files if folders})
+
+
+def _a_store_already(folder: str) -> InputError:
+    return InputError(f"{printable(folder)} is a store already.\nOpen it with leanfeed.open.")
 
 
 def _walk(folder: str, above: frozenset[str] = frozenset()) -> Iterator[str]:
@@ -220,7 +259,7 @@ def _walk(folder: str, above: frozenset[str] = frozenset()) -> Iterator[str]:
     if "manifest.json" in names and "parts" in names:
         if above:  # a store that was packed into its source's folder
             return
-        raise InputError(f"{printable(folder)} is a store already.\nOpen it with leanfeed.open.")
+        raise _a_store_already(folder)
     for name in names:
         path = os.path.join(folder, name)
         if os.path.isdir(path):

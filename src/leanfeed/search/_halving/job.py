@@ -14,7 +14,7 @@ from typing import IO, TypedDict
 import numpy as np
 
 from leanfeed._errors import InputError, StoreError, quote
-from leanfeed._files import cache_folder
+from leanfeed._files import work_folder
 from leanfeed._workers.sending import dumps
 from leanfeed.search._candidates import configured, describe
 from leanfeed.search._foreign import Estimator, Params
@@ -75,7 +75,7 @@ class Hyperband:
         if error := machine.shortfall("Training one model", needed, "Use a smaller chunk_size"):
             raise error
         # Nameless, so that a killed search leaves nothing; in the cache, as /tmp may be in memory.
-        with tempfile.TemporaryFile(dir=cache_folder("search"), buffering=0) as file:
+        with tempfile.TemporaryFile(dir=work_folder("search", locks=True), buffering=0) as file:
             return _Contest(self, machine, _Shelf(file)).run()
 
 
@@ -250,7 +250,7 @@ class _Shelf:
             offset = os.fstat(self._descriptor).st_size
             write_at(self._descriptor, memoryview(content), offset)
         except OSError as error:
-            folder = quote(cache_folder("search"), 300)
+            folder = quote(work_folder("search", locks=True), 300)
             raise StoreError(
                 f"A model can't be set aside in {folder}: {error.strerror}. "
                 "Make room there, or set LEANFEED_CACHE to another folder."
