@@ -281,7 +281,7 @@ def _named_by_content(location: str) -> str:
     try:
         folder.rename(target)
     except OSError:
-        if not target.exists():
-            raise
+        if not target.exists():  # a mounted bucket renames no folder
+            return location
         shutil.rmtree(folder)
     return str(target)

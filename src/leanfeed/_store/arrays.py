@@ -14,7 +14,7 @@ import numpy as np
 from xxhash import xxh3_64, xxh3_64_digest, xxh3_128_hexdigest
 
 from leanfeed._errors import InputError, StoreError
-from leanfeed._files import File, Folder
+from leanfeed._files import File, Folder, new_file
 from leanfeed._kernels.scatter import start_write_back
 from leanfeed._schema import Array
 
@@ -145,7 +145,7 @@ class ArrayWriter:
         self._dtype = dtype
         self._item_shape = item_shape
         self._scratch = folder.scratch()
-        self._file = self._scratch.open("wb")
+        self._file = new_file(self._scratch)
         self._file.seek(HEADER_BYTES)
         self._block = xxh3_64()
         self._block_room = BLOCK_BYTES

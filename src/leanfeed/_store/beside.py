@@ -22,14 +22,8 @@ VIEWS = "views"
 
 def views_folder(store: Store) -> Folder:
     """A folder in the store's, or in the user's cache if that is read-only."""
-    try:
-        folder = folder_at(f"{store.folder.location}/{VIEWS}")
-        trial = folder.scratch()
-        trial.touch()
-        trial.unlink()
-    except OSError:
-        return folder_at(cache_folder(VIEWS))
-    return folder
+    folder = folder_at(f"{store.folder.location}/{VIEWS}")
+    return folder if folder.is_writable() else folder_at(cache_folder(VIEWS))
 
 
 class ViewFile(NamedTuple):

@@ -32,7 +32,8 @@ class Draft:
             file.write(text)
         if self.exists and (old is None or manifest.parts[: len(old.parts)] != old.parts):
             for name in self.folder.names(f"{VIEWS}/{PARTS}"):
-                self.folder.remove(f"{VIEWS}/{PARTS}/{name}")
+                with suppress(PermissionError):
+                    self.folder.remove(f"{VIEWS}/{PARTS}/{name}")
 
     def _store_strings(self, strings: Strings) -> Piece:
         writer = PieceWriter(self.folder, TEXT)

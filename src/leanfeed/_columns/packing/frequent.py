@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from leanfeed._errors import BudgetError, quote
-from leanfeed._files import scratch_file
+from leanfeed._files import new_file, scratch_path
 from leanfeed._kernels.codebook import Codebook, hash_cells
 from leanfeed._schema import Array
 from leanfeed._schema.cells import Cells, offsets_of
@@ -21,8 +21,8 @@ class Spool:
     """Cells on disk, to be read back in order."""
 
     def __init__(self) -> None:
-        self._lengths = scratch_file()
-        self._text = scratch_file()
+        self._paths = scratch_path(), scratch_path()
+        self._lengths, self._text = map(new_file, self._paths)
         self._rows = 0
 
     def write(self, cells: Cells) -> None:
@@ -46,6 +46,8 @@ class Spool:
     def close(self) -> None:
         self._lengths.close()
         self._text.close()
+        for path in self._paths:
+            path.unlink(missing_ok=True)
 
     def frequent(self, most: int | None, least: int, room: Room, name: str) -> tuple[Cells, Array]:
         """The `most` commonest values that come `least` times or more, in order, with counts.

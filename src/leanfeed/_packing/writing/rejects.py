@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Self
 
 from leanfeed._errors import printable
-from leanfeed._files import cache_folder, scratch_file
+from leanfeed._files import cache_folder, replacing, scratch_file
 from leanfeed._schema.raw import BadRow
 
 
@@ -49,8 +49,13 @@ class Rejects:
         self._file.seek(0)
         if append and path.exists():
             self._file.readline()
-        with path.open("a" if append else "w", encoding="utf-8", newline="") as file:
-            shutil.copyfileobj(self._file, file)
+        if append and path.is_file():  # a mounted bucket can't add to a file
+            with path.open("rb") as earlier, replacing(path) as both:
+                shutil.copyfileobj(earlier, both)
+                both.writelines(line.encode() for line in self._file)
+        else:
+            with path.open("w", encoding="utf-8", newline="") as file:
+                shutil.copyfileobj(self._file, file)
         rows = "1 bad row" if self.count == 1 else f"{self.count:,} bad rows"
         return f"Skipped {rows}, listed in {printable(path)}. The first was {self._first}."
 
