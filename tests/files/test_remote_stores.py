@@ -120,3 +120,42 @@ def test_a_worker_that_cant_see_the_store_says_so_at_the_start(tmp_path):
     data = lf.pack(rows(4), f"memory:/{tmp_path}")  # which only this process has
     with pytest.raises(lf.StoreError, match="can't see the data"):
         run(lambda worker: len(data), workers=1)
+
+
+def test_read_only_rights_do_for_views(bucket, s3_server):
+    data = lf.pack(rows(100) | {"y": np.arange(100) % 2}, f"{bucket}/store")
+    s3_server.fault = lambda method, path: 403 if method in ("PUT", "DELETE") else None
+    assert [len(it) for it in data.split(0.8, 0.2, stratify="y")] == [80, 20]
+    assert len(data.where(lambda batch: batch["y"] == 1).read()["y"]) == 50
+    with pytest.raises(lf.StoreError, match="may write there"):
+        lf.pack(rows(1), f"{bucket}/other")
+
+
+def test_nothing_needs_the_right_to_delete(bucket, s3_server):
+    s3_server.fault = lambda method, path: 403 if method == "DELETE" else None
+    lf.pack(rows(10), f"{bucket}/store").where(lambda batch: batch["y"] > 4)
+    assert len(lf.pack(rows(5, start=10), f"{bucket}/store", append=True)) == 15
+    data = lf.pack(rows(3, start=20), f"{bucket}/store", overwrite=True)
+    assert data.read()["y"].tolist() == [20, 21, 22]
+    assert len(fsspec.filesystem("s3").glob(f"{bucket}/store/.leanfeed-claim-*")) == 1
+
+
+def test_reading_needs_no_right_to_list(bucket, s3_server):
+    """S3 then calls a missing key forbidden."""
+    fs = fsspec.filesystem("s3")
+    fs.pipe_file(f"{bucket}/a.csv", b"a,y\n1,0\n2,1\n")
+    lf.pack(rows(10), f"{bucket}/store")
+    there = {f"/{path}" for path in fs.find(bucket)}
+    s3_server.fault = lambda method, path: None if path in there and method != "PUT" else 403
+    assert lf.pack(f"{bucket}/a.csv", label="y").read()["y"].tolist() == [0, 1]
+    assert lf.open(f"{bucket}/store").read()["y"].tolist() == list(range(10))
+    with pytest.raises(lf.StoreError, match="right to list"):
+        lf.pack(f"{bucket}/in/*.csv")
+
+
+def test_a_source_may_hold_its_store_and_a_folders_marker(bucket):
+    fs = fsspec.filesystem("s3")
+    fs.pipe_file(f"{bucket}/in", b"")
+    fs.pipe_file(f"{bucket}/in/a.csv", b"a,y\n1,0\n2,1\n")
+    for _ in range(2):
+        assert len(lf.pack(f"{bucket}/in", f"{bucket}/in/store", label="y")) == 2
