@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from leanfeed._system import memory, processes
+from leanfeed._system import machine, memory, processes
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="memory is read from /proc")
 
@@ -28,3 +28,21 @@ def test_a_counter_that_has_gone_has_no_reading(tmp_path):
     assert processes.count_kills(str(counter)) is None
     counter.write_text("oom 1\noom_kill 0\n")
     assert processes.count_kills(str(counter)) == 0
+
+
+def test_without_a_peak_in_proc_memory_is_still_measured(monkeypatch):
+    """As under gVisor."""
+    monkeypatch.setattr(memory, "numbers", lambda *args: {})
+    monkeypatch.setattr(memory, "_peak", memory._HighWater())
+    before = memory.peak_resident()
+    held = b"1" * 50_000_000
+    assert memory.read_memory(os.getpid()).heap > len(held)
+    assert memory.peak_resident() > before + 0.9 * len(held)
+    del held
+    assert memory.peak_resident() > memory.resident() + 40_000_000
+
+
+def test_a_limit_that_throttles_is_a_limit(tmp_path):
+    (tmp_path / "memory.max").write_text("max\n")
+    (tmp_path / "memory.high").write_text("1000\n")
+    assert machine._limit(tmp_path) == 1000

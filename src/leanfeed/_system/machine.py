@@ -54,4 +54,6 @@ def cgroup_folders(controller: str, pid: int | None = None) -> Iterator[Path]:
 
 
 def _limit(group: Path) -> int | None:
-    return number(group / "memory.max") or number(group / "memory.limit_in_bytes")
+    """Beyond `memory.high` a job isn't killed, but is slowed until it hardly moves."""
+    names = ("memory.max", "memory.high", "memory.limit_in_bytes")
+    return min(filter(None, (number(group / name) for name in names)), default=None)

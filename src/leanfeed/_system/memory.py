@@ -4,6 +4,7 @@ import contextlib
 import mmap
 import os
 import re
+import resource
 from typing import NamedTuple
 
 from leanfeed._system.kernel import LINUX, numbers
@@ -20,15 +21,40 @@ class Footprint(NamedTuple):
     peak: int = 0
 
 
+class _HighWater:
+    """For where there is no VmHWM.
+
+    `ru_maxrss` starts at the parent's peak and can't be reset, so it counts only once it has risen.
+    Until then the highest reading stands.
+    """
+
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self._before = self._of_the_kernel()
+        self._highest = 0
+
+    def read(self) -> int:
+        told = self._of_the_kernel()
+        self._highest = max(self._highest, resident(), told if told > self._before else 0)
+        return self._highest
+
+    def _of_the_kernel(self) -> int:
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+
+
+_peak = _HighWater()
+os.register_at_fork(after_in_child=_peak.reset)
+
+
 def read_memory(pid: int) -> Footprint | None:
     """A reading that is cheap enough to take often, or None once the process has ended."""
-    if not LINUX:
-        return Footprint(size) if (size := private_bytes(pid)) else None
     status = numbers(f"/proc/{pid}/status", 1024, _STATUS)
-    if "RssAnon" not in status:
-        return None
+    if "RssAnon" not in status:  # it has ended, or the system tells no kinds apart, as gVisor
+        return Footprint(size) if (size := private_bytes(pid)) else None
     heap = status["RssAnon"] + status.get("VmSwap", 0)
-    return Footprint(heap, status["RssShmem"], status["RssFile"], status["VmHWM"])
+    return Footprint(heap, *(status.get(it, 0) for it in ("RssShmem", "RssFile", "VmHWM")))
 
 
 def resident() -> int:
@@ -48,13 +74,8 @@ def private_bytes(pid: int) -> int | None:
 def peak_resident() -> int:
     """The most that this process has had resident."""
     if not LINUX:
-        import resource
-
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    # Here ru_maxrss would start at the parent's peak.
-    if (peak := numbers("/proc/self/status", 1024, _STATUS).get("VmHWM")) is None:
-        raise OSError("This process's peak memory can't be read from /proc/self/status.")
-    return peak
+    return numbers("/proc/self/status", 1024, _STATUS).get("VmHWM") or _peak.read()
 
 
 def private_resident() -> int:
@@ -72,6 +93,7 @@ def private_peak() -> int:
 def reset_peak() -> None:
     """Start this process's high-water mark afresh. For workers only, since it is global."""
     if LINUX:
+        _peak.reset()
         with contextlib.suppress(OSError), open("/proc/self/clear_refs", "wb", 0) as file:
             file.write(b"5")
 

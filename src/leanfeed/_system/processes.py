@@ -5,6 +5,7 @@ import os
 import re
 import signal
 import time
+from contextlib import suppress
 from typing import NamedTuple
 
 import psutil
@@ -33,7 +34,7 @@ class Effort(NamedTuple):
     cpu_seconds: float = 0.0
     bytes_read: int | None = 0
     bytes_written: int | None = 0
-    wakeups: int = 0
+    wakeups: int | None = 0
     queued_seconds: float | None = 0.0  # that the main thread has waited for a core
 
 
@@ -53,14 +54,16 @@ def read_effort(process: psutil.Process) -> Effort | None:
     """Processor time, bytes moved, and how often the main thread has woken up."""
     try:
         times = process.cpu_times()
-        switches = process.num_ctx_switches()
     except psutil.Error:
         return None
+    wakeups = None
+    with suppress(psutil.Error, NotImplementedError):
+        wakeups = process.num_ctx_switches().voluntary
     moved = numbers(f"/proc/{process.pid}/io")
     seconds = times.user + times.system
     scheduling = read(f"/proc/{process.pid}/schedstat").split()
     queued = int(scheduling[1]) / 1e9 if len(scheduling) > 1 else None
-    return Effort(seconds, moved.get("rchar"), moved.get("wchar"), switches.voluntary, queued)
+    return Effort(seconds, moved.get("rchar"), moved.get("wchar"), wakeups, queued)
 
 
 def is_fork(pid: int) -> bool:

@@ -91,6 +91,7 @@ def _examine(pid: int, options: Options, seconds: float) -> None:
     if command is None:
         raise InputError(f"No process {pid} is running that can be read. Check the number with ps.")
     watcher = Watcher(command, options)
+    watcher.job.offers_probes = False
     interrupted = stop_on_signals()
 
     def is_done() -> bool:

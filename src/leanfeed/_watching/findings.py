@@ -41,6 +41,13 @@ class Diagnosis:
             self.changed = True
             self._announce(found)
 
+    def revise(self, key: Hashable, found: Finding, news: str) -> None:
+        """Bring an announced finding up to date, and say what is new in it."""
+        if known := self.get(found["kind"], key):
+            known.update(found)
+            self.changed = True
+            self._say(f"{news} Next: {found['next_step']}")
+
     def get(self, kind: str, key: Hashable) -> Finding | None:
         return self._by_key.get((kind, key))
 

@@ -1,5 +1,6 @@
 """What is known of a job. Times are seconds since watching began; sizes are bytes."""
 
+import math
 from collections import deque
 from dataclasses import dataclass, field
 from typing import Any
@@ -46,6 +47,7 @@ class Process:
     settled: float = 0.0  # when imports, loading and the first step were over
     last_step: float | None = None
     before_feed: int | None = None
+    last_slowed: float = -math.inf  # when the probe's tracing last held the job back
 
     @property
     def name(self) -> str:
@@ -72,6 +74,10 @@ class Process:
     def is_reporting(self, now: float) -> bool:
         """Whether it has a probe that runs. None can while a native call holds the GIL."""
         return self.heard is not None and now - self.heard < _SILENCE
+
+    def is_slowed(self, now: float) -> bool:
+        """Whether its pace, now or a moment ago, says more of the tracing than of the job."""
+        return bool(self.report.get("slowed")) or now - self.last_slowed < 1
 
     def kinds(self) -> dict[str, int]:
         """The last reading, as private, shared and file-backed bytes."""
@@ -100,6 +106,8 @@ class Process:
         before = self.report
         self.report = report
         self.heard = now
+        if before.get("slowed"):
+            self.last_slowed = now
         self.recent.append((now, report))
         self.steps.add(now, report["steps"])
         if report["ticks"] > before.get("ticks", 0):
@@ -122,6 +130,7 @@ class Job:
     limit_source: str = "the machine's memory"
     now: float = 0.0
     is_over: bool = False
+    offers_probes: bool = True  # which it can't to a job that was running already
     exit_status: int | None = None
     root: Process | None = None
     processes: dict[int, Process] = field(default_factory=dict)

@@ -36,13 +36,17 @@ def summarise(job: Job, findings: list[Finding]) -> dict[str, Any]:
 def verdict(job: Job, findings: list[Finding]) -> str:
     """What was found, and how the run went, in two or three sentences."""
     kinds = ", ".join(dict.fromkeys(found["kind"] for found in findings))
-    mapped = job.file_backed.highest(0, job.now)
-    return (
-        f"{f'Found: {kinds}.' if kinds else 'Nothing wrong was found.'} "
-        f"In {spell_seconds(job.now)} the job held at most {format_size(_peak(job))}, under "
-        f"a limit of {format_size(job.limit)}. Mapped files, which the system can take back, "
-        f"added {format_size(mapped)}.{_ending(job.exit_status)}"
-    )
+    text = f"Found: {kinds}." if kinds else "Nothing wrong was found."
+    if (peak := _peak(job)) is None:
+        text += " But the job's memory was never read: it ended at once, or the system hides it."
+    else:
+        text += (
+            f" In {spell_seconds(job.now)} the job held at most {format_size(peak)}, under "
+            f"a limit of {format_size(job.limit)}."
+        )
+    if mapped := job.file_backed.highest(0, job.now):  # some systems don't tell them apart
+        text += f" Mapped files, which the system can take back, added {format_size(mapped)}."
+    return text + _ending(job.exit_status)
 
 
 def write_json(path: str, summary: dict[str, Any]) -> None:
@@ -61,8 +65,9 @@ def is_stream(path: str) -> bool:
     return os.path.exists(path) and not os.path.isfile(path)
 
 
-def _peak(job: Job) -> int:
-    return max([job.total.highest(0, job.now), *(process.peak for process in job.everyone())])
+def _peak(job: Job) -> int | None:
+    peaks = [job.total.highest(0, job.now), *(process.peak for process in job.everyone())]
+    return max(peaks) or None
 
 
 def _ending(status: int | None) -> str:

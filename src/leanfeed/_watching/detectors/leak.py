@@ -5,7 +5,7 @@ from weakref import WeakKeyDictionary
 
 from leanfeed._system import format_size
 from leanfeed._watching.detectors.growth import LEAST_GROWTH, Growth, find_growth, still_grows
-from leanfeed._watching.detectors.leak_cause import Cause, find_cause
+from leanfeed._watching.detectors.leak_cause import Cause, find_cause, untraced
 from leanfeed._watching.findings import Diagnosis, Finding, finding, spell_seconds
 from leanfeed._watching.job import Job, Process
 
@@ -15,6 +15,9 @@ _PATIENCE_WITHOUT = 30
 _PATIENCE_WHILE_READING = 600
 _LEAST_SECONDS = 3
 _MOST_TRACES = 6
+# The computing time that one trace may slow: in seconds, or of the time that memory has grown.
+_LEAST_ALLOWANCE = 0.5
+_SHARE_FOR_TRACING = 0.05
 
 
 @dataclass
@@ -43,8 +46,7 @@ class Leaks:
             over = job.is_over or process.is_leaving
             now = process.held.buckets[-1].end
             if "trace" in process.answers and case.growth:
-                case.cause = find_cause(process, case.growth, process.answers.pop("trace"))
-                case.tracing_until = 0
+                _learn_cause(job, process, case, case.growth, findings)
             if case.growth and _is_cleared(process, case, now, over):
                 case.growth = case.cause = None
                 reason = f"the memory of {process.name} has stopped growing."
@@ -56,6 +58,17 @@ class Leaks:
                 _trace_if_unexplained(process, case, case.growth, now)
             if findings.get("leak", process.pid) or _is_due(job, process, case, over):
                 findings.put(process.pid, _finding(job, process, case.growth, case.cause), job.now)
+
+
+def _learn_cause(
+    job: Job, process: Process, case: _Case, growth: Growth, findings: Diagnosis
+) -> None:
+    before = case.cause
+    case.cause = find_cause(job, process, growth, process.answers.pop("trace")) or before
+    case.tracing_until = 0
+    if case.cause and (before is None or before.where != case.cause.where):
+        news = f"the cause of the leak in {process.name}: {case.cause.sentence}"
+        findings.revise(process.pid, _finding(job, process, growth, case.cause), news)
 
 
 def _look_for_growth(job: Job, process: Process, case: _Case, now: float) -> None:
@@ -97,6 +110,9 @@ def _is_cleared(process: Process, case: _Case, now: float, over: bool) -> bool:
     given_back = process.held.lowest(growth.end, now) < floor + growth.bytes / 2
     if not given_back and still_grows(process.held, growth, now, share):
         case.last_grew = case.checked = now
+    elif process.is_slowed(now) and not given_back:
+        case.last_grew += now - case.checked  # this time doesn't count
+        case.checked = now
     elif stepping or not case.has_steps:  # a leak by the step rests when the steps do
         case.checked = now
     grace = max(1.2, growth.seconds / (20 if over else 5))
@@ -108,13 +124,16 @@ def _is_cleared(process: Process, case: _Case, now: float, over: bool) -> bool:
 
 
 def _trace_if_unexplained(process: Process, case: _Case, growth: Growth, now: float) -> None:
-    if case.cause or process.heard is None or now < case.tracing_until:
+    allowance = max(_LEAST_ALLOWANCE, _SHARE_FOR_TRACING * growth.seconds)
+    if case.cause and (case.cause.needs is None or case.cause.needs > allowance):
+        return
+    if process.heard is None or now < case.tracing_until:
         return
     # The first trace is quick, for short jobs. Later ones are kept for growth that lasts.
     if case.traces < _MOST_TRACES and growth.seconds >= 2**case.traces - 1:
         seconds = min(max(growth.seconds / 4, 1.4), 30)
         process.answers.pop("trace", None)
-        process.requests["trace"] = seconds
+        process.requests.update(trace=seconds, allowance=min(allowance, seconds))
         case.traces += 1
         case.tracing_until = now + seconds + 5
 
@@ -138,8 +157,7 @@ def _seconds_to_limit(job: Job, growth: Growth) -> float:
 
 
 def _finding(job: Job, process: Process, growth: Growth, cause: Cause | None) -> Finding:
-    cause = cause or find_cause(process, growth, None)
-    assert cause is not None
+    cause = cause or untraced(job, process)
     steps = process.steps.at(growth.end) - process.steps.at(growth.start)
     per_step = round(growth.bytes / steps) if steps > 0 else None
     pace = f"{format_size(per_step)} a step and " if per_step else ""

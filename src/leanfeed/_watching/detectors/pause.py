@@ -113,7 +113,7 @@ class Pause:
         # py-spy can't see a script's global variables, so go by whether its own line wakes up.
         in_own_line = is_users(before.dump.stacks[0]["frames"][-1]["file"])
         return _update(before, before.dump.digest) or (
-            in_own_line and now.wakeups > then.wakeups + 2
+            in_own_line and _rise(then.wakeups, now.wakeups) > 2
         )
 
     def _roams(self, process: Process) -> bool:

@@ -56,12 +56,13 @@ def _has_begun(job: Job) -> bool:
 
 
 def _is_excused(job: Job, pause: Pause) -> bool:
-    """Compiling, importing and shutting down take no steps."""
+    """Compiling, importing and shutting down take no steps, and tracing may allow none."""
     doing = pause.doing()
     if not pause.is_busy():
         return "compiling" in doing and not _has_begun(job)
     leaving = job.root is not None and job.root.is_leaving
-    return leaving or bool(doing & {"compiling", "importing"})
+    slowed = any(process.is_slowed(job.now) for process in job.processes.values())
+    return leaving or slowed or bool(doing & {"compiling", "importing"})
 
 
 def _allowance(job: Job, pause: Pause) -> float:

@@ -12,6 +12,7 @@ import socket
 import struct
 import sys
 import time
+from collections import deque
 from typing import Any
 
 from . import frames, heap, marks
@@ -33,6 +34,7 @@ class Probe:
         self._requests: dict[str, Any] = {}
         self._trace: Trace | None = None
         self._turn = _thread.allocate_lock()
+        self._overslept = deque([0.0, 0.0], maxlen=10)  # for want of the GIL
 
     def start(self) -> None:
         """Begin reporting, on a thread that `threading` doesn't list and exit doesn't wait for."""
@@ -64,7 +66,10 @@ class Probe:
                     break  # the watcher is gone
                 except Exception:
                     self._requests = {}
+            due = time.monotonic() + INTERVAL
             time.sleep(INTERVAL)
+            if self._trace is None:
+                self._overslept.append(time.monotonic() - due)
         self._drop_trace()
 
     def _report(self, last: bool = False, out_of_memory: str | None = None) -> None:
@@ -84,7 +89,9 @@ class Probe:
         if "holdings" in self._requests:
             answers["holdings"] = heap.holdings(stacks)
         if "trace" in self._requests and self._trace is None and not last:
-            self._trace = Trace(self._requests["trace"], stacks)
+            asked = self._requests["trace"], self._requests["allowance"]
+            # The longest wait may have been the system's doing.
+            self._trace = Trace(*asked, sorted(self._overslept)[-2], stacks)
         elif self._trace is not None:
             result = None
             try:
@@ -94,6 +101,7 @@ class Probe:
             if result is not None:
                 answers["trace"] = result
                 self._drop_trace()
+        answers["slowed"] = self._trace is not None and self._trace.is_slowing
         return answers
 
     def _drop_trace(self) -> None:
