@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from leanfeed._errors import InputError, whole_number
 from leanfeed._system import cores
+from leanfeed._system.gpus import memory_as_needed
 from leanfeed._workers.channel import readable
 from leanfeed._workers.engines import Engine, engine_for
 from leanfeed._workers.failures import Failure
@@ -69,7 +70,8 @@ def run(
         team = _Team([seat for seat, _ in placed], health, function, on_message, worker_memory)
         for seat, place in placed:
             with contextlib.suppress(OSError):
-                seat.control.send(_environment(place, threads) | dict(environment or {}))
+                settings = _environment(place, threads) | dict(environment or {})
+                seat.control.send((settings, place.gpu))
         for _, place in placed:
             team.send(place.rank, wrap(place), parcel)
         del parcel
@@ -92,8 +94,7 @@ def _count_workers(engine: Engine, workers: int) -> int:
 
 def _environment(place: Placement, threads: int | None) -> dict[str, str]:
     count = str(threads or os.environ.get("OMP_NUM_THREADS") or place.cores)
-    settings = dict.fromkeys(_THREAD_SETTINGS, count)
-    return settings | ({"CUDA_VISIBLE_DEVICES": place.gpu} if place.gpu else {})
+    return dict.fromkeys(_THREAD_SETTINGS, count) | memory_as_needed()
 
 
 @dataclass

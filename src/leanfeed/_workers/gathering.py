@@ -6,6 +6,7 @@ import os
 import secrets
 import socket
 import time
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -74,13 +75,22 @@ def assign_places(seats: list[Seat], per_machine: bool) -> list[tuple[Seat, Plac
     for (host, address), neighbours in machines.items():
         cores = min(sum(seat.slot.cores for seat in neighbours), neighbours[0].slot.machine_cores)
         working = neighbours[:1] if per_machine else neighbours
-        for local_rank, seat in enumerate(working):
-            gpus = [] if per_machine else seat.slot.gpus
-            gpu = gpus[local_rank % len(gpus)] if gpus else None
+        gpus = [None] if per_machine else _share_out([seat.slot.gpus for seat in working])
+        for local_rank, (seat, gpu) in enumerate(zip(working, gpus, strict=True)):
             share = max(1, cores // len(working))
             place = Placement(len(placed), world_size, local_rank, host, address, share, gpu)
             placed.append((seat, place))
     return placed
+
+
+def _share_out(choices: list[list[str]]) -> list[str | None]:
+    """For each slot, the first of its least used GPUs. dask-cuda lists a slot's own first."""
+    users: Counter[str | None] = Counter()
+    chosen: list[str | None] = [None] * len(choices)
+    for slot in sorted(range(len(choices)), key=lambda slot: len(choices[slot])):
+        chosen[slot] = min(choices[slot], key=users.__getitem__, default=None)
+        users[chosen[slot]] += 1
+    return chosen
 
 
 def _listen(engine: Engine) -> socket.socket:

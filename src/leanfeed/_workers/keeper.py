@@ -13,10 +13,10 @@ import subprocess
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 
 from leanfeed._errors import WorkerError
 from leanfeed._system import cores
+from leanfeed._system.gpus import showing, visible_gpus
 from leanfeed._workers.channel import Channel, readable
 from leanfeed._workers.worker import main
 
@@ -58,10 +58,11 @@ def keep(
     with control.socket, line.socket, contextlib.suppress(EOFError, ConnectionError):
         address = control.socket.getsockname()[0]
         share = slot_cores or cores()
-        control.send(Slot(index, socket.gethostname(), address, share, cores(), gpus or _gpus()))
+        gpus = gpus or visible_gpus()
+        control.send(Slot(index, socket.gethostname(), address, share, cores(), gpus))
         line.send(index)
-        environment = control.receive()  # never comes to a slot that is only being held
-        with _worker_process(line, environment) as process:
+        environment, gpu = control.receive()  # never comes to a slot that is only being held
+        with _worker_process(line, (showing(gpu) if gpu else {}) | environment) as process:
             while process.poll() is None and not readable([control], 0.02):
                 pass
         control.send(process.returncode)
@@ -89,10 +90,3 @@ def _worker_process(
         finally:
             os.killpg(leader.pid, signal.SIGKILL)
             process.wait()
-
-
-def _gpus() -> list[str]:
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    if visible is not None:
-        return [name for name in visible.split(",") if name and name != "-1"]
-    return [str(number) for number, _ in enumerate(Path("/dev").glob("nvidia[0-9]*"))]

@@ -13,6 +13,8 @@ import numpy as np
 
 from leanfeed._errors import InputError, require
 from leanfeed._system import few_collections
+from leanfeed._system.ranks import Task, slurm_task
+from leanfeed._training.distributed.devices import count_gpus, take_own_gpu
 from leanfeed._training.learners.base import Tensor
 from leanfeed._workers import Worker
 
@@ -88,25 +90,16 @@ def form_group(worker: Worker, timeout: float | None) -> WorkerGroup:
     place = worker.place
     # The driver notices a stall first, and can say whose it is.
     patience = timedelta(seconds=max(1800, 2 * (timeout or 0)))
-    # Left alone, the store would listen on every interface, and gloo on the host name's.
-    family = socket.AF_INET6 if ":" in place.address else socket.AF_INET
-    listener = socket.create_server((place.address, 0), family=family) if not place.rank else None
+    listener = None if place.rank else _listener(place.address, 0)
     _bind_collectives_to(place.address)
     everyone = worker.share((place, listener and listener.getsockname()[1]))
     host = everyone[0][0].address
     port = everyone[0][1]
-    store = distributed.TCPStore(
-        host,
-        port,
-        is_master=listener is not None,
-        timeout=patience,
-        wait_for_workers=False,
-        master_listen_fd=listener and listener.detach(),
-    )
+    store = _store(host, port, listener, patience)
     os.environ.update(
         RANK=str(place.rank),
         WORLD_SIZE=str(place.world_size),
-        LOCAL_RANK=str(place.local_rank),
+        LOCAL_RANK=str(0 if place.gpu else place.local_rank),  # which names a GPU that is shown
         MASTER_ADDR=host,
         MASTER_PORT=str(port),
     )
@@ -123,29 +116,78 @@ def form_group(worker: Worker, timeout: float | None) -> WorkerGroup:
 
 
 def existing_group(workers: int, cluster: object, timeout: float | None) -> WorkerGroup | None:
-    """The group that this process belongs to already, as under `torchrun` or `launch`."""
+    """The group that this process belongs to already, as under `torchrun`, `srun` or `launch`."""
     loaded = sys.modules.get("torch.distributed")
     formed = loaded is not None and loaded.is_available() and loaded.is_initialized()
     invited = {"RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT"} <= os.environ.keys()
-    if cluster is not None or not (formed or invited):
+    task = slurm_task()
+    if cluster is not None or not (formed or invited or task):
         return None
     distributed = _distributed()
-    world_size = distributed.get_world_size() if formed else int(os.environ["WORLD_SIZE"])
+    if formed:
+        world_size = distributed.get_world_size()
+    else:
+        world_size = task.world_size if task and not invited else int(os.environ["WORLD_SIZE"])
     if workers not in (1, world_size):
         raise InputError(
             f"workers={workers}, but this process is one of a group of {world_size}, which it "
             "joins. Leave workers out, or start the script with python alone."
         )
+    if task and task.world_size == world_size:  # and not where each task is a torchrun
+        os.environ.setdefault("LOCAL_RANK", str(task.local_rank))
+        os.environ.setdefault("LOCAL_WORLD_SIZE", str(task.most_on_a_node))
+    if "LOCAL_RANK" in os.environ:
+        take_own_gpu(int(os.environ["LOCAL_RANK"]))
     if not formed:
-        cuda = require("torch", "torch").cuda
-        local_rank = int(os.environ.get("LOCAL_RANK", 0))
-        if cuda.is_available():
-            cuda.set_device(local_rank % cuda.device_count())
-        enough = int(os.environ.get("LOCAL_WORLD_SIZE", 1)) <= cuda.device_count()
-        distributed.init_process_group(_backend(enough), timeout=timedelta(seconds=timeout or 1800))
-        atexit.register(_leave)
+        _join(None if invited else task, world_size, timedelta(seconds=timeout or 1800))
     on_cpu = None if "gloo" in distributed.get_backend() else distributed.new_group(backend="gloo")
-    return WorkerGroup(distributed.get_rank(), world_size, on_cpu)
+    group = WorkerGroup(distributed.get_rank(), world_size, on_cpu)
+    if "LOCAL_RANK" not in os.environ:
+        hosts = group.share(socket.gethostname())
+        take_own_gpu(hosts[: group.rank].count(hosts[group.rank]))
+    return group
+
+
+def _join(task: Task | None, world_size: int, patience: timedelta) -> None:
+    """Form the group that the environment describes, or else that of `srun`'s tasks."""
+    options: dict[str, object] = {}
+    if task:
+        host = os.environ.get("MASTER_ADDR", task.first_node)
+        port = int(os.environ.get("MASTER_PORT", task.port))
+        if host is None:
+            host = "127.0.0.1"
+            _bind_collectives_to(host)
+            listener = None if task.rank else _listener(host, port)
+            store = _store(host, port, listener, patience)
+            options = {"store": store, "rank": task.rank, "world_size": world_size}
+        os.environ.update(RANK=str(task.rank), WORLD_SIZE=str(world_size))
+        os.environ.update(MASTER_ADDR=host, MASTER_PORT=str(port))
+    enough = int(os.environ.get("LOCAL_WORLD_SIZE", 1)) <= count_gpus()
+    _distributed().init_process_group(_backend(enough), timeout=patience, **options)
+    atexit.register(_leave)
+
+
+def _listener(address: str, port: int) -> socket.socket:
+    """Left alone, the store would listen on every interface."""
+    family = socket.AF_INET6 if ":" in address else socket.AF_INET
+    try:
+        return socket.create_server((address, port), family=family)
+    except OSError as error:
+        raise InputError(
+            f"Rank 0 can't listen for the others at {address}, port {port}: {error}.\n"
+            "If the port is taken, set MASTER_PORT to a free one."
+        ) from error
+
+
+def _store(host: str, port: int, listener: socket.socket | None, patience: timedelta) -> object:
+    return _distributed().TCPStore(
+        host,
+        port,
+        is_master=listener is not None,
+        timeout=patience,
+        wait_for_workers=False,
+        master_listen_fd=listener and listener.detach(),
+    )
 
 
 def _backend(a_gpu_each: bool) -> str:
@@ -154,6 +196,7 @@ def _backend(a_gpu_each: bool) -> str:
 
 
 def _bind_collectives_to(address: str) -> None:
+    """Left alone, gloo would listen on the host name's interface."""
     import psutil
 
     for name, entries in psutil.net_if_addrs().items():

@@ -29,8 +29,8 @@ def launch(
     """Call `function(rank, world_size, *args)` on every worker, and list the results by rank.
 
     Each worker is a fresh process. Where PyTorch is installed, the default `torch.distributed`
-    group is ready when the function starts. In a script started by `torchrun`, the function runs
-    in the calling process, and every rank gets the list.
+    group is ready when the function starts. In a script started by `torchrun` or `srun`, the
+    function runs in the calling process, and every rank gets the list.
 
     Args:
         cluster: `None` for this machine, a `SparkSession` or a Dask `Client`.

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from leanfeed._errors import InputError
+from leanfeed._system.gpus import visible_gpus
 from leanfeed._workers.engines.base import Keep, T, Tasks
 
 if TYPE_CHECKING:
@@ -104,5 +105,13 @@ def _task(keep: Keep, indices: Iterable[int]) -> list[None]:
     (index,) = indices
     task = TaskContext.get()
     gpus = task.resources().get("gpu")
-    keep(index, max(1, int(task.cpus())), gpus and list(gpus.addresses))
+    keep(index, max(1, int(task.cpus())), gpus and _named(list(gpus.addresses)))
     return []
+
+
+def _named(addresses: list[str]) -> list[str]:
+    """Spark's addresses count among the GPUs that the executor is shown."""
+    shown = visible_gpus()
+    if all(it.isdecimal() and int(it) < len(shown) for it in addresses):
+        return [shown[int(it)] for it in addresses]
+    return addresses
