@@ -24,6 +24,7 @@ from leanfeed._progress import Activity
 from leanfeed._schema import Batch
 from leanfeed._store import Store
 from leanfeed._system import too_small
+from leanfeed._system.ranks import ranks_in_job
 
 _first_orders: WeakKeyDictionary[Store, str] = WeakKeyDictionary()
 
@@ -213,10 +214,10 @@ def _is_in_a_trial() -> bool:
 def warn_of_unnamed_ranks() -> None:
     """Warn in a job of several ranks, where each would otherwise train on all the rows."""
     distributed = sys.modules.get("torch.distributed")
-    ranks = os.environ.get("WORLD_SIZE", "")
+    ranks = ranks_in_job()
     if distributed and distributed.is_available() and distributed.is_initialized():
-        ranks = str(distributed.get_world_size())
-    if ranks.isdigit() and int(ranks) > 1:
+        ranks = distributed.get_world_size()
+    if ranks > 1:
         warn(
             f"This job has {ranks} ranks, and each will get every row. Pass rank= and world_size= "
             "to batches(), or world_size=1 if your trainer shares out the batches itself."

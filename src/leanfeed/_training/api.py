@@ -1,6 +1,7 @@
 """`fit`: its attempts and its result."""
 
 import functools
+import os
 import sys
 import time
 from collections.abc import Callable
@@ -11,6 +12,7 @@ from leanfeed._data import Dataset
 from leanfeed._data.matrices.models import library_of
 from leanfeed._errors import WorkerError, warn
 from leanfeed._progress import Activity, progress_bar
+from leanfeed._system.gpus import memory_as_needed
 from leanfeed._training.boosting.api import fit_trees
 from leanfeed._training.distributed.group import WorkerGroup, existing_group
 from leanfeed._training.distributed.launching import worker_settings
@@ -49,8 +51,8 @@ class FitResult:
 def fit(build: Callable[[], Model], train: Dataset, **options: Any) -> FitResult:
     """Train one model on `workers` fresh processes, each of which reads its share of the store.
 
-    The calling process holds the weights and no rows. In a script started by `torchrun`, the
-    training joins that group instead, and every rank gets the result.
+    The calling process holds the weights and no rows. In a script started by `torchrun` or
+    `srun`, the training joins that group instead, and every rank gets the result.
 
     Args:
         build: Returns a compiled Keras model or a PyTorch module, or a classifier, regressor or
@@ -96,6 +98,7 @@ def fit(build: Callable[[], Model], train: Dataset, **options: Any) -> FitResult
     """
     job = FitOptions(**SIGNATURE.bind(build, train, **options).arguments)
     job.check_build()
+    os.environ.update(memory_as_needed())  # the model is built here too, and workers may follow
     if (trees := _trees_of(job)) is not None:
         return _fit_trees(job, trees)
     job.check()
