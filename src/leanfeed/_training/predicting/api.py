@@ -11,13 +11,12 @@ from leanfeed._data import Dataset
 from leanfeed._errors import InputError
 from leanfeed._files import Location
 from leanfeed._schema import Batch
-from leanfeed._system import MB, Size
+from leanfeed._system import MB, Size, parse_size
 from leanfeed._training.api import FitResult
 from leanfeed._training.learners.base import Fields, Measure, Model
-from leanfeed._training.predicting.outputs import SOLE_OUTPUT, joined, writing
+from leanfeed._training.predicting.budget import PIECE_BYTES, WRITING_BYTES, FileBudget
+from leanfeed._training.predicting.outputs import SOLE_OUTPUT, is_parquet, joined, writing
 from leanfeed._training.predicting.running import (
-    PIECE_BYTES,
-    WRITING_BYTES,
     ModelRun,
     RunOptions,
     models_in,
@@ -26,6 +25,7 @@ from leanfeed._views.replaying import store_like
 from leanfeed._views.view import source_of
 
 _IMPORT_BYTES = {"pyarrow.parquet": 70 * MB, "pandas": 50 * MB}  # pyarrow imports pandas
+_ID_BYTES = 100
 
 
 def predict(
@@ -95,8 +95,15 @@ def predict(
         if path is None:
             return _in_memory(run)
         imports = sum(size for module, size in _IMPORT_BYTES.items() if module not in sys.modules)
-        score = run.start(WRITING_BYTES + imports, id_columns)
-        with writing(path) as write:
+        besides = WRITING_BYTES + imports
+        total = None if memory is None else parse_size(memory)
+        least = besides + run.least_for_the_feed
+        budget = FileBudget(total, least, len(rows), batch_size, workers, is_parquet(path))
+        if total and total < least and options.is_here:  # so that the refusal allows for the width
+            columns, row_bytes = run.first_row().width
+            budget.check(columns + len(ids), row_bytes + _ID_BYTES * len(ids))
+        score = run.start(besides + budget.for_writing, id_columns)
+        with writing(path, budget) as write:
             score(write)
         return len(rows)
 

@@ -12,22 +12,20 @@ from leanfeed._data.matrices import models as estimators
 from leanfeed._errors import InputError, whole_number
 from leanfeed._progress import Activity, progress_bar
 from leanfeed._schema import Batch
-from leanfeed._system import MB, Size, parse_size, too_small
+from leanfeed._system import Size, parse_size, too_small
 from leanfeed._training.api import FitResult
 from leanfeed._training.distributed.launching import parse_worker_memory, worker_settings
 from leanfeed._training.feeds import Batching, feed_budget
 from leanfeed._training.learners import is_network, learner_type, rebuild
 from leanfeed._training.learners.base import Fields, Measure, Model
 from leanfeed._training.nests import Tree
+from leanfeed._training.predicting.budget import PIECE_BYTES, WRITING_BYTES
 from leanfeed._training.predicting.outputs import Scored, joined, named
 from leanfeed._views.replaying import prepared_like
 from leanfeed._workers import Worker, check_sendable, run
 
 if TYPE_CHECKING:
     import pyarrow as pa
-
-PIECE_BYTES = 2 * MB
-WRITING_BYTES = 12 * PIECE_BYTES  # a piece in parts, whole, as a table, and encoded
 
 _UNORDERED = ("shuffle", "bucket", "pack_length", "drop_last", "time_major", "rank", "world_size")
 _SHAPING = ("pad_id", "pad_to", "add_start", "add_end", "max_length", "sparse")
@@ -139,8 +137,20 @@ class ModelRun:
                 **worker_settings(options.worker_threads),
             )
 
+    @functools.cached_property
+    def least_for_the_feed(self) -> int:
+        return self.data.batches(**self._feed_options).plan().least
+
+    def first_row(self) -> Scored:
+        """Its outputs, made in this process."""
+        options = self._feed_options | {"memory": None}
+        given = self._options.forward, self._inputs
+        task = _Scoring(self._models, self.data, (), (), *given, options, None)
+        predictors = [_predictor(model, task, on_gpu=False) for model in task.models()]
+        return _piece(task, predictors, slice(0, 1), options)
+
     def _feed_memory(self, besides: int) -> int | None:
-        least = self.data.batches(**self._feed_options).plan().least
+        least = self.least_for_the_feed
         if self._options.memory is None:
             return None
         budget = parse_size(self._options.memory)
