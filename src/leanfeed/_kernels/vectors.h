@@ -12,7 +12,7 @@
 #define VECTORISED
 #endif
 
-#define EACH_BYTE(value) (0x0101010101010101ULL * (value))
+#define EACH_BYTE(value) (UINT64_C(0x0101010101010101) * (uint64_t) (value))
 
 /* The eight bytes at `text`, with the first as the lowest. */
 static inline uint64_t load_word(const uint8_t *text) {
@@ -29,9 +29,9 @@ typedef double Doubles __attribute__((vector_size(32)));
 
 /* Turns words whose bytes are decimal digits into the bits of 2**52 plus their numbers. */
 #define FROM_DIGITS(words) \
-    words = (words * 10 + (words >> 8)) & 0x00FF00FF00FF00FFULL; \
-    words = (words * 100 + (words >> 16)) & 0x0000FFFF0000FFFFULL; \
-    words = ((words * 10000 + (words >> 32)) & 0xFFFFFFFFULL) | 0x4330000000000000ULL
+    words = (words * 10 + (words >> 8)) & UINT64_C(0x00FF00FF00FF00FF); \
+    words = (words * 100 + (words >> 16)) & UINT64_C(0x0000FFFF0000FFFF); \
+    words = ((words * 10000 + (words >> 32)) & UINT64_C(0xFFFFFFFF)) | UINT64_C(0x4330000000000000)
 
 /* Reads numbers of up to eight digits and points, four at a time, so all three arrays need room
    for a multiple of four. Each number is the last `size` bytes of its word, and the size's top bit
@@ -44,7 +44,7 @@ VECTORISED __attribute__((unused)) static int short_numbers(
         Words word, size;
         memcpy(&word, words + i, sizeof word);
         memcpy(&size, sizes + i, sizeof size);
-        Words sign = size & 1ULL << 63, unused = (64 - (size << 3)) & 63;
+        Words sign = size & UINT64_C(1) << 63, unused = (64 - (size << 3)) & 63;
         Words leading = word >> unused;
         Words digits = (word ^ EACH_BYTE('0')) >> unused << unused;
         Words others = digits ^ EACH_BYTE(point ^ '0');
@@ -52,7 +52,7 @@ VECTORISED __attribute__((unused)) static int short_numbers(
         Words scale = (marks & -marks) >> 7; /* 1 in the first point's byte */
         Words whole = (Words) (scale == 0);
         digits = (digits & (scale - 1) & ~whole) << 8 | (digits & (-(scale << 8) | whole));
-        scale |= whole & 1ULL << 56;
+        scale |= whole & UINT64_C(1) << 56;
         Words faults = (((digits + EACH_BYTE(0x76)) | digits) & EACH_BYTE(0x80))
             | ((size ^ sign) - 1) >> 3
             | (Words) ((leading & 0xF0FF) == 0x3030) /* an id, such as 007 */
@@ -61,7 +61,7 @@ VECTORISED __attribute__((unused)) static int short_numbers(
         FROM_DIGITS(digits);
         FROM_DIGITS(scale);
         Doubles value = ((Doubles) digits - 0x1p52) / ((Doubles) scale - 0x1p52);
-        Words bits = (((Words) value | sign) & ~other) | (other & 0x7FF8000000000000ULL);
+        Words bits = (((Words) value | sign) & ~other) | (other & UINT64_C(0x7FF8000000000000));
         memcpy(out + i, &bits, sizeof bits);
         any_other |= other;
     }
