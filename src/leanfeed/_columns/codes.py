@@ -235,9 +235,9 @@ def codebook_for(name: str, room: Room) -> Codebook:
 
     def reserve(size: int) -> None:
         shown = quote(name)
-        room.take(
+        room.grow(
             f"codes of {name}",
-            f"Column {shown}, with {len(book):,} different values so far,",
+            f"Column {shown}, with {len(book):,} different values so far and more to come,",
             book.nbytes + size,
             f"Pass hash={{{shown}: 1_000_000}}, max_categories={{{shown}: 100_000}} "
             f'or types={{{shown}: "text"}}',

@@ -50,16 +50,18 @@ class Budget:
         """The budget beyond which batches and threads don't grow."""
         return self.fixed + columns * _COLUMN + 2 * batches_bytes(_BEST_BLOCK, self.most_threads)
 
-    def share(self, what: str, columns: int = 0) -> tuple[Room, int]:
-        """The room for a pass, and its threads. Up to half of what is free goes to batches."""
+    def share(self, what: str, columns: int = 0, at_most: int = 0) -> tuple[Room, int]:
+        """The room for a pass, and its threads. Up to half of what is free goes to batches.
+
+        `columns` are counted as in `Blueprint.width`. A refusal allows for `at_most` of them.
+        """
         if not self.total:
             block = _BEST_BLOCK if self.most_threads <= 4 else _BEST_BLOCK // 2
             free = free_memory()
             block = max(_LEAST_BLOCK, min(block, free // 2 // batches_bytes(1, self.most_threads)))
             return Room(block, block // 32, free, free), self.most_threads
-        if self.total < (least := self.least(columns)):
-            # Before the sample, the columns aren't counted; so leave room for many.
-            raise too_small(what, least if columns else self.least(2000), self.total)
+        if self.total < self.least(columns):
+            raise too_small(what, self.least(max(columns, at_most)), self.total)
         free = self.total - self.fixed - columns * _COLUMN
         threads = self.most_threads
         while threads > 1 and batches_bytes(2 * _LEAST_BLOCK, threads) > free // 2:

@@ -1,9 +1,13 @@
 """The share of a budget that a pass over a source may use."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from leanfeed._errors import BudgetError
 from leanfeed._system.sizes import MB, too_small
+
+_FOR_LATER_STEPS = 2 * MB  # which set aside a little each
+_GROWTH_MARGIN = 3  # tables grow by doubling, and reading is ahead of them
 
 
 @dataclass(frozen=True)
@@ -15,6 +19,11 @@ class Room:
     extra: int  # beyond the usual batches: for decoders, dictionaries and very long rows
     budget: int = 0  # the caller's whole budget, for messages
     taken: dict[str, int] = field(default_factory=dict)  # of `extra`, by whom
+    # The rest only make the budget that a refusal names large enough.
+    price: int = 2  # the budget that buys a byte of `extra`; up to half goes to larger batches
+    row_cost: int = 8  # the most that a later step takes for each byte of a long row
+    share_read: Callable[[], float | None] = lambda: None
+    growing: set[str] = field(default_factory=set)
 
     @property
     def spare(self) -> int:
@@ -34,7 +43,18 @@ class Room:
         self.require(what, size, instead)
         self.taken[holder] = size
 
-    def refusal(self, what: str, size: int, instead: str = "") -> BudgetError:
-        # Up to half of any further budget goes to larger batches.
-        needed = self.budget + 2 * (size - self.spare) + MB
+    def grow(self, holder: str, what: str, size: int, instead: str = "") -> None:
+        """`take`, for what grows with the rows. A refusal allows for those that are to come."""
+        self.growing.add(holder)
+        self.taken.pop(holder, None)
+        if size > max(self.spare, 0):
+            others = sum(self.taken.get(it, 0) for it in list(self.growing))
+            times = _GROWTH_MARGIN / (self.share_read() or 0.5)
+            raise self.refusal(what, round((size + others) * times) - others, instead)
+        self.taken[holder] = size
+
+    def refusal(self, what: str, size: int, instead: str = "", *, row: int = 0) -> BudgetError:
+        """`row` is the length of the row that `size` is for, if it has yet to be converted."""
+        lacking = max(size, row * self.row_cost) - self.spare
+        needed = self.budget + self.price * (max(lacking, 0) + _FOR_LATER_STEPS)
         return too_small(what, needed, self.budget, instead=instead)

@@ -59,6 +59,7 @@ class Spool:
         kept = Cells.of([])
         counts = np.empty(0, np.int64)
         waiting = [(0, 1)]
+        counted = 0.0
         while waiting:
             share, shares = waiting.pop()
             try:
@@ -71,7 +72,10 @@ class Spool:
             found = kept_of(Cells.between(book.text, book.offsets), book.counts, most, least)
             del book
             size = 3 * (kept.text.nbytes + found[0].text.nbytes) + 64 * (len(kept) + len(found[0]))
-            room.require(what, size, "Keep fewer of them")
+            counted += 1 / shares
+            if size > max(room.spare, 0):  # allow for the shares to come, and for using the values
+                times = min(1 / counted, max(2 * (most or np.inf) / max(len(kept), 1), 1))
+                raise room.refusal(what, round(2 * size * times), "Keep fewer of them")
             text = np.concatenate([kept.text, found[0].text])
             both = Cells.between(text, offsets_of(np.append(kept.lengths, found[0].lengths)))
             kept, counts = kept_of(both, np.append(counts, found[1]), most, least)

@@ -43,7 +43,7 @@ class ClusterAttempts(Attempts):
     def _write(self, rejects: Rejects) -> tuple[Blueprint, Packed]:
         with _naming_failures():
             plan = self._plan(self._sample())
-        room, _ = self.budget.share(self._what, len(self.planner.names))
+        room, _ = self._share(plan)
         uncut, cuts = without_cuts(plan)
         with Packer(uncut, self.folder, room) as whole:
             empty = whole.finish()

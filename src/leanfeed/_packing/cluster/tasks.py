@@ -127,7 +127,7 @@ class Packing:
 
     def _pack(self, source: Source, folder: Folder) -> Partition:
         budget = Budget.of(self.memory, source, self.threads, remote=folder.remote)
-        room, threads = budget.share(f"Packing {printable(source.name)}", len(self.plan.targets))
+        room, threads = budget.share(f"Packing {printable(source.name)}", self.plan.width)
         bad_rows: list[tuple[str, BadRow]] = []
         with Packer(self.plan, folder, room, self.wants, lambda *row: bad_rows.append(row)) as it:
             with closing(source.read(room, it.wanted)) as jobs:

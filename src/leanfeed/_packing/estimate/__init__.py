@@ -109,9 +109,9 @@ def _of_files(
         count = count._replace(rows=max(count.rows, seen.rows))
     store, longer_text = _scaled(trial, count)
     in_lists, in_frame = seen.per_row(trial.blueprint)
-    columns = len(trial.blueprint.targets)
-    least = budget.least(columns) + 2 * trial.set_aside  # batches get half of any more budget
-    comfortable = budget.comfortable(columns) + 2 * trial.set_aside
+    width = trial.blueprint.width + len(trial.blueprint.ignored)
+    least = budget.least(width) + 2 * trial.set_aside  # batches get half of any more budget
+    comfortable = budget.comfortable(width) + 2 * trial.set_aside
     return replace(
         _of_store(source.name, store, batch_size, ranks),
         rows_are_exact=count.is_exact,

@@ -64,7 +64,8 @@ class Parquet(FormatReader):
             native = pa.OSFile(file.local_path, memory_pool=pool()) if file.local_path else raw
             reader = _open(native)
             _check_single(reader, raw, footer, file.name)
-            first = 0
+            first, rows = 0, reader.metadata.num_rows
+            file.progress = lambda: first / max(rows, 1)
             self._schemas.meet(reader.schema_arrow, posixpath.dirname(file.name))
             yield from self._decoded(empty_batch(reader.schema_arrow, file.name), room, wanted)
             for group in range(reader.num_row_groups):
@@ -253,5 +254,7 @@ def _column_sets(columns: list[_ColumnCost], room: Room, origin: str) -> list[li
         peak = max(peak, used)
     largest = max(columns, key=lambda column: column.buffers).name
     what = f"{printable(origin)}: decoding the pages of column {quote(largest)}"
-    room.take("pages", what, peak, "Write the file with smaller pages")
+    if peak > max(room.spare, 0):  # a large page may be one row, which is then converted too
+        raise room.refusal(what, peak * 3 // 2, "Write the file with smaller pages")
+    room.take("pages", what, peak)
     return sets

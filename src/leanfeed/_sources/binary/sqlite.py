@@ -35,7 +35,8 @@ class Sqlite(FormatReader):
             except sqlite3.Error as error:
                 if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_TOOBIG:
                     what = f"{printable(file.name)}: one of its values"
-                    raise room.refusal(what, 2 * (room.spare + room.block * _ROW_COPIES)) from None
+                    most = min(os.path.getsize(path), 2**31)  # SQLite doesn't tell how long
+                    raise room.refusal(what, 2 * most * _ROW_COPIES, row=most) from None
                 raise damaged(file.name, "SQLite", error) from None
 
     def _batches(

@@ -74,6 +74,7 @@ class Parallel(Source):
         block = room.block // len(self._sides)
         extra = room.spare // len(self._sides)
         own = replace(room, block=block, extra=extra, taken={})
+        own = replace(own, price=room.price * len(self._sides))
         with closing(side.read(own, None if wanted is None else ())) as jobs:
             for job in jobs:
                 batch = job() if callable(job) else job

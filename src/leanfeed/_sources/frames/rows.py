@@ -59,7 +59,8 @@ class DictSource(Replayed):
                     value = _as_file(value) if hasattr(value, "getbands") else value
                     size += size_of(value)
                     if size - before > room.block:
-                        room.require(f"Row {self.done + count + 1:,}", 5 * (size - before))
+                        whole = max(size - before, sum(size_of(it) for _, it in flattened(row)))
+                        room.require(f"Row {self.done + count + 1:,}", 5 * whole)
                     value = _snapshot(value)
                 column.append(value)
             count += 1

@@ -1,16 +1,17 @@
 """Text files in blocks of UTF-8, within the limit on a row's length."""
 
 import codecs
+import time
 from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import cache, partial
 from typing import NoReturn, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from leanfeed._errors import InputError, printable, quote
+from leanfeed._errors import BudgetError, InputError, printable, quote
 from leanfeed._kernels.records import is_ascii
 from leanfeed._schema.raw import BadRow, RawBatch
 from leanfeed._sources.opening.inputs import OpenedFile, fill
@@ -23,6 +24,7 @@ from leanfeed._system.threads import Threads
 
 _HEAD = 1 << 18
 _MARGIN = 1 << 16  # before each piece, where the unfinished line of the last one mostly fits
+_SEARCH_SECONDS = 20
 _COPIES = 5  # of a long row, between the file and the store
 
 
@@ -42,8 +44,13 @@ class TextFile:
         room: Room,
         lines: int = 1,
         separator: str | None = None,
+        copies: int = _COPIES,
     ) -> None:
-        """`head` is made long enough to hold `lines` lines. A `separator` may be any byte."""
+        """`head` is made long enough to hold `lines` lines. A `separator` may be any byte.
+
+        `copies` is what the reader will take for each byte of a long line.
+        """
+        self._copies = copies
         self.name = printable(file.name)
         if not charset.given and is_binary(file.head, separator):
             raise InputError(
@@ -64,7 +71,7 @@ class TextFile:
             if len(self.head) > 2 * _HEAD and found > 1:
                 break
             if self.is_too_long(2 * len(self.head)):
-                self._refuse(found + 1, len(self.head), b"\n")
+                self._refuse(found + 1, len(self.head), b"\n", 2 * _COPIES)
             self.head += self._read(len(self.head)).tobytes()
         self._pieces = self._read_pieces()
 
@@ -135,7 +142,12 @@ class TextFile:
                     yield RawBatch(0, self._origin, lines=np.arange(0), bad_rows=bad_rows)
                 blank = blank + len(lines) if lines.isspace() else 0
                 self.check_blank_run(blank, line)
-                yield from of_lines(lines, line)
+                try:
+                    yield from of_lines(lines, line)
+                except BudgetError:
+                    if len(lines) <= 2 * self._room.block:
+                        raise
+                    self._refuse(line, len(text) - end, b"\n", longest=len(text))
                 line += text.count(b"\n", start, stop)
                 start = stop
             if self.whole:
@@ -209,20 +221,33 @@ class TextFile:
         room = self._room
         return size > MOST_ROW_BYTES or _COPIES * (size - max(room.block, _HEAD)) > room.spare
 
-    def _refuse(self, line: int, size: int, newline: bytes) -> NoReturn:
-        """Measure the long line without keeping it, to say what it would take."""
+    def _refuse(
+        self, line: int, size: int, newline: bytes, copies: int = _COPIES, longest: int = 0
+    ) -> NoReturn:
+        """Measure the long line and later ones without keeping them, to say what they would take.
+
+        `size` is what has been read of the unfinished line.
+        """
+        deadline = time.monotonic() + _SEARCH_SECONDS
         pieces = getattr(self, "_pieces", None) or self._read_pieces()
-        with closing(pieces):
-            for piece, last in pieces:
-                size += len(piece)
-                if last or size > MOST_ROW_BYTES or newline in piece.tobytes():
+        with closing(pieces), suppress(InputError):  # a fault further on has its own turn
+            for piece, last in () if self.whole else pieces:
+                text = piece.tobytes()
+                size += len(text)
+                if size > MOST_ROW_BYTES:
                     break
-        if size > MOST_ROW_BYTES:
+                if (end := text.rfind(newline)) >= 0:
+                    longest, size = max(longest, size), len(text) - end
+                if last or (longest and time.monotonic() > deadline):
+                    break
+        if size > MOST_ROW_BYTES and not longest:
             raise InputError(
                 f"{self.name}, line {line:,}: the line is longer than the limit of "
                 f"{MOST_ROW_BYTES >> 20} MiB.\nCheck that this is a text file with line ends."
             )
-        raise self._room.refusal(f"{self.name}, line {line:,}: this long line", _COPIES * size)
+        longest = max(longest, size if size <= MOST_ROW_BYTES else 0)
+        what = f"{self.name}, line {line:,}: this long line"
+        raise self._room.refusal(what, max(copies, self._copies) * longest, row=longest) from None
 
 
 def first_invalid(text: NDArray[np.uint8]) -> int | None:

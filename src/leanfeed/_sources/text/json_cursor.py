@@ -4,8 +4,9 @@ import codecs
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 
-from leanfeed._errors import InputError, quote
+from leanfeed._errors import BudgetError, InputError, quote
 from leanfeed._sources.source import MOST_NESTING, MOST_ROW_BYTES
 from leanfeed._sources.text.blocks import TextFile
 from leanfeed._sources.text.encoding import ENCODING_REMEDY
@@ -115,8 +116,8 @@ class JsonCursor:
                 f"{self._where()}: a row is longer than the limit of {MOST_ROW_BYTES >> 20} MiB."
                 "\nCheck that a quote or a bracket isn't left open."
             )
-        if (beyond := 2 * held - self._room.block) > 0:
-            self._room.require(f"{self._where()}: this long value", beyond * OBJECT_BYTES // 2)
+        if (2 * held - self._room.block) * OBJECT_BYTES // 2 > max(self._room.spare, 0):
+            raise self._refusal(held)
         self._line += self._text.count("\n", 0, self._at)
         self._dropped += self._at
         self._text = self._text[self._at :]
@@ -134,6 +135,14 @@ class JsonCursor:
             raise InputError(f"{problem}.\n{ENCODING_REMEDY}") from None
         self._text = "".join(pieces)
         return size > 0
+
+    def _refusal(self, size: int) -> BudgetError:
+        """Only parsing would tell where the value ends, so all that is left is allowed for."""
+        with suppress(UnicodeDecodeError):
+            while size < MOST_ROW_BYTES and (piece := next(self._pieces, "")):
+                size += len(piece)
+        what = f"{self._where()}: this long value"
+        return self._room.refusal(what, size * OBJECT_BYTES, row=size)
 
     def _where(self) -> str:
         line = self._line + self._text.count("\n", 0, self._at)

@@ -41,7 +41,8 @@ class JsonLines(TextReader):
             if block and not block.isspace():
                 yield partial(self._parse, block, line, file.name, room, wanted is not None)
 
-        with TextFile(file, self.charset, replace(room, block=room.block // 2)) as text:
+        halved = replace(room, block=room.block // 2)
+        with TextFile(file, self.charset, halved, copies=OBJECT_BYTES // 2) as text:
             yield from text.jobs(of_lines)
 
     def _parse(self, block: bytes, line: int, origin: str, room: Room, hasty: bool) -> RawBatch:
