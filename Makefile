@@ -39,7 +39,7 @@ fuzz: .venv/test.installed
 		$(BIN)/python tests/fuzzing.py $(SECONDS)
 
 release-check:
-	PYTHON=$(PYTHON) .ci/release-check
+	PYTHON=$(PYTHON) .ci/release-check $(CHECKS)
 
 # Torch goes first, so that no other package pulls in another build of it.
 .venv/torch.installed:
