@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from leanfeed._errors import InputError
+from leanfeed._files import forget_downloads
 from leanfeed._schema.objects import MOST_NESTING as MOST_NESTING
 from leanfeed._schema.raw import RawBatch
 from leanfeed._sources.opening.listing import Listing
@@ -138,6 +139,8 @@ class Source(SourceFacts, ABC):
 
     def close(self) -> None:
         """Release whatever outlives a pass."""
+        if self.listing is not None and self.listing.is_remote:
+            forget_downloads()
 
 
 class Replayed(Source):

@@ -91,8 +91,13 @@ class Channel:
 
     def receive_parcel(self) -> tuple[Parcel, list[int]]:
         """The next message unopened, and the descriptors that came with it."""
+        start = b""
+        descriptors: list[int] = []
         try:
-            start, descriptors, _, _ = socket.recv_fds(self.socket, _COUNT.size, _MOST_DESCRIPTORS)
+            if self.socket.family == socket.AF_UNIX:  # gVisor garbles the answer for any other
+                start, descriptors, *_ = socket.recv_fds(
+                    self.socket, _COUNT.size, _MOST_DESCRIPTORS
+                )
             (count,) = _COUNT.unpack(start + self._read(_COUNT.size - len(start)))
             sizes = self._read(count * _COUNT.size)
             return [self._read(size) for (size,) in _COUNT.iter_unpack(sizes)], descriptors

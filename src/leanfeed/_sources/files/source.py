@@ -9,7 +9,6 @@ from functools import partial
 import numpy as np
 
 from leanfeed._errors import InputError, printable, quote
-from leanfeed._files import forget_downloads
 from leanfeed._schema.cells import Cells
 from leanfeed._schema.raw import RawBatch
 from leanfeed._sources.files.formats import FORMATS, format_of, reader_for
@@ -107,8 +106,7 @@ class Files(Source):
 
     def close(self) -> None:
         self.selection.unpacker.close()
-        if self.listing is not None and self.listing.is_remote:
-            forget_downloads()
+        super().close()
         if self._pipe is not None:
             self._pipe.discard()
 
