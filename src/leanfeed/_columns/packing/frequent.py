@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from leanfeed._errors import BudgetError, quote
-from leanfeed._files import scratch_file
+from leanfeed._files import new_file, scratch_path
 from leanfeed._kernels.codebook import Codebook, hash_cells
 from leanfeed._schema import Array
 from leanfeed._schema.cells import Cells, offsets_of
@@ -21,8 +21,8 @@ class Spool:
     """Cells on disk, to be read back in order."""
 
     def __init__(self) -> None:
-        self._lengths = scratch_file()
-        self._text = scratch_file()
+        self._paths = scratch_path(), scratch_path()
+        self._lengths, self._text = map(new_file, self._paths)
         self._rows = 0
 
     def write(self, cells: Cells) -> None:
@@ -46,6 +46,8 @@ class Spool:
     def close(self) -> None:
         self._lengths.close()
         self._text.close()
+        for path in self._paths:
+            path.unlink(missing_ok=True)
 
     def frequent(self, most: int | None, least: int, room: Room, name: str) -> tuple[Cells, Array]:
         """The `most` commonest values that come `least` times or more, in order, with counts.
@@ -57,6 +59,7 @@ class Spool:
         kept = Cells.of([])
         counts = np.empty(0, np.int64)
         waiting = [(0, 1)]
+        counted = 0.0
         while waiting:
             share, shares = waiting.pop()
             try:
@@ -69,7 +72,10 @@ class Spool:
             found = kept_of(Cells.between(book.text, book.offsets), book.counts, most, least)
             del book
             size = 3 * (kept.text.nbytes + found[0].text.nbytes) + 64 * (len(kept) + len(found[0]))
-            room.require(what, size, "Keep fewer of them")
+            counted += 1 / shares
+            if size > max(room.spare, 0):  # allow for the shares to come, and for using the values
+                times = min(1 / counted, max(2 * (most or np.inf) / max(len(kept), 1), 1))
+                raise room.refusal(what, round(2 * size * times), "Keep fewer of them")
             text = np.concatenate([kept.text, found[0].text])
             both = Cells.between(text, offsets_of(np.append(kept.lengths, found[0].lengths)))
             kept, counts = kept_of(both, np.append(counts, found[1]), most, least)

@@ -106,6 +106,7 @@ class Files(Source):
 
     def close(self) -> None:
         self.selection.unpacker.close()
+        super().close()
         if self._pipe is not None:
             self._pipe.discard()
 
