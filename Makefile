@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 # Bytecode is compiled afterwards, on all cores. A few packages ship files that don't compile.
 INSTALL := $(BIN)/pip install --quiet --no-compile
-SOURCES := pyproject.toml setup.py $(wildcard src/leanfeed/_kernels/*.pyx src/leanfeed/_kernels/*.h)
+SOURCES := pyproject.toml setup.py $(wildcard src/leanfeed/_kernels/*.pyx src/leanfeed/_kernels/*.h src/leanfeed/_kernels/*.pxi)
 
 .PHONY: demo quick test lint bench fuzz release-check
 

@@ -4,7 +4,8 @@
 
 It needs torchvision, and scikit-learn for two photos to cut the others from. Files go in
 LEANFEED_BENCH_DIR. Each run is a fresh process that imports torch and torchvision, and then takes
-two epochs in batches of 64. The second is timed. Memory is what its processes add, read from outside.
+two epochs in batches of 64. The second is timed. Memory is what its processes add, as seen from
+outside.
 """
 
 import argparse

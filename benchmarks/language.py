@@ -67,7 +67,8 @@ def blocks(rows, copies):
     )
     our_seconds, (data, feed, _) = timed(ours)
     print(
-        f"{file.stat().st_size / 1e6:.0f} MB. Preparing: {their_seconds:.1f} s against {our_seconds:.1f} s"
+        f"{file.stat().st_size / 1e6:.0f} MB. "
+        f"Preparing: {their_seconds:.1f} s against {our_seconds:.1f} s"
     )
 
     def epoch(batches):

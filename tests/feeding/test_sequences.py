@@ -160,7 +160,7 @@ def test_options_go_by_field_and_padding_on_either_side():
         assert batch["labels"].tolist() == [[6, 9, -100, -100], [6, 6, 6, 9]]
     with pytest.warns(lf.DataWarning, match="1 of 2 rows .* dropped. That loses 75.0%"):
         (batch,) = data.batches(2, shuffle=False, max_length={"ids": 2}, too_long={"ids": "drop"})
-    with pytest.raises(lf.InputError, match='"label" is no padded field. Did you mean "labels"'):
+    with pytest.raises(lf.InputError, match=r'"label" is no padded field\. Did you mean "labels"'):
         data.batches(2, shuffle=False, pad_id={"label": 0})
 
 

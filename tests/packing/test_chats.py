@@ -23,7 +23,8 @@ FORGETFUL = language.TEMPLATE.replace(
 )
 MARKED = language.TEMPLATE.replace(
     "{{ it.content }} {{ eos_token }}",
-    "{% if it.role == 'assistant' %}{% generation %}{{ it.content }}{% endgeneration %}{% else %}{{ it.content }}{% endif %} {{ eos_token }}",
+    "{% if it.role == 'assistant' %}{% generation %}{{ it.content }}{% endgeneration %}"
+    "{% else %}{{ it.content }}{% endif %} {{ eos_token }}",
 )
 
 

@@ -34,7 +34,7 @@ def everyone(value):
 
 
 def run(recipe, folder, stop=None):
-    """The recipe's variables, and the rows that it trained on by epoch. It fails after `stop` steps."""
+    """The recipe's variables, and its rows by epoch. It fails after `stop` steps."""
     folder.mkdir(exist_ok=True)
     names = {"__name__": "recipe"}
     seen = {}

@@ -34,7 +34,7 @@ def test_and_so_they_do_on_two_processes_under_torchrun(tmp_path):
         listener = socket.create_server(("127.0.0.1", 0))
         port = listener.getsockname()[1]
         store = torch.distributed.TCPStore("127.0.0.1", port, is_master=True, multi_tenant=True,
-                                           wait_for_workers=False, master_listen_fd=listener.detach())
+            wait_for_workers=False, master_listen_fd=listener.detach())
         address = ["--master-addr=127.0.0.1", f"--master-port={port}"]
         torch.distributed.run.main(["--nproc-per-node=2", *address, *sys.argv[1:]])
     """
@@ -180,7 +180,8 @@ def chats(tmp_path_factory):
 def test_a_chat_has_the_loss_of_the_usual_collator(chats, options):
     marked = language.TEMPLATE.replace(
         "{{ it.content }} {{ eos_token }} ",
-        "{% if it.role == 'assistant' %}{% generation %}{{ it.content }} {{ eos_token }}{% endgeneration %} "
+        "{% if it.role == 'assistant' %}"
+        "{% generation %}{{ it.content }} {{ eos_token }}{% endgeneration %} "
         "{% else %}{{ it.content }} {{ eos_token }} {% endif %}",
     )
     tokenizer = language.tokenizer(marked)

@@ -188,7 +188,8 @@ def test_workers_count_toward_the_budget(tmp_path):
     lf.pack({"n": np.arange(3000)}, tmp_path / "store")
     code = """
         import sys, numpy as np, leanfeed as lf
-        view = lf.open(sys.argv[1]).map_rows(lambda row: {"x": np.full(100_000, row["n"] % 9, "u1")})
+        data = lf.open(sys.argv[1])
+        view = data.map_rows(lambda row: {"x": np.full(100_000, row["n"] % 9, "u1")})
         try:
             view.batches(100, shuffle=True, workers=3, memory="60MB")
         except lf.BudgetError as error:

@@ -34,4 +34,4 @@ def pack(
     sys.stderr.flush()
     packed = open_store(outcome.location)
     state = "has" if outcome.summary else "is up to date, with"
-    print(f"{printable(store)} {state} {packed.rows:,} rows in {format_size(packed.nbytes)}.")
+    print(f"{printable(store)} {state} {packed.rows:,} rows in {format_size(packed.file_bytes)}.")

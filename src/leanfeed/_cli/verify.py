@@ -29,4 +29,4 @@ def verify(store: StorePath) -> None:
             f"{store} is damaged in {len(damage):,} of its {len(files):,} files.\n"
             "Restore it from a copy, or pack it again with --overwrite."
         )
-    print(f"{printable(store)} is sound: {opened.rows:,} rows in {format_size(opened.nbytes)}.")
+    print(f"{printable(store)} is sound: {opened.rows:,} rows in {format_size(opened.file_bytes)}.")

@@ -361,7 +361,7 @@ class Dataset:
         world_size: int | None = None,
         drop_last: bool = False,
         row_numbers: bool = False,
-        verify: bool = False,
+        verify: bool | None = None,
         sparse: bool = False,
         tokens: int | None = None,
         bucket: bool = False,
@@ -395,7 +395,8 @@ class Dataset:
                 that only make the ranks' batches equally long.
             drop_last: Leave out the last batch if it is short.
             row_numbers: Add `row`, each row's number in its store (-1 for filler).
-            verify: Check each block against its checksum when it is first read.
+            verify: Whether each block is held against its checksum before it is used. By default
+                it is, but in a store of format 1.
             sparse: Give sparse fields as SciPy CSR arrays, not dense.
             tokens: In place of `batch_size`: the most cells that a padded field has in a step.
             bucket: Put sequences of similar length together.

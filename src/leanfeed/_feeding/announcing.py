@@ -18,13 +18,13 @@ class Announcer:
         self._rows = rows
         self._reader = reader
         self._epoch = epoch
-        self._latest: deque[bytes] = deque(maxlen=2)
+        self._latest: deque[int] = deque(maxlen=8)
 
     def announce(self, starts: Ints, stops: Ints) -> None:
         """Announce the rows of these runs of positions, unless that was just done."""
-        if starts.tobytes() in self._latest:
+        if (key := hash(starts.tobytes() + stops.tobytes())) in self._latest:
             return
-        self._latest.append(starts.tobytes())
+        self._latest.append(key)
         probes = np.concatenate([starts, (starts + stops) // 2, stops - 1])
         found = np.empty((2, len(probes)), np.int64)
         for leaf, rows, places in self._rows.locate(probes, self._epoch):
@@ -41,8 +41,9 @@ class Announcer:
 
     def _expect(self, number: int, firsts: Ints, lasts: Ints) -> None:
         leaf = self._rows.leaves[number]
-        if leaf.store.folder.remote:
+        if leaf.store.is_fetched:
             starts, order = in_order(firsts)
             stops = np.maximum.accumulate(lasts[order]) + leaf.span  # one run may lie in another
-            for name in leaf.names:
-                self._reader.expect(leaf.store, name, starts, stops)
+            for expect in (self._reader.expect_rows, self._reader.expect_values):
+                for name in leaf.names:
+                    expect(leaf.store, name, starts, stops)

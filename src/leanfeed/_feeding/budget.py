@@ -12,12 +12,12 @@ from leanfeed._columns.forms import Form, Sequences
 from leanfeed._feeding.forms import forms_for
 from leanfeed._feeding.making import stored_options
 from leanfeed._feeding.options import FeedOptions
-from leanfeed._feeding.rows import Group, ReadingList, Step
-from leanfeed._files import REMOTE_BYTES
+from leanfeed._feeding.rows import ReadingList, Step
+from leanfeed._files import FETCHING_BYTES, REMOTE_BYTES
 from leanfeed._kernels.scatter import SCRATCH_BYTES
 from leanfeed._order import Schedule
 from leanfeed._schema import Field
-from leanfeed._store import Store
+from leanfeed._store import OPEN_FILES, Slots, Store
 from leanfeed._system import MB, format_size, memory_limit, too_small
 
 DEFAULT_BUDGET = 128 * MB
@@ -27,6 +27,8 @@ _HUGE_PAGE_BYTES = 2 << 20  # by which a large buffer can be rounded up
 _THREAD_BYTES = SCRATCH_BYTES + 150_000
 _DIRECT_THREADS = 16  # they mostly wait, and a disk needs that many requests to be kept busy
 _PART_BYTES = 600  # the Python objects that stand for one file
+_OPEN_FILE_BYTES = 900  # and more, for as long as it is open
+_FETCHED_FILE_BYTES = 3000
 _LEAF_BYTES = 4000  # and those that read one more leaf
 _LEASE_BYTES = 200
 _FORKED_BYTES = 16 * MB  # the pages that a worker comes to have for itself
@@ -104,6 +106,8 @@ class RowLayout(NamedTuple):
     span: int
     forms: dict[str, Form]
     """Those of the ragged fields."""
+    slots: dict[str, Slots]
+    """How the others wait in a wave."""
 
 
 class Costs:
@@ -115,8 +119,8 @@ class Costs:
         self.schedule = schedule
         groups, group_of = rows.grouping
         most = schedule.most_rows
-        self.layouts, self.layout_of = _layouts(groups, options)
-        self.remote = any(store.folder.remote for store in rows.stores)
+        self.layouts, self.layout_of = _layouts(rows, options)
+        self.remote = any(store.is_fetched for store in rows.stores)
         self._stored = _bytes_by_field(rows)
         self._stored_rows = max(sum(store.rows for store in rows.stores), 1)
 
@@ -130,18 +134,21 @@ class Costs:
         self.forks = options.workers > 0 and _can_fork(steps)
         self.needs_keys = options.row_numbers or options.imaging.is_random or rows.by_row
 
-        self.fixed = sum(
-            most * layout.span * field.item_bytes + _LEASE_BYTES
+        slots = [
+            (most * layout.span, layout.fields[name], it)
             for layout in self.layouts
-            for field in layout.fields.values()
-            if not field.ragged
-        )
+            for name, it in layout.slots.items()
+        ]
+        self.fixed = sum(count * it.stride + _LEASE_BYTES for count, _, it in slots)
+        """What a step's fields of fixed shape take in a wave."""
+        unpacked = sum(count * field.item_bytes for count, field, it in slots if it.is_packed)
         # One group after another is made, and then merged into the batch.
         self.copies = min(len(groups), 2)
         own_bytes = nlargest(2, (sum(step.row_bytes for step in it.steps) for it in groups))
         self.extras = most * (16 + sum(own_bytes) + sum(it.row_bytes for it in rows.shared_steps))
+        self.extras += unpacked
         if len(groups) > 1 or options.padding.pack_length:
-            self.extras += 2 * self.fixed
+            self.extras += 2 * sum(count * field.item_bytes for count, field, _ in slots)
 
         bounds = max(layout.span * len(layout.forms) for layout in self.layouts) * _BOUNDS_BYTES
         planning = _PLANNING_BYTES + rows.positions.row_bytes + bounds
@@ -163,13 +170,17 @@ class Costs:
             _BASE_BYTES
             + _THREAD_BYTES * (threads + 1)
             + _PART_BYTES * files
+            + (_FETCHED_FILE_BYTES if self.remote else _OPEN_FILE_BYTES) * min(files, OPEN_FILES)
+            + sum(it.plan_bytes for _, _, it in slots)
             + _LEAF_BYTES * (len(rows.leaves) - 1)
             + min(self.fixed // 8, _HUGE_PAGE_BYTES)
             + schedule.working_bytes
             + sum({type(form): form.import_bytes for form in forms}.values())
         )
-        if self.remote:
+        if any(store.folder.remote for store in rows.stores):
             self.overhead += REMOTE_BYTES
+        elif self.remote:
+            self.overhead += FETCHING_BYTES
 
     def _count_in(self, store: Store, layout: RowLayout) -> None:
         """Raise the usual and the worst demand to those of a step of this store's rows."""
@@ -331,15 +342,30 @@ class Costs:
         return "Use a smaller batch_size" if self.schedule.most_rows > 1 else ""
 
 
-def _layouts(groups: list[Group], options: FeedOptions) -> tuple[list[RowLayout], list[int]]:
+def _layouts(rows: ReadingList, options: FeedOptions) -> tuple[list[RowLayout], list[int]]:
     """The layouts, and the number of each group's."""
+    groups, group_of = rows.grouping
+    stores: list[dict[Store, None]] = [{} for _ in groups]
+    for leaf, number in zip(rows.leaves, group_of, strict=True):
+        stores[number][leaf.store] = None
     keys: list[tuple[Mapping[str, Field], int, FeedOptions]] = []
     numbers = []
     for group in groups:
-        if (key := (group.fields, group.span, stored_options(group, options))) not in keys:
+        key = group.fields, group.span, stored_options(group, options)
+        if key not in keys:
             keys.append(key)
         numbers.append(keys.index(key))
-    return [RowLayout(fields, span, forms_for(fields, own)) for fields, span, own in keys], numbers
+    layouts = []
+    for number, (fields, span, own) in enumerate(keys):
+        read = [
+            store
+            for some, it in zip(stores, numbers, strict=True)
+            if it == number
+            for store in some
+        ]
+        slots = {name: Slots(read, name, it) for name, it in fields.items() if not it.ragged}
+        layouts.append(RowLayout(fields, span, forms_for(fields, own), slots))
+    return layouts, numbers
 
 
 def _can_fork(steps: list[Step]) -> bool:
@@ -352,7 +378,9 @@ def _bytes_by_field(rows: ReadingList) -> Counter[str]:
     names = {name for leaf in rows.leaves for name in leaf.names}
     sizes = Counter[str]()
     for store in rows.stores:
-        sizes.update({name: store.bytes_of(name) for name in store.schema.fields if name in names})
+        sizes.update(
+            {name: store.held_bytes(name) for name in store.schema.fields if name in names}
+        )
     return sizes
 
 

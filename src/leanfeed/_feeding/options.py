@@ -134,7 +134,7 @@ class FeedOptions:
     tokens: int | None = None
     bucket: bool = False
     sparse: bool = False
-    verify: bool = False
+    verify: bool | None = None
     padding: Padding = field(default_factory=Padding)
     imaging: Imaging = field(default_factory=Imaging)
     workers: int = 0

@@ -17,7 +17,7 @@ from leanfeed._feeding.rows import Run
 from leanfeed._kernels.pool import Lease, Pool
 from leanfeed._order import Ints, Steps, in_order
 from leanfeed._schema import Batch, Ragged
-from leanfeed._store import Destination, Reader, Store
+from leanfeed._store import Destination, Reader, Slots, Store
 from leanfeed._system.threads import Threads
 
 _BYTE = np.dtype(np.uint8)
@@ -44,6 +44,7 @@ class Portion:
 
     bounds: list[int]
     span: int
+    slots: dict[str, Slots]
     fixed: dict[str, list[Lease]] = field(default_factory=dict)
     ragged: dict[str, Ragged] = field(default_factory=dict)
 
@@ -52,8 +53,11 @@ class Portion:
         for leases in self.fixed.values():
             leases.reverse()
         takers = [(name, leases.pop) for name, leases in self.fixed.items()]
+        unpackers = [(name, it.unpack) for name, it in self.slots.items() if it.unpack]
         for start, stop in pairwise(self.bounds):
             batch: Batch = {name: take().array(stop - start) for name, take in takers}
+            for name, unpack in unpackers:  # now, so that the rows are in the cache for their user
+                batch[name] = unpack(batch[name])
             for name, ragged in self.ragged.items():
                 batch[name] = Ragged(ragged.values, ragged.offsets[start : stop + 1])
             yield batch
@@ -134,11 +138,7 @@ class WaveReader:
         most = self._schedule.most_rows
         limit = min(allowance.waves * allowance.wave_steps + 1, len(numbers))
         self._pools = [
-            {
-                name: Pool(it.dtype, it.item_shape, most * layout.span, limit)
-                for name, it in layout.fields.items()
-                if not it.ragged
-            }
+            {name: Pool(*it.form, most * layout.span, limit) for name, it in layout.slots.items()}
             for layout in self._layouts
         ]
         self._values = Pool(_BYTE, (), allowance.wave_values + _ALIGNING_BYTES, allowance.waves)
@@ -275,7 +275,7 @@ class WaveReader:
         portions = []
         tasks: deque[Read] = deque()
         for layout, it in zip(self._layouts, located, strict=True):
-            portions.append(Portion((it.bounds * layout.span).tolist(), layout.span))
+            portions.append(Portion((it.bounds * layout.span).tolist(), layout.span, layout.slots))
             tasks += self._fixed_tasks(it, portions[-1])
         if any(layout.forms for layout in self._layouts):
             tasks += self._ragged_tasks(located, portions)
@@ -302,7 +302,9 @@ class WaveReader:
         targets = {}
         for name, pool in self._pools[located.layout].items():
             portion.fixed[name], addresses = pool.lend(len(located.bounds) - 1)
-            targets[name] = Destination(addresses, shift, list(portion.fixed[name]))
+            targets[name] = Destination(
+                addresses, shift, list(portion.fixed[name]), portion.slots[name]
+            )
         slot_of = _slots(located.bounds, span, shift)
         for leaf, rows, places in located.runs:
             store = self._rows.leaves[leaf].store

@@ -9,6 +9,7 @@ from typing import BinaryIO
 from leanfeed._errors import InputError, StoreError, printable
 from leanfeed._files.descriptors import new_file
 from leanfeed._files.folder import File, Folder, Location
+from leanfeed._files.frames import INDEX_BYTES, Framing, inflated_frames, write_frames, zstd_library
 from leanfeed._files.home import cache_folder, work_folder
 from leanfeed._files.local import LocalFolder
 from leanfeed._files.scratch import scratch_file, scratch_folder, scratch_path
@@ -16,9 +17,11 @@ from leanfeed._files.volume import RemoteEntry
 from leanfeed._system import MB
 
 __all__ = [
+    "FETCHING_BYTES",
     "REMOTE_BYTES",
     "File",
     "Folder",
+    "Framing",
     "LocalFolder",
     "Location",
     "RemoteEntry",
@@ -26,6 +29,7 @@ __all__ = [
     "exists",
     "folder_at",
     "forget_downloads",
+    "inflated_frames",
     "is_url",
     "list_url",
     "local_path",
@@ -36,10 +40,14 @@ __all__ = [
     "scratch_folder",
     "scratch_path",
     "work_folder",
+    "write_frames",
+    "zstd_library",
 ]
 
 # What a process adds by reading or writing at URLs: the driver's imports, and requests under way.
 REMOTE_BYTES = 96 * MB
+# What it adds by inflating local frames: requests as they come, in frames, and joined.
+FETCHING_BYTES = 48 * MB + INDEX_BYTES
 
 _URL = re.compile(r"(\w+::)*(?!file://)[a-zA-Z][\w+.-]+://")
 

@@ -44,10 +44,10 @@ _PUNCH_HOLE = 0x03  # FALLOC_FL_KEEP_SIZE | FALLOC_FL_PUNCH_HOLE
 class LocalCopy:
     """The pages of one remote file that are on this machine."""
 
-    def __init__(self, path: Path, size: int) -> None:
+    def __init__(self, path: Path, size: int, page: int) -> None:
         self.path = path
         self.size = size
-        self.page = _DISK_PAGE * max(1, -(-size // (_MOST_PAGES * _DISK_PAGE)))
+        self.page = page
         self.pages = -(-size // self.page)
 
     @contextmanager
@@ -119,14 +119,15 @@ class LocalCopy:
 
 class Cache:
     def __init__(self) -> None:
-        self.folder, can_lock = _of_this_machine(work_folder("remote-1", locks=True))
+        self.folder, can_lock = _of_this_machine(work_folder("remote-2", locks=True))
         asked = os.environ.get(LIMIT_VARIABLE)
         self.limit = parse_size(asked, LIMIT_VARIABLE) if asked else self._default_limit()
         if not can_lock:  # then nothing can be shared, and every read goes past the cache
             self.limit = 0
 
-    def copy_of(self, key: str, size: int) -> LocalCopy:
-        return LocalCopy(self.folder / f"{key}.{size}.copy", size)
+    def copy_of(self, key: str, size: int, page: int = 0) -> LocalCopy:
+        page = page or _DISK_PAGE * max(1, -(-size // (_MOST_PAGES * _DISK_PAGE)))
+        return LocalCopy(self.folder / f"{key}.{size}.{page}.copy", size, page)
 
     def keep(self, copy: LocalCopy, start: int, data: bytes) -> None:
         """Make room for whole pages of a copy, and fill them."""
@@ -150,7 +151,9 @@ class Cache:
             dropped = max(0, min(newest, newest + size - int(self.limit * _KEPT)))
             for path in self.folder.glob("*.*.copy"):
                 with suppress(FileNotFoundError):
-                    LocalCopy(path, int(path.name.split(".")[1])).keep_only(dropped + 1, newest)
+                    LocalCopy(path, *map(int, path.name.split(".")[1:3])).keep_only(
+                        dropped + 1, newest
+                    )
             self._clear_locks()
         with open(os.open(self.folder / "ledger", os.O_WRONLY | os.O_CREAT), "wb") as ledger:
             ledger.write(_LEDGER.pack(newest + size, dropped))

@@ -13,18 +13,21 @@ from xxhash import xxh3_128_hexdigest
 from leanfeed._errors import StoreError, is_out_of_room, printable
 from leanfeed._files.cache import LIMIT_VARIABLE, Cache, LocalCopy
 from leanfeed._files.folder import File, Offsets, removed_while_read
+from leanfeed._files.frames import Download, Framing, inflating
 from leanfeed._files.scratch import scratch_path
-from leanfeed._files.volume import RemoteEntry, Volume
+from leanfeed._files.volume import RemoteEntry
 from leanfeed._system.threads import Threads
 
 REQUEST_BYTES = 2 << 20
+_THREADS = 8
 
 _BLOCK_BYTES = 1 << 20
+_LEAST_SHARE = 1 << 17
 _WASTE = 0.1  # of the bytes that are wanted
 _WIDEST_GAP = 1 << 18
 Range = tuple[int, int]
 
-_threads = Threads("leanfeed-fetch", 8, idle_seconds=0)
+_threads = Threads("leanfeed-fetch", _THREADS, idle_seconds=0)
 os.register_at_fork(after_in_child=_threads.forget)
 
 
@@ -38,7 +41,9 @@ class RangeJoiner:
     def __init__(self) -> None:
         self._allowance = float(_WIDEST_GAP)
 
-    def requests(self, starts: Offsets, stops: Offsets, page: int) -> list[Range]:
+    def requests(
+        self, starts: Offsets, stops: Offsets, page: int, share_out: bool = False
+    ) -> list[Range]:
         if not len(starts):
             return []
         self._allowance += _WASTE * float((stops - starts).sum())
@@ -47,12 +52,15 @@ class RangeJoiner:
         bridged = narrowest[np.cumsum(gaps[narrowest]) <= self._allowance]
         self._allowance -= float(gaps[bridged].sum())
         joined = np.delete(starts, bridged + 1).tolist(), np.delete(stops, bridged).tolist()
-        return [piece for run in zip(*joined, strict=True) for piece in _pieces(*run, page)]
+        # Where there is little to fetch, smaller requests let all threads share the inflating.
+        most = min(max(int((stops - starts).sum()) // _THREADS + page, _LEAST_SHARE), REQUEST_BYTES)
+        most = most if share_out else REQUEST_BYTES
+        return [piece for run in zip(*joined, strict=True) for piece in _pieces(*run, page, most)]
 
 
-def _pieces(start: int, stop: int, page: int) -> list[Range]:
+def _pieces(start: int, stop: int, page: int, most: int) -> list[Range]:
     """A long range in equal pieces of whole pages, so that none is left small."""
-    count = -(-(stop - start) // REQUEST_BYTES)
+    count = -(-(stop - start) // most)
     step = -(-(stop - start) // (count * page)) * page
     return [(at, min(at + step, stop)) for at in range(start, stop, step)]
 
@@ -62,20 +70,21 @@ class RemoteFile(File):
 
     def __init__(
         self,
-        volume: Volume,
-        name: str,
+        download: Download,
         found: RemoteEntry,
         joiner: RangeJoiner,
         shared: bool = True,
+        framing: Framing | None = None,
     ) -> None:
-        self.size = found.size
+        self.size = framing.size if framing else found.size
         self._url = found.url
-        self._download = partial(volume.read, name)
+        self._download = inflating(download, found.size, framing) if framing else download
+        self._inflates = framing is not None
         self._joiner = joiner
         self._cache = Cache()
         version = found.version if shared and found.version else os.urandom(16).hex()
         key = xxh3_128_hexdigest(f"{found.url} {version}".encode(errors="replace"))
-        self._copy = self._cache.copy_of(key, self.size)
+        self._copy = self._cache.copy_of(key, self.size, framing.frame if framing else 0)
         self._is_announced = False
         self._coming: dict[Range, Future[None]] = {}
         self._pid = os.getpid()
@@ -128,7 +137,9 @@ class RemoteFile(File):
             ended_before = np.searchsorted(stops, spans[:, 0], "right")
             touched = ended_before < np.searchsorted(starts, spans[:, 1])
             needed = [(a, b) for a, b in spans[touched].tolist()]
-            fresh = self._joiner.requests(*_without(starts, stops, spans), self._copy.page)
+            fresh = self._joiner.requests(
+                *_without(starts, stops, spans), self._copy.page, self._inflates
+            )
             for span in fresh:
                 job = partial(_fill, self._cache, self._copy, self._download, *span)
                 self._coming[span] = _threads.submit(job, urgent)
@@ -137,7 +148,7 @@ class RemoteFile(File):
     @contextmanager
     def _past_the_cache(self, starts: Offsets, stops: Offsets) -> Iterator[int]:
         """The ranges in a file of their own, for when the cache can't keep them long enough."""
-        copy = LocalCopy(scratch_path(), self.size)
+        copy = LocalCopy(scratch_path(), self.size, self._copy.page)
 
         def fill(start: int, stop: int) -> None:
             with copy.pinned() as own:

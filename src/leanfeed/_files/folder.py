@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from leanfeed._errors import StoreError, printable
+from leanfeed._files.frames import Framing
 
 Location = str | os.PathLike[str]
 Offsets = NDArray[np.int64]
@@ -66,8 +67,11 @@ class Folder(ABC):
         """Open a file to read it through, past any cache."""
 
     @abstractmethod
-    def open(self, name: str) -> File:
-        """Open a file to read pieces of it. Its name must never be used for other content."""
+    def open(self, name: str, size: int | None = None, framing: Framing | None = None) -> File:
+        """Open a file to read pieces of it. Its name must never be used for other content.
+
+        With its `size`, that takes no request. With `framing`, it reads as what it inflates to.
+        """
 
     @abstractmethod
     def size(self, name: str) -> int:

@@ -13,6 +13,7 @@ from typing import BinaryIO
 from leanfeed._errors import StoreError, is_out_of_room, printable
 from leanfeed._files.descriptors import can_keep
 from leanfeed._files.folder import File, Folder, Offsets, RefusalError, removed_while_read
+from leanfeed._files.frames import Framing
 from leanfeed._files.lease import CLAIM, WriterLease
 from leanfeed._files.locks import LOCK, locked, turn_at
 from leanfeed._files.mounts import (
@@ -24,6 +25,7 @@ from leanfeed._files.mounts import (
     scratch_in,
 )
 from leanfeed._files.scratch import scratch_path
+from leanfeed._files.volume import RemoteEntry
 
 _READING = os.O_RDONLY | os.O_NONBLOCK  # or a pipe in a file's place would hang the open
 
@@ -74,8 +76,17 @@ class LocalFolder(Folder):
     def stream(self, name: str) -> BinaryIO:
         return (self.path / name).open("rb")
 
-    def open(self, name: str) -> File:
-        return LocalFile(self.path / name)
+    def open(self, name: str, size: int | None = None, framing: Framing | None = None) -> File:
+        file = LocalFile(self.path / name)
+        if framing is None:
+            return file
+        from leanfeed._files.fetching import RangeJoiner, RemoteFile
+
+        def read(start: int, stop: int) -> bytes:
+            return file.read(start, stop - start)
+
+        entry = RemoteEntry(str(self.path / name), file.size, name)
+        return RemoteFile(read, entry, RangeJoiner(), framing=framing)
 
     def size(self, name: str) -> int:
         return (self.path / name).stat().st_size

@@ -4,8 +4,10 @@ import io
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, TypeVar
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -13,6 +15,7 @@ from leanfeed._errors import StoreError, printable
 from leanfeed._files import downloads
 from leanfeed._files.fetching import REQUEST_BYTES, RangeJoiner, RemoteFile
 from leanfeed._files.folder import File, Folder, replaced_while_read
+from leanfeed._files.frames import Framing
 from leanfeed._files.hub import HubVolume
 from leanfeed._files.lease import CLAIM, WriterLease
 from leanfeed._files.scratch import scratch_path
@@ -40,7 +43,8 @@ class RemoteFolder(Folder):
         self._joiner = RangeJoiner()
         self._lease = lease
         self.location = self._volume.url
-        self._opened: dict[str, File] = {}  # they hold no descriptor, and know what is on its way
+        # They know what is on its way. Whoever reads them keeps them, and bounds how many.
+        self._opened: WeakValueDictionary[str, File] = WeakValueDictionary()
 
     def __reduce__(self) -> tuple[object, ...]:
         return RemoteFolder, (self.location,)
@@ -54,10 +58,10 @@ class RemoteFolder(Folder):
             self._volume.refresh()
         return self._wherever(name, lambda name: stream(self._volume, name, shared=False))
 
-    def open(self, name: str) -> File:
-        if name not in self._opened:
-            self._opened.setdefault(name, self._wherever(name, self._open))
-        return self._opened[name]
+    def open(self, name: str, size: int | None = None, framing: Framing | None = None) -> File:
+        if (file := self._opened.get(name)) is None:
+            file = self._wherever(name, partial(self._open, size, framing))
+        return self._opened.setdefault(name, file)
 
     def size(self, name: str) -> int:
         return self._wherever(name, self._volume.describe).size
@@ -108,11 +112,21 @@ class RemoteFolder(Folder):
                 "Check the URL. A bucket must exist already."
             ) from error
 
-    def _open(self, name: str) -> File:
-        found = self._volume.describe(name)
-        if not self._volume.has_ranges(name):
-            return downloads.WholeFile(self._volume, name, found)
-        return RemoteFile(self._volume, name, found, self._joiner)
+    def _open(self, size: int | None, framing: Framing | None, name: str) -> File:
+        volume = self._volume
+        download = partial(volume.read, name)
+        if not volume.has_ranges(name):
+            found = volume.describe(name)
+            whole = downloads.WholeFile(volume, name, found)
+            if framing is None:
+                return whole
+            return RemoteFile(
+                lambda a, b: whole.read(a, b - a), found, self._joiner, framing=framing
+            )
+        found = (
+            volume.describe(name) if size is None else RemoteEntry(volume.url_of(name), size, name)
+        )
+        return RemoteFile(download, found, self._joiner, framing=framing)
 
     def _wherever(self, name: str, use: Callable[[str], T]) -> T:
         """Use a file, also in the moment when one that replaces it hasn't got its name yet."""
@@ -145,7 +159,7 @@ class _RemoteStream(io.RawIOBase):
         self._volume = volume
         self._name = name
         self._found = found
-        self._file = RemoteFile(volume, name, found, RangeJoiner(), shared)
+        self._file = RemoteFile(partial(volume.read, name), found, RangeJoiner(), shared)
         self._visited: set[int] = set()
         self._at = 0
 

@@ -19,4 +19,7 @@ def scatter(
     kept: NDArray[np.uint8] | None = None,
     have: NDArray[np.uint8] | None = None,
     direct: bool = False,
+    stride: int = 0,
+    tag: int = 0,
+    tag_bytes: int = 0,
 ) -> None: ...

@@ -2,63 +2,13 @@
 
 import os
 
-from libc.errno cimport EINTR, errno
-from libc.stdint cimport int64_t, uint8_t, uintptr_t
-from libc.stdlib cimport free
-from posix.stdlib cimport posix_memalign
-from libc.string cimport memcpy
-
-cdef extern from * nogil:
-    """
-    #include <errno.h>
-    #include <fcntl.h>
-    #include <sys/uio.h>
-    #include <unistd.h>
-    #if defined(__linux__) && defined(RWF_NOWAIT)
-    #define read_cached(fd, parts, count, at) preadv2(fd, parts, count, at, RWF_NOWAIT)
-    #define start_reading(fd, at, size) posix_fadvise(fd, at, size, POSIX_FADV_WILLNEED)
-    #define start_writing(fd) sync_file_range(fd, 0, 0, SYNC_FILE_RANGE_WRITE)
-    #define set_direct(fd) (fcntl(fd, F_SETFL, O_DIRECT) == 0)
-    #else
-    #define set_direct(fd) 0
-    #define start_writing(fd) ((void)0)
-    #define read_cached preadv
-    #define start_reading(fd, at, size) ((void)0)
-    #endif
-    """
-    struct iovec:
-        void *iov_base
-        size_t iov_len
-    ssize_t preadv(int fd, const iovec *parts, int count, int64_t at)
-    ssize_t read_cached(int fd, const iovec *parts, int count, int64_t at)
-    void start_reading(int fd, int64_t at, int64_t size)
-    void start_writing(int fd)
-    bint set_direct(int fd)
-    int EAGAIN
-    void prefetch "__builtin_prefetch"(const void *address, int for_writing)
+include "reading.pxi"
 
 cdef enum:
-    SCRATCH = 131072  # stays in a core's own cache between the read and the copies
-    DIRECT = 2048  # runs this long are read straight into place
-    NARROW = 32768
-    PARTS = 128
-    SECTOR = 4096
     PAGE = 65536
-    AHEAD = 16
-    TOO_SHORT = -1
 
 SCRATCH_BYTES = SCRATCH
 KEPT_PAGE_BYTES = PAGE
-
-
-cdef struct Job:
-    int fd, shift
-    bint advised
-    int64_t origin, unit, count, gap, runs, done
-    const int64_t *firsts
-    const int64_t *counts
-    const int64_t *slots
-    const uintptr_t *blocks
 
 
 cdef inline int64_t _start(const Job *job, int64_t i) noexcept nogil:
@@ -66,12 +16,7 @@ cdef inline int64_t _start(const Job *job, int64_t i) noexcept nogil:
 
 
 cdef inline int64_t _size(const Job *job, int64_t i) noexcept nogil:
-    return (job.counts[i] if job.counts else job.count) * job.unit
-
-
-cdef inline char *_place(const Job *job, int64_t i) noexcept nogil:
-    cdef int64_t slot = job.slots[i], inside = slot & ((<int64_t>1 << job.shift) - 1)
-    return <char *>job.blocks[slot >> job.shift] + inside * job.unit
+    return _count(job, i) * job.unit
 
 
 cdef inline void _copy_runs(const Job job, int64_t i, int64_t stop, const char *source, int64_t at, int64_t size) noexcept nogil:
@@ -94,45 +39,6 @@ cdef inline void _copy(const Job job, int64_t i, int64_t stop, const char *sourc
         _copy_runs(job, i, stop, source, at, 4)
     else:
         _copy_runs(job, i, stop, source, at, size)
-
-
-cdef void _advise_rest(Job *job) noexcept nogil:
-    # One thread can keep the disk's queue full by asking for everything before it waits.
-    cdef int64_t i = job.done, start, stop
-    while i < job.runs:
-        start = stop = _start(job, i)
-        while i < job.runs and _start(job, i) <= stop + 4096 and stop - start < SCRATCH:
-            stop = max(stop, _start(job, i) + _size(job, i))
-            i += 1
-        if stop > start:  # a narrow field is read ahead, for the waves that follow
-            start_reading(job.fd, start, max(stop - start, min(16 * (stop - start), NARROW)))
-
-
-cdef int _read(Job *job, iovec *parts, int count, int64_t at) noexcept nogil:
-    cdef ssize_t got
-    cdef bint probing
-    while count:
-        probing = not job.advised
-        got = read_cached(job.fd, parts, count, at) if probing else preadv(job.fd, parts, count, at)
-        if got < 0 and not probing and errno != EINTR:
-            return errno
-        if got == 0 and not probing:
-            return TOO_SHORT
-        if got < 0 and probing and errno != EAGAIN:
-            job.advised = True  # this file system can't tell what is cached
-        got = max(got, 0)
-        at += got
-        while count and <size_t>got >= parts.iov_len:
-            got -= parts.iov_len
-            parts += 1
-            count -= 1
-        if count:
-            parts.iov_base = <char *>parts.iov_base + got
-            parts.iov_len -= got
-            if not job.advised:
-                job.advised = True
-                _advise_rest(job)
-    return 0
 
 
 cdef int _from_file(Job *job, char *scratch) noexcept nogil:
@@ -239,6 +145,9 @@ def scatter(
     uint8_t[::1] kept=None,
     uint8_t[::1] have=None,
     bint direct=False,
+    int64_t stride=0,
+    uint32_t tag=0,
+    int tag_bytes=0,
 ):
     """Copy `counts[i]` items of `unit` bytes, from item `firsts[i]` on, to slot `slots[i]`.
 
@@ -246,14 +155,17 @@ def scatter(
     and the caller vouches for that memory. `counts` may be one number. Runs at most `gap` bytes
     apart share a read. With `kept`, each page of the file is read into it once, as `have` records.
     `direct` says that the descriptor bypasses the cache. Raises `EOFError` if the file is too short.
+    With a `stride`, each run is one item, whose slot has so many bytes and ends with the `tag`.
     """
     cdef const int64_t[::1] each
     cdef Job job
     cdef int failure
+    cdef int64_t i
     if firsts.shape[0] == 0 or unit == 0:
         return
     job.fd, job.shift, job.advised, job.counts, job.count = fd, shift, False, NULL, 0
     job.origin, job.unit, job.gap, job.runs, job.done = origin, unit, gap, firsts.shape[0], 0
+    job.stride, job.block_shift = stride or unit, -1
     job.firsts, job.slots, job.blocks = &firsts[0], &slots[0], &blocks[0]
     if isinstance(counts, int):
         job.count = counts
@@ -270,6 +182,8 @@ def scatter(
             failure = _from_file(&job, scratch)
         else:
             failure = _from_kept(&job, <char *>&kept[0], kept.shape[0], &have[0])
+        for i in range(job.runs if tag_bytes else 0):
+            memcpy(_place(&job, i) + stride - tag_bytes, &tag, tag_bytes)
     free(scratch)
     if failure == TOO_SHORT:
         raise EOFError

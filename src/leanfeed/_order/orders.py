@@ -17,6 +17,8 @@ STRETCHES = 1024
 WINDOW_BYTES = 16_000_000
 _BLOCK_BYTES = 1 << 20
 _MOST_CHUNK_ROWS = 256
+_AHEAD_BYTES = 1 << 25  # of rows in their own order, that are announced at once
+_MOST_AHEAD_RUNS = 1024
 
 
 class Order:
@@ -28,9 +30,10 @@ class Order:
     """The fewest neighbouring rows that one lane takes."""
     scattered = False
 
-    def __init__(self, rows: int, width: int) -> None:
+    def __init__(self, rows: int, width: int, row_bytes: int = 1) -> None:
         self.rows = rows
         self.width = width
+        self._row_bytes = row_bytes
 
     def working_bytes(self, lanes: int) -> int:
         return 80 * self.width + 8 * self.window
@@ -47,7 +50,20 @@ class Order:
 
     def blocks(self, steps: range, lanes: range) -> Iterator[tuple[Ints, Ints]]:
         """Starts and stops of long runs of rows that these lanes go through, during these steps."""
-        return iter(())
+        step_bytes = self._row_bytes * len(lanes)
+        span = max(_AHEAD_BYTES // max(step_bytes, 1), 1)
+        if len(lanes) < self.width:
+            span = min(span, _MOST_AHEAD_RUNS)
+        for number in range(steps.start // span, (steps.stop - 1) // span + 2):
+            if len(lanes) == self.width:
+                starts = np.array([number * span * self.width])
+                stops = starts + span * self.width
+            else:
+                starts = np.arange(number * span, (number + 1) * span) * self.width + lanes.start
+                stops = starts + len(lanes)
+            stops = np.minimum(stops, self.rows)
+            if (stops > starts).any():
+                yield starts[stops > starts], stops[stops > starts]
 
     def _at(self, places: Ints) -> Ints:
         return places
@@ -61,6 +77,9 @@ class FullShuffle(Order):
     def __init__(self, rows: int, width: int, key: int) -> None:
         super().__init__(rows, width)
         self._key = key
+
+    def blocks(self, steps: range, lanes: range) -> Iterator[tuple[Ints, Ints]]:
+        return iter(())
 
     def _at(self, places: Ints) -> Ints:
         return permute(self._key, places, self.rows)
@@ -173,5 +192,5 @@ def order_for(
 ) -> Order:
     width = min(width, rows + 1)  # one short batch is the same at any greater width
     if not shuffle:
-        return Order(rows, width)
+        return Order(rows, width, row_bytes)
     return SHUFFLES[version](shuffle, rows, width, key, row_bytes)

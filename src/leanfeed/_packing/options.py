@@ -15,12 +15,13 @@ from typing import TYPE_CHECKING, Literal, Self
 from leanfeed._columns.registry import NAMEABLE, named
 from leanfeed._data import Dataset
 from leanfeed._errors import InputError, quote, suggest, whole_number
-from leanfeed._files import Location
+from leanfeed._files import Folder, Location
 from leanfeed._packing import checks
 from leanfeed._packing.checks import DTYPES as DTYPES
 from leanfeed._packing.checks import Key as Key
 from leanfeed._packing.checks import by_column, one_of
 from leanfeed._packing.declaring import Option, options_of
+from leanfeed._store import Compression, Store
 from leanfeed._system import Size
 
 if TYPE_CHECKING:
@@ -311,6 +312,11 @@ class Request(PackOptions):
         flag=checks.SWITCH,
         default=False,
     )
+    compression: Option[Literal["bits", "zstd", "none"] | None, Compression | None] = Option(
+        'How rows are stored: in the fewest "bits" that give back the same values; also in frames '
+        'of "zstd", which is the default at a URL; or as plain `.npy` files, with "none".',
+        one_of("bits", "zstd", "none"),
+    )
     bad_rows_file: Option[Location | None, Location | None] = Option(
         "Where skipped rows are listed; by default beside the store.", checks.new_file
     )
@@ -341,6 +347,12 @@ class Request(PackOptions):
             raise InputError("Pass append=True or overwrite=True, not both.")
         if self.append and self.path is None:
             raise InputError("append=True needs the path of the store to add to.")
+
+    def compression_for(self, folder: Folder, old: Store | None) -> Compression | None:
+        """That of new parts. None keeps a store of format 1 one, unless another is asked for."""
+        if self.compression or old is None:
+            return self.compression or ("zstd" if folder.remote else "bits")
+        return old.manifest.compression
 
     @property
     def options(self) -> PackOptions:

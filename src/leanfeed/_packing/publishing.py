@@ -55,11 +55,11 @@ def _save_view(request: Request, data: Dataset) -> Outcome | None:
     """None if it is to join a store of another form, which it then does as a table."""
     from leanfeed._digest import digest
 
-    recipe = digest(data)
+    recipe = digest(data, request.compression) if request.compression else digest(data)
     location = folder_at(request.path or cache_folder("stores") / f"{recipe}.lf").location
 
     def is_saved_in(store: Store | None) -> bool:
-        return notes_of(store, "view").get("recipe") == recipe
+        return notes_of(store, "view").get("recipe") == recipe and _is_stored_as(store, request)
 
     is_new = request.overwrite or request.append
     if not is_new and is_saved_in(_sound_store(location)):
@@ -92,12 +92,12 @@ def _pack_source(request: Request, used: int) -> Outcome:
     with closing(source):
         location = _location(request, source, prints)
         # Looking needs no lock, so a store that can't be written to is reused too.
-        if not request.overwrite and _holds(_sound_store(location), source, prints):
+        if not request.overwrite and _holds(_sound_store(location), source, prints, request):
             clear_leftovers(location)
             return Outcome(location)
         with drafting(location) as draft:
             old = open_store(location) if draft.exists and not request.overwrite else None
-            if _holds(old, source, prints):
+            if _holds(old, source, prints, request):
                 return Outcome(location)
             if old and not request.append:
                 raise _in_the_way(location)
@@ -136,6 +136,8 @@ def _write(
     used: int,
 ) -> Outcome:
     planner = planner_for(source, request.options, old or like, appending=old is not None)
+    compression = request.compression_for(draft.folder, old)
+    planner.compression = compression or "none"
     show = request.progress
     if show is None:
         show = sys.stderr is not None and sys.stderr.isatty()
@@ -171,7 +173,7 @@ def _write(
         side_file = Path(request.bad_rows_file or beside(location, draft.folder.remote))
         skipped = rejects.save(side_file, append=old is not None)
         trim()  # the notes of many files take megabytes
-        draft.publish(Manifest(packed.schema, parts, notes))
+        draft.publish(Manifest(packed.schema, parts, notes, compression))
     if show and summary and not used:
         print(f"{printable(source.name)}: {summary}", file=sys.stderr)
     reports = [skipped, *packed.reports] if skipped else [*packed.reports]
@@ -245,8 +247,14 @@ def _packed_from(store: Store | None) -> history.PackedFrom:
     return cast(history.PackedFrom, notes_of(store, "source"))
 
 
-def _holds(store: Store | None, source: Source, prints: list[str]) -> bool:
-    return history.is_same(_packed_from(store), source, prints)
+def _holds(store: Store | None, source: Source, prints: list[str], request: Request) -> bool:
+    return history.is_same(_packed_from(store), source, prints) and _is_stored_as(store, request)
+
+
+def _is_stored_as(store: Store | None, request: Request) -> bool:
+    if store is None or request.compression is None or request.append:
+        return True
+    return request.compression == (store.manifest.compression or "none")
 
 
 def _sound_store(location: str) -> Store | None:
@@ -267,6 +275,8 @@ def _location(request: Request, source: Source, prints: list[str]) -> str:
     if request.path is not None:
         return folder_at(request.path).location
     cache = cache_folder("stores")
+    if request.compression:
+        prints = [f"{it} {request.compression}" for it in prints]
     if not (stamps := history.stamps_of(source)):
         return str(cache / f"new-{os.urandom(8).hex()}.lf")
     newest, *older = (cache / f"{history.digest(stamps, it)}.lf" for it in prints)

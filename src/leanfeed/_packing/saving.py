@@ -2,16 +2,17 @@
 
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from types import GeneratorType
 
 from leanfeed._columns.forms import Imaging
 from leanfeed._data import Dataset, Feed
 from leanfeed._errors import InputError
 from leanfeed._feeding import Padding, Passes
-from leanfeed._files import Folder
+from leanfeed._files import Folder, folder_at
 from leanfeed._packing.options import Request
 from leanfeed._progress import Activity, progress_bar
-from leanfeed._store import Manifest, Store
+from leanfeed._store import Compression, Manifest, Store, is_store, joined, open_store
 from leanfeed._system import cores, parse_size, trim
 from leanfeed._views.filtering import warn_of_freezing
 from leanfeed._views.joining import Concat
@@ -26,6 +27,8 @@ def dataset_in(source: object) -> Dataset | None:
     """The rows behind a dataset or a plain feed. Batches must never be taken for rows."""
     if isinstance(source, Dataset):
         return source
+    if isinstance(source, str | os.PathLike) and os.fspath(source).rstrip("/").endswith(".lf"):
+        return Dataset(Stored(open_store(source))) if is_store(folder_at(source)) else None
     if isinstance(source, Feed) and _is_plain(source._passes):
         return Dataset(source._nodes[-1])
     is_pass = isinstance(source, GeneratorType) and source.gi_code is Passes.__iter__.__code__
@@ -70,22 +73,40 @@ def continuing(old: Store, view: View) -> View | None:
 
 def saved(view: View, folder: Folder, request: Request, recipe: str) -> Manifest:
     """A new store's parts, written to the folder. `recipe` is the view's digest."""
-    written = _written(view, folder, request)
-    notes = {"reading": _reading_notes(view), "view": _view_notes(view) | {"recipe": recipe}}
-    return Manifest(written.schema, written.parts, notes)
+    compression = request.compression_for(folder, None)
+    assert compression
+    past = _view_notes(view) | {"recipe": recipe}
+    if isinstance(view, Stored):
+        return _transcoded(view.store, folder, request, compression, past)
+    written = _written(view, folder, request, compression)
+    return replace(written, notes={"reading": _reading_notes(view), "view": past})
+
+
+def _transcoded(
+    store: Store, folder: Folder, request: Request, compression: Compression, past: object
+) -> Manifest:
+    """A whole store keeps its parts' rows and its notes, so states and later packs know it."""
+    activity = Activity("pack", f"Copying {os.path.basename(store.folder.location)}", store.rows)
+    parts = []
+    with progress_bar(activity, request.progress):
+        for part in store.manifest.parts:
+            parts.append(joined(store.folder, [part], store.schema.fields, folder, compression))
+            activity.done += part.rows
+    return Manifest(store.schema, tuple(parts), {**store.manifest.notes, "view": past}, compression)
 
 
 def appended(rows: View, old: Store, folder: Folder, request: Request) -> Manifest:
     """The old store's parts, and then those of the rows that are `continuing` it."""
-    written = _written(rows, folder, request)
+    compression = request.compression_for(folder, old)
+    written = _written(rows, folder, request, compression or "none")
     notes = dict(old.manifest.notes)
     notes.pop("statistics", None)  # they would lack the new rows
     notes["source"] = {**notes.get("source", {}), "only_files": False}
     notes["view"] = _view_notes(rows.parents[0])
-    return Manifest(written.schema, (*old.manifest.parts, *written.parts), notes)
+    return Manifest(written.schema, (*old.manifest.parts, *written.parts), notes, compression)
 
 
-def _written(view: View, folder: Folder, request: Request) -> Manifest:
+def _written(view: View, folder: Folder, request: Request, compression: Compression) -> Manifest:
     warn_of_freezing(view, "pack")
     memory = None if request.memory is None else parse_size(request.memory)
     workers = request.workers or 0
@@ -95,7 +116,7 @@ def _written(view: View, folder: Folder, request: Request) -> Manifest:
     activity = Activity("pack", f"Saving a view of {name}", len(view))
     try:
         with progress_bar(activity, request.progress):
-            return write(view, folder, memory, activity, workers)
+            return write(view, folder, memory, activity, workers, compression)
     finally:
         trim()
 

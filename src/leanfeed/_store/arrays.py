@@ -1,4 +1,4 @@
-"""One array in one file: a `.npy` header, the items, then a checksum for each block of them.
+"""One array in one plain file: a `.npy` header, the items, then a checksum for each block of them.
 
 A file is named by the hash of its header and checksums. So a name never means two contents, and
 replacing a store can't mix old rows with new.
@@ -14,7 +14,7 @@ import numpy as np
 from xxhash import xxh3_64, xxh3_64_digest, xxh3_128_hexdigest
 
 from leanfeed._errors import InputError, StoreError
-from leanfeed._files import File, Folder, new_file
+from leanfeed._files import File, Folder, Framing, new_file
 from leanfeed._kernels.scatter import start_write_back
 from leanfeed._schema import Array
 
@@ -23,7 +23,7 @@ BLOCK_BYTES = 1 << 16
 CHECKSUM_BYTES = 8
 PARTS = "parts"
 _WRITE_BACK_BYTES = 1 << 23  # or one sync of a whole part would stall the writer
-FILE_NAME = re.compile(r"[0-9a-f]{32}\.npy")
+FILE_NAME = re.compile(r"[0-9a-f]{32}\.(npy|bin)")
 
 
 @dataclass(frozen=True)
@@ -48,6 +48,33 @@ class StoredArray:
         return self.dtype.itemsize * math.prod(self.shape[1:])
 
     @property
+    def unit(self) -> int:
+        """The bytes of an item in the file."""
+        return self.item_bytes
+
+    @property
+    def coding(self) -> str:
+        return ""
+
+    @property
+    def file_bytes(self) -> int:
+        return HEADER_BYTES + self.nbytes + CHECKSUM_BYTES * self.blocks
+
+    @property
+    def held_bytes(self) -> int:
+        """Of the file as it is read, which is once it is inflated."""
+        return HEADER_BYTES + self.nbytes
+
+    @property
+    def is_fetched(self) -> bool:
+        """Whether it is read through the cache, which must be told the bytes that are wanted."""
+        return self.folder.remote
+
+    def ranges(self, firsts: Array, stops: Array) -> tuple[Array, Array]:
+        """The bytes that reading some runs of the file's items takes."""
+        return HEADER_BYTES + firsts * self.item_bytes, HEADER_BYTES + stops * self.item_bytes
+
+    @property
     def blocks(self) -> int:
         return -(-self.nbytes // BLOCK_BYTES)
 
@@ -62,18 +89,26 @@ class StoredArray:
             size = self.folder.size(self.path) if size is None else size
         except FileNotFoundError:
             raise self._missing() from None
-        expected = HEADER_BYTES + self.nbytes + CHECKSUM_BYTES * self.blocks
-        if size != expected:
-            raise self.damaged(f"has {size:,} bytes, but should have {expected:,}")
+        if size != self.file_bytes:
+            raise self.damaged(f"has {size:,} bytes, but should have {self.file_bytes:,}")
+
+    def cut_short(self) -> StoreError:
+        return self.damaged("was cut short while it was being read")
 
     def open(self) -> File:
+        file = self._opened(None)
+        # At a URL this would take a request, and no row depends on it.
+        if not self.folder.remote and file.read(0, HEADER_BYTES) != _header(self.dtype, self.shape):
+            raise self.damaged("has a damaged header")
+        return file
+
+    def _opened(self, framing: Framing | None) -> File:
         try:
-            file = self.folder.open(self.path)
+            file = self.folder.open(self.path, self.file_bytes, framing)
         except FileNotFoundError:
             raise self._missing() from None
-        self.check_size(file.size)
-        if file.read(0, HEADER_BYTES) != _header(self.dtype, self.shape):
-            raise self.damaged("has a damaged header")
+        if not self.folder.remote:
+            self.check_size(None if framing else file.size)
         return file
 
     def check_block(self, block: int, data: bytes | memoryview, checksum: bytes) -> None:
@@ -113,6 +148,8 @@ class StoredArray:
                 pending += next(blocks)
             chunk = pending
             pending = pending[size:]
+            if start + items >= self.shape[0]:
+                next(blocks, None)  # some checks come after the last block
             yield np.frombuffer(chunk, self.dtype, math.prod(shape)).reshape(shape)
 
     def load(self, items: int | None = None) -> Array:
@@ -136,59 +173,100 @@ class StoredArray:
         return self.damaged("is missing: the store is damaged, or was replaced after it was opened")
 
 
+class Naming:
+    """Follows an array's items, for the checksums and the name that its plain file has."""
+
+    def __init__(self, dtype: np.dtype[Any], item_shape: tuple[int, ...]) -> None:
+        _header(dtype, (2**62, *item_shape))  # refuses too many axes before any work is done
+        self._dtype = dtype
+        self._item_shape = item_shape
+        self._block = xxh3_64()
+        self._block_room = BLOCK_BYTES
+        self._checksums = bytearray()
+        self.items = 0
+
+    def add(self, items: Array) -> Array:
+        """Gives their bytes."""
+        if items.shape[1:] != self._item_shape:
+            raise ValueError(f"expected items of shape {self._item_shape}, not {items.shape[1:]}")
+        whole = np.ascontiguousarray(items, self._dtype).reshape(-1).view(np.uint8)
+        self.items += len(items)
+        data = whole.data
+        while len(data) >= self._block_room:
+            self._block.update(data[: self._block_room])
+            data = data[self._block_room :]
+            self._checksums += self._block.digest()
+            self._block.reset()
+            self._block_room = BLOCK_BYTES
+        self._block.update(data)
+        self._block_room -= len(data)
+        return whole
+
+    def header(self) -> bytes:
+        return _header(self._dtype, (self.items, *self._item_shape))
+
+    def checksums(self) -> bytes:
+        last = self._block.digest() if self._block_room < BLOCK_BYTES else b""
+        return bytes(self._checksums) + last
+
+    def name(self) -> str:
+        return _name(self.header(), self.checksums())
+
+
+class Scratch:
+    """A file on its way into a folder. One that `is_final` goes to the disk as it is written."""
+
+    def __init__(self, folder: Folder, is_final: bool) -> None:
+        self._folder = folder
+        self._path = folder.scratch()
+        self.file = new_file(self._path)
+        self.is_final = is_final
+        self.size = self._on_its_way = 0
+
+    def write(self, data: bytes | memoryview) -> None:
+        self.size += self.file.write(data)
+        if self.is_final and self.size - self._on_its_way > _WRITE_BACK_BYTES:
+            self._on_its_way = self.size
+            start_write_back(self.file.fileno())
+
+    def rewound(self) -> BinaryIO:
+        self.file.seek(0)
+        return self.file
+
+    def put(self, name: str) -> None:
+        self.file.close()
+        self._folder.put(self._path, name)
+
+    def discard(self) -> None:
+        self._path.unlink(missing_ok=True)
+        self.file.raw.close()  # without a flush, which a full disk would refuse again
+
+
 class ArrayWriter:
     """Writes an array of yet unknown length, item after item, holding none of it."""
 
     def __init__(self, folder: Folder, dtype: np.dtype[Any], item_shape: tuple[int, ...]) -> None:
-        _header(dtype, (2**62, *item_shape))  # refuses too many axes before any work is done
-        self._folder = folder
-        self._dtype = dtype
-        self._item_shape = item_shape
-        self._scratch = folder.scratch()
-        self._file = new_file(self._scratch)
-        self._file.seek(HEADER_BYTES)
-        self._block = xxh3_64()
-        self._block_room = BLOCK_BYTES
-        self._checksums = bytearray()
-        self.items = self._on_its_way = 0
+        self._naming = Naming(dtype, item_shape)
+        self._scratch = Scratch(folder, is_final=True)
+        self._scratch.file.seek(HEADER_BYTES)
+
+    @property
+    def items(self) -> int:
+        return self._naming.items
 
     def write(self, items: Array) -> None:
-        if items.shape[1:] != self._item_shape:
-            raise ValueError(f"expected items of shape {self._item_shape}, not {items.shape[1:]}")
-        data = np.ascontiguousarray(items, self._dtype).reshape(-1).view(np.uint8).data
-        self._file.write(data)
-        self.items += len(items)
-        if self._file.tell() - self._on_its_way > _WRITE_BACK_BYTES:
-            self._on_its_way = self._file.tell()
-            start_write_back(self._file.fileno())
-        while len(data) >= self._block_room:
-            self._block.update(data[: self._block_room])
-            data = data[self._block_room :]
-            self._end_block()
-        self._block.update(data)
-        self._block_room -= len(data)
+        self._scratch.write(self._naming.add(items).data)
 
     def finish(self) -> str:
         """Put the file among the folder's parts, and return its name."""
-        if self._block_room < BLOCK_BYTES:
-            self._end_block()
-        header = _header(self._dtype, (self.items, *self._item_shape))
-        with self._file:
-            self._file.write(self._checksums)
-            self._file.seek(0)
-            self._file.write(header)
-        name = _name(header, bytes(self._checksums))
-        self._folder.put(self._scratch, f"{PARTS}/{name}")
+        self._scratch.write(self._naming.checksums())
+        self._scratch.rewound().write(self._naming.header())
+        name = self._naming.name()
+        self._scratch.put(f"{PARTS}/{name}")
         return name
 
     def discard(self) -> None:
-        self._scratch.unlink(missing_ok=True)
-        self._file.raw.close()  # without a flush, which a full disk would refuse again
-
-    def _end_block(self) -> None:
-        self._checksums += self._block.digest()
-        self._block.reset()
-        self._block_room = BLOCK_BYTES
+        self._scratch.discard()
 
 
 def _header(dtype: np.dtype[Any], shape: tuple[int, ...]) -> bytes:

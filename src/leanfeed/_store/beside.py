@@ -41,7 +41,7 @@ class ViewFile(NamedTuple):
         return StoredArray(folder_at(self.location), self.name, self.dtype, self.shape)
 
     def read(self) -> Array:
-        return Reader(check=True).items(self.opened(), 0, self.shape[0])
+        return Reader().items(self.opened(), 0, self.shape[0], True)
 
 
 class ViewFileWriter:
@@ -92,11 +92,13 @@ class Index:
     def __getitem__(self, places: Ints) -> Ints:
         """The numbers at some ascending places."""
         if len(places) == 1:
-            found = self._reader.items(self._array, int(places[0]), 1)
+            found = self._reader.items(self._array, int(places[0]), 1, True)
         else:
             found = np.empty(len(places), self._array.dtype)
             slots = np.arange(len(places))
-            self._reader.read(Chain.of([self._array]), places, 1, slots, Destination.of(found))
+            self._reader.read(
+                Chain.of([self._array], check=True), places, 1, slots, Destination.of(found)
+            )
         if found.max(initial=0) >= max(self.limit, 1):
             raise self._array.damaged("is damaged; remove it and make the view again")
         return found.astype(np.int64)
@@ -120,7 +122,7 @@ class Index:
 
     @cached_property
     def _reader(self) -> Reader:
-        return Reader(check=True, idle=True)
+        return Reader(idle=True)
 
 
 def remembered_index(store: Store, key: str, make: Callable[[], Iterable[Ints]]) -> Index:

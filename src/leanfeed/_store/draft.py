@@ -36,12 +36,9 @@ class Draft:
                     self.folder.remove(f"{VIEWS}/{PARTS}/{name}")
 
     def _store_strings(self, strings: Strings) -> Piece:
-        writer = PieceWriter(self.folder, TEXT)
-        try:
+        with PieceWriter(self.folder, TEXT) as writer:
             writer.write(strings.ragged)
             return writer.finish()
-        finally:
-            writer.discard()
 
 
 @contextmanager

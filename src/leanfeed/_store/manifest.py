@@ -2,23 +2,27 @@
 
 import json
 import re
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from dataclasses import field as dataclass_field
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 import numpy as np
 from xxhash import xxh3_128_hexdigest
 
 from leanfeed._errors import StoreError, quote, too_new
 from leanfeed._files import Folder, folder_at
+from leanfeed._kernels.bits import RECORD_ROWS
 from leanfeed._schema import Column, Field, Ragged, Schema, Strings
 from leanfeed._store.arrays import FILE_NAME, StoredArray
+from leanfeed._store.blocked import LENGTHS, BlockedArray, Coded
+from leanfeed._store.coding import Compression
 
 NAME = "manifest.json"
 FORMAT = "leanfeed store"
-VERSION = 1
+VERSION = 2
 MOST_ROWS = 1 << 40
 OFFSET = np.dtype("<i8")
 TEXT = Field.of_bytes("text")
@@ -31,20 +35,41 @@ T = TypeVar("T")
 
 @dataclass(frozen=True, slots=True)
 class Piece:
-    """One field's files in one part. A ragged field has `offsets`, `items` and a `longest` row."""
+    """One field's files in one part. A ragged field has `offsets`, `items` and a `longest` row.
+
+    `values` and `offsets` name plain files. Where `files` hold the same arrays in format 2, those
+    don't exist, but their names still tell the rows from all others.
+    """
 
     values: str
     offsets: str | None = None
     items: int = 0
     longest: int = 0
+    files: tuple[Coded, ...] = ()
+
+    @property
+    def compression(self) -> Compression:
+        if not self.files:
+            return "none"
+        return "zstd" if any(file.frame for file in self.files) else "bits"
 
     def arrays(self, folder: Folder, field: Field, rows: int) -> list[StoredArray]:
         """Its values, then its offsets if it has them."""
         count = self.items if self.offsets else rows
-        values = StoredArray(folder, self.values, field.dtype, (count, *field.item_shape))
-        if self.offsets is None:
-            return [values]
-        return [values, StoredArray(folder, self.offsets, OFFSET, (rows + 1,))]
+        forms = [(self.values, field.dtype, (count, *field.item_shape))]
+        if self.offsets is not None:
+            forms.append((self.offsets, OFFSET, (rows + 1,)))
+        if not self.files:
+            return [StoredArray(folder, *form) for form in forms]
+        return [
+            BlockedArray(folder, file.name, dtype, shape, identity, file)
+            for (identity, dtype, shape), file in zip(forms, self.files, strict=True)
+        ]
+
+    def frames(self, folder: Folder, field: Field, rows: int) -> int:
+        """How many its values are compressed in."""
+        frame = self.files[0].frame if self.files else 0
+        return self.arrays(folder, field, rows)[0].held_bytes // frame + 1 if frame else 1
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,6 +115,8 @@ class Manifest:
     schema: Schema
     parts: tuple[Part, ...]
     notes: Mapping[str, Any] = dataclass_field(default_factory=dict)
+    compression: Compression | None = None
+    """That of new parts. None in format 1, whose parts are plain and checked on request."""
 
     def arrays(self, folder: Folder) -> Iterator[StoredArray]:
         """Every file that the store is made of."""
@@ -107,7 +134,9 @@ class Manifest:
 
 def dump(manifest: Manifest, store_strings: Callable[[Strings], Piece]) -> bytes:
     def piece(it: Piece) -> dict[str, Any]:
-        return asdict(it) if it.offsets else {"values": it.values}
+        entry = asdict(it) if it.offsets else {"values": it.values}
+        files = [{key: value for key, value in asdict(file).items() if value} for file in it.files]
+        return present(**entry | {"files": files or None})
 
     def strings(it: Strings | None) -> dict[str, Any] | None:
         return None if it is None else {"rows": len(it), **piece(store_strings(it))}
@@ -134,7 +163,8 @@ def dump(manifest: Manifest, store_strings: Callable[[Strings], Piece]) -> bytes
         for part in manifest.parts
     ]
     rows = sum(part.rows for part in manifest.parts)
-    content = {"format": FORMAT, "version": VERSION, "rows": rows, "fields": fields}
+    content = {"format": FORMAT, "version": VERSION if manifest.compression else 1}
+    content |= present(compression=manifest.compression) | {"rows": rows, "fields": fields}
     content |= {"columns": columns, "parts": parts, "notes": manifest.notes}
     return sealed(memoryview(json.dumps(content).encode())[:-1])
 
@@ -181,7 +211,9 @@ def _parse(content: dict[str, Any], folder: Folder) -> Manifest:
         for it in content["parts"]
     )
     _need(sum(part.rows for part in parts) == _count(content["rows"]), "its rows don't add up")
-    return Manifest(Schema(fields, columns), parts, _typed(content["notes"], dict))
+    compression = content["compression"] if content["version"] > 1 else None
+    _need(compression in (None, *get_args(Compression)), "its compression is unknown")
+    return Manifest(Schema(fields, columns), parts, _typed(content["notes"], dict), compression)
 
 
 def _field(entry: dict[str, Any], words: Strings | None) -> Field:
@@ -215,10 +247,33 @@ def _column(entry: dict[str, Any], fields: dict[str, Field], values: Strings | N
 def _piece(entry: dict[str, Any], field: Field) -> Piece:
     names = [entry["values"], entry["offsets"]] if field.ragged else [entry["values"]]
     _need(all(FILE_NAME.fullmatch(name) for name in names), "a file's name is not a hash")
+    files = tuple(_file(it, field, which) for which, it in enumerate(entry.get("files", ())))
+    _need(len(files) in (0, len(names)), "a field has too many files, or too few")
     if not field.ragged:
-        return Piece(names[0])
+        return Piece(names[0], files=files)
     items = _count(entry["items"], 1 << 50)
-    return Piece(names[0], names[1], items, _count(entry["longest"], items + 1))
+    return Piece(names[0], names[1], items, _count(entry["longest"], items + 1), files)
+
+
+def _file(entry: dict[str, Any], field: Field, which: int) -> Coded:
+    """The values, or after those the offsets. A plan of bits is checked when it is first used."""
+    coding = sys.intern(_typed(entry.get("coding", ""), str))  # many parts have the same
+    sizes = (_count(entry.get(key, 0), 1 << 50) for key in ("frame", "size"))
+    file = Coded(entry["name"], _count(entry["unit"]), coding, *sizes)
+    _need(FILE_NAME.fullmatch(file.name) is not None, "a file's name is not a hash")
+    if which:
+        fits = coding == LENGTHS and file.unit in [8 + RECORD_ROWS * size for size in (1, 2, 4, 8)]
+    elif coding:
+        is_packable = (
+            not field.ragged and field.dtype.kind in "fiuMm" and field.dtype.itemsize in (4, 8)
+        )
+        fits = is_packable and coding != LENGTHS and 0 < file.unit <= field.item_bytes
+    else:
+        fits = 0 < file.unit == field.item_bytes
+    _need(fits, "a file's coding doesn't fit its field")
+    is_framed = file.size > 0 and file.frame % 4096 == 0 and 0 < file.frame <= 1 << 20
+    _need(is_framed or file.frame == file.size == 0, "a file's frames have a wrong size")
+    return file
 
 
 def storable(dtype: np.dtype[Any]) -> bool:

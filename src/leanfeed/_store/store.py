@@ -1,6 +1,7 @@
 """An open store: the rows that were there when it was opened."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -23,6 +24,8 @@ class Store:
         self.schema = manifest.schema
         self.starts = np.cumsum([0, *(part.rows for part in manifest.parts)], dtype=np.int64)
         self.rows = int(self.starts[-1])
+        self._codings: dict[str, dict[str, StoredArray]] = {}
+        self._held: dict[str, int] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _reopen, (self.folder.location, self.rows, self.identity)
@@ -51,6 +54,29 @@ class Store:
     def chain(self, name: str, which: int) -> tuple[Sequence[StoredArray], int]:
         """All files of a field's values or offsets, and the number of their first item."""
         return [self.arrays(name, part)[which] for part in range(len(self.manifest.parts))], 0
+
+    def codings(self, name: str) -> dict[str, StoredArray]:
+        """One file of a fixed field for each way in which its parts are coded."""
+        if name not in self._codings:
+            self._codings[name] = {array.coding: array for array in self.chain(name, 0)[0]}
+        return self._codings[name]
+
+    def held_bytes(self, name: str) -> int:
+        """What a field's files take in memory."""
+        if name not in self._held:
+            files = range(2 if self.schema.fields[name].ragged else 1)
+            self._held[name] = sum(it.held_bytes for n in files for it in self.chain(name, n)[0])
+        return self._held[name]
+
+    @cached_property
+    def file_bytes(self) -> int:
+        return sum(array.file_bytes for array in self.manifest.arrays(self.folder))
+
+    @cached_property
+    def is_fetched(self) -> bool:
+        """Whether rows come through the cache, from a URL or out of compressed frames."""
+        pieces = (piece for part in self.manifest.parts for piece in part.pieces.values())
+        return self.folder.remote or any(piece.compression == "zstd" for piece in pieces)
 
     def items(self, name: str) -> int:
         """How many items a field has: its rows, or all the values of its ragged rows."""
@@ -136,4 +162,4 @@ def _reopen(location: str, rows: int, identity: str) -> Store:
             "It was packed again; open it anew."
         )
     parts = store.manifest.parts[: np.searchsorted(store.starts, rows)]
-    return Store(store.folder, Manifest(store.schema, parts, store.manifest.notes))
+    return Store(store.folder, replace(store.manifest, parts=parts))

@@ -1,48 +1,112 @@
 """Rows in, parts out. Where parts are cut depends on the rows alone, never on how they came."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Mapping
 from concurrent.futures import Future, wait
 from dataclasses import replace
 from functools import partial
-from typing import Self
+from typing import Literal, Self
 
 import numpy as np
 
 from leanfeed._files import Folder
-from leanfeed._schema import Array, Field, Ragged
+from leanfeed._schema import Array, DType, Field, Ragged
 from leanfeed._store.arrays import ArrayWriter
+from leanfeed._store.blocked import Coded
+from leanfeed._store.coding import CodedWriter, Compression
 from leanfeed._store.manifest import OFFSET, Part, Piece
 from leanfeed._system.threads import Threads
 
 PART_BYTES = 1 << 28
-_REWRITE_BYTES = 1 << 20
+_FRAME_BYTES = 1 << 17  # of whole rows: an eighth of what the shuffle reads in one run
+
+
+def part_bytes(number: int) -> int:
+    """Later parts are larger, so that the manifest of a huge store stays small."""
+    return PART_BYTES << min(number // 16, 4)
+
+
+def rows_bytes(part: Part, fields: Mapping[str, Field]) -> int:
+    return sum(
+        part.pieces[name].items * field.item_bytes + part.rows * OFFSET.itemsize
+        if field.ragged
+        else part.rows * field.item_bytes
+        for name, field in fields.items()
+    )
+
+
+def frames_for(size: int) -> int:
+    """How many frames each file of a part has, if its rows take so many bytes."""
+    return size // _FRAME_BYTES + 1
 
 
 class PieceWriter:
-    """Writes one field of one part."""
+    """Writes one field of one part. Leaving a `with` block clears up whatever wasn't finished."""
 
-    def __init__(self, folder: Folder, field: Field) -> None:
-        self._values = ArrayWriter(folder, field.dtype, field.item_shape)
-        self._offsets = ArrayWriter(folder, OFFSET, ()) if field.ragged else None
-        self._longest = 0
-        if self._offsets:
+    def __init__(
+        self,
+        folder: Folder,
+        field: Field,
+        compression: Compression = "none",
+        keeps_offsets: bool = False,
+    ) -> None:
+        def writer(
+            dtype: DType, shape: tuple[int, ...], holds: Literal["rows", "values", "offsets"]
+        ) -> ArrayWriter | CodedWriter:
+            if compression == "none" or not field.item_bytes:
+                return ArrayWriter(folder, dtype, shape)
+            return CodedWriter(folder, dtype, shape, holds, compression == "zstd")
+
+        self._values = writer(field.dtype, field.item_shape, "values" if field.ragged else "rows")
+        self._offsets = None
+        self._longest = self._end = 0
+        if field.ragged and not keeps_offsets:
+            self._offsets = writer(OFFSET, (), "offsets")
             self._offsets.write(np.zeros(1, OFFSET))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.discard()
+
+    @property
+    def items(self) -> int:
+        return self._values.items
 
     def write(self, rows: Array | Ragged) -> None:
         if isinstance(rows, Ragged):
-            assert self._offsets, "a field of fixed shape was given ragged rows"
-            self._offsets.write(rows.offsets[1:] + (self._values.items - rows.offsets[0]))
-            self._longest = max(self._longest, int(rows.lengths.max(initial=0)))
+            self.write_ends(rows.offsets[1:] + (self.items - rows.offsets[0]))
             rows = rows.flat
-        self._values.write(rows)
+        self.write_values(rows)
 
-    def finish(self) -> Piece:
+    def write_values(self, items: Array) -> None:
+        self._values.write(items)
+
+    def write_ends(self, ends: Array) -> None:
+        """Where ragged rows end among all the values."""
+        assert self._offsets, "a field of fixed shape was given ragged rows"
+        self._offsets.write(ends)
+        if len(ends):
+            self._longest = max(self._longest, int(np.diff(ends, prepend=self._end).max()))
+            self._end = int(ends[-1])
+
+    def finish(self, frames: int = 1, offsets_from: Piece | None = None) -> Piece:
+        """A writer that `keeps_offsets` takes them from another piece."""
+
+        def finished(writer: ArrayWriter | CodedWriter) -> tuple[str, tuple[Coded, ...]]:
+            if isinstance(writer, ArrayWriter):
+                return writer.finish(), ()
+            identity, coded = writer.finish(self._longest, frames)
+            return identity, (coded,)
+
+        values, files = finished(self._values)
+        if offsets_from is not None:
+            return replace(offsets_from, values=values, files=files + offsets_from.files[1:])
         if self._offsets is None:
-            return Piece(self._values.finish())
-        values = self._values.finish()
-        offsets = self._offsets.finish()
-        return Piece(values, offsets, self._values.items, self._longest)
+            return Piece(values, files=files)
+        offsets, more = finished(self._offsets)
+        return Piece(values, offsets, self.items, self._longest, files + more)
 
     def discard(self) -> None:
         self._values.discard()
@@ -56,9 +120,12 @@ class RowWriter:
     It holds no rows itself. Use it in a `with` block, which clears up after an error.
     """
 
-    def __init__(self, folder: Folder, fields: Mapping[str, Field]) -> None:
+    def __init__(
+        self, folder: Folder, fields: Mapping[str, Field], compression: Compression = "bits"
+    ) -> None:
         self._folder = folder
         self._fields = fields
+        self._compression = compression
         self._parts: list[Future[Part]] = []
         self._syncer = Threads("leanfeed-sync", 1)  # rows go on while a part is put
         self._open: dict[str, PieceWriter] = {}
@@ -78,12 +145,11 @@ class RowWriter:
         (count,) = {len(rows[name]) for name in self._fields}
         done = 0
         while done < count:
-            # Later parts are larger, so that the manifest of a huge store stays small.
-            room = (PART_BYTES << min(len(self._parts) // 16, 4)) - self._bytes
+            room = part_bytes(len(self._parts)) - self._bytes
             taken, size = self._filling(room, {n: rows[n][done:] for n in self._fields})
             for name, field in self._fields.items():
                 if name not in self._open:
-                    self._open[name] = PieceWriter(self._folder, field)
+                    self._open[name] = PieceWriter(self._folder, field, self._compression)
                 self._open[name].write(rows[name][done : done + taken])
             done += taken
             self._rows += taken
@@ -115,40 +181,20 @@ class RowWriter:
     def _end_part(self) -> None:
         if self._parts:
             self._parts[-1].result()
-        self._parts.append(self._syncer.submit(partial(_finished, self._rows, self._open)))
+        self._parts.append(
+            self._syncer.submit(partial(_finished, self._rows, self._bytes, self._open))
+        )
         self._open = {}
         self._rows = 0
         self._bytes = 0
 
 
-def _finished(rows: int, writers: Mapping[str, PieceWriter]) -> Part:
+def _finished(rows: int, size: int, writers: Mapping[str, PieceWriter]) -> Part:
     try:
-        return Part(rows, {name: writer.finish() for name, writer in writers.items()})
+        return Part(
+            rows, {name: writer.finish(frames_for(size)) for name, writer in writers.items()}
+        )
     except BaseException:
         for writer in writers.values():
             writer.discard()
         raise
-
-
-def rewrite(
-    folder: Folder,
-    parts: Iterable[Part],
-    name: str,
-    old: Field,
-    new: Field,
-    convert: Callable[[Array], Array],
-) -> list[Part]:
-    """The same parts with one field's items converted, a megabyte at a time: to recode or widen."""
-    rewritten = []
-    for part in parts:
-        piece = part.pieces[name]
-        writer = ArrayWriter(folder, new.dtype, new.item_shape)
-        try:
-            values = piece.arrays(folder, old, part.rows)[0]
-            for chunk in values.chunks(max(_REWRITE_BYTES // max(old.item_bytes, 1), 1)):
-                writer.write(convert(chunk))
-            piece = replace(piece, values=writer.finish())
-        finally:
-            writer.discard()
-        rewritten.append(Part(part.rows, {**part.pieces, name: piece}))
-    return rewritten

@@ -11,7 +11,7 @@ from leanfeed._feeding import ReadingList
 from leanfeed._files import Folder
 from leanfeed._progress import Activity
 from leanfeed._schema import Array, Batch, Field, Schema
-from leanfeed._store import Copied, Manifest, RowWriter, storable, views_folder
+from leanfeed._store import Compression, Copied, Manifest, RowWriter, storable, views_folder
 from leanfeed._system import MB, too_small
 from leanfeed._views.view import Needed, Stored, View, rows_in, undecoded
 
@@ -25,6 +25,7 @@ def write(
     memory: int | None = None,
     activity: Activity | None = None,
     workers: int = 0,
+    compression: Compression = "bits",
 ) -> Manifest:
     fields = stored_fields(view)
     raw = undecoded(view)
@@ -32,14 +33,16 @@ def write(
     for name, field in fields.items():
         is_decoded = raw.schema.fields[name] == view.schema.fields[name]
         kinds[name] = field_type(field if is_decoded else raw.schema.fields[name])
-    with RowWriter(folder, fields) as writer:
+    with RowWriter(folder, fields, compression) as writer:
         for batch in _batches(raw, memory, workers):
             if view.rows.by_row:
                 _check_as_tried(batch, view)
             writer.write({name: it.stored_from(batch, name) for name, it in kinds.items()})
             if activity:
                 activity.done += rows_in(batch)
-        return Manifest(Schema(fields, view.schema.columns), tuple(writer.finish()))
+        return Manifest(
+            Schema(fields, view.schema.columns), tuple(writer.finish()), compression=compression
+        )
 
 
 def _check_as_tried(batch: Batch, view: View) -> None:

@@ -8,6 +8,7 @@ from leanfeed._columns.packing.finding import Finding
 from leanfeed._columns.settings import TypeSettings
 from leanfeed._schema import Schema
 from leanfeed._schema.spelling import Spelling
+from leanfeed._store import Compression
 
 Role = Literal["x", "categories", "y", "weight", "field"]
 T_co = TypeVar("T_co", bound=TypeSettings, covariant=True)
@@ -39,6 +40,7 @@ class Terms:
     skip_bad_rows: bool = False
     like: Schema | None = None  # whose codes are kept
     appending: bool = False  # whether the fields must be exactly those of `like`
+    compression: Compression = "bits"
     can_restart: bool = False  # whether a `Surprise` leads to another pass, with other types
 
 

@@ -16,7 +16,7 @@ class Overview:
 
     def text(self) -> str:
         store = self._store
-        size = f"{counted(store.rows, 'row')} in {format_size(store.nbytes)}"
+        size = f"{counted(store.rows, 'row')} in {format_size(store.file_bytes)}"
         title = f"{store.folder.location}: {size}"
         if self._read_as:
             title += f", from {self._read_as}"
@@ -28,6 +28,7 @@ class Overview:
             "location": store.folder.location,
             "rows": store.rows,
             "bytes": store.nbytes,
+            "file_bytes": store.file_bytes,
             "parts": len(store.manifest.parts),
             "read_as": self._read_as,
             "fields": {name: self._field(name) for name in store.schema.fields},

@@ -2,10 +2,11 @@
 
 import operator
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 from leanfeed._columns.packing.figures import merged
 from leanfeed._columns.packing.output import Statistics
@@ -15,13 +16,14 @@ from leanfeed._errors import Error, InputError, WorkerError, printable, quote
 from leanfeed._packing.attempts import Attempts
 from leanfeed._packing.blueprint import Blueprint
 from leanfeed._packing.cluster.codes import Union, without_cuts
-from leanfeed._packing.cluster.tasks import Mended, Packing, Partition, Unseen
+from leanfeed._packing.cluster.tasks import Joining, Mended, Packing, Partition, Unseen
 from leanfeed._packing.writing.packer import Packed, Packer
 from leanfeed._packing.writing.rejects import Rejects
+from leanfeed._schema import Schema
 from leanfeed._sources import LookAgain, Source
 from leanfeed._sources.files.source import Files
 from leanfeed._sources.spread.source import DaskFrame, Frame, Task, groups_of
-from leanfeed._store import Part
+from leanfeed._store import Part, runs_to_join
 from leanfeed._store.arrays import PARTS
 from leanfeed._workers.engines import DaskEngine, Engine, engine_for
 from leanfeed._workers.failures import opened
@@ -59,7 +61,8 @@ class ClusterAttempts(Attempts):
         schema, lost = union.settle(cuts)
         cut = [str(remark) for remark in lost if remark.count]
         reports = (*whole.general_reports(statistics), *remarks, *cut)
-        return plan, Packed(schema, self._recoded_parts(answers, union), statistics, reports)
+        parts = self._joined(self._recoded_parts(answers, union), schema, plan)
+        return plan, Packed(schema, parts, statistics, reports)
 
     def _pack_partitions(
         self, plan: Blueprint, known: dict[str, int], counted: bool
@@ -100,13 +103,25 @@ class ClusterAttempts(Attempts):
             parts.append(partition.packed.parts)
             if parts[-1] and (recoding := union.recoding(partition)):
                 waiting[number] = recoding
-        with _naming_failures():
-            rewritten = self._engine.map(operator.call, list(waiting.values()))
-        for number, answer in zip(waiting, map(opened, rewritten), strict=True):
-            if isinstance(answer, Exception):
-                raise answer
+        for number, answer in zip(waiting, self._done(list(waiting.values())), strict=True):
             parts[number] = answer
         return tuple(part for some in parts for part in some)
+
+    def _joined(self, parts: tuple[Part, ...], schema: Schema, plan: Blueprint) -> tuple[Part, ...]:
+        fields = {name: replace(field, words=None) for name, field in schema.fields.items()}
+        runs = runs_to_join(parts, fields)
+        location = self.folder.location
+        tasks = [Joining(location, run, fields, plan.compression) for run in runs if len(run) > 1]
+        done = self._done(tasks)
+        return tuple(next(done) if len(run) > 1 else run[0] for run in runs)
+
+    def _done(self, tasks: Sequence[Callable[[], bytes]]) -> Iterator[Any]:
+        with _naming_failures():
+            answers = self._engine.map(operator.call, list(tasks))
+        for answer in map(opened, answers):
+            if isinstance(answer, Exception):
+                raise answer
+            yield answer
 
 
 def _check_vocabularies(packer: Packer, empty: Packed) -> None:

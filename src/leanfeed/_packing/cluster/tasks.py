@@ -25,7 +25,7 @@ from leanfeed._packing.writing.packer import Converted, Packed, Packer
 from leanfeed._schema import Array, Column, Field, Ragged, Schema
 from leanfeed._schema.raw import BadRow
 from leanfeed._sources import LookAgain, Source, jobs_of
-from leanfeed._store import Part, Piece, rewrite
+from leanfeed._store import Compression, Part, Piece, joined, rewrite
 from leanfeed._store.manifest import TEXT
 from leanfeed._store.writer import PieceWriter
 from leanfeed._system import Size, trim
@@ -56,13 +56,10 @@ class SpilledValues:
     def written(cls, folder: Folder, field: Field, chunks: Sequence[Array | Ragged]) -> Self | None:
         if not (count := sum(map(len, chunks))):
             return None
-        writer = PieceWriter(folder, field)
-        try:
+        with PieceWriter(folder, field) as writer:
             for chunk in chunks:
                 writer.write(chunk)
             return cls(writer.finish(), count)
-        finally:
-            writer.discard()
 
     def load(self, folder: Folder, field: Field) -> Any:
         arrays = [array.load() for array in self.piece.arrays(folder, field, self.count)]
@@ -196,6 +193,20 @@ class Recoding:
             ]
             parts = rewrite(folder, parts, name, old, new, partial(_recoded, own))
         return tuple(parts)
+
+
+@dataclass(frozen=True)
+class Joining:
+    """Makes one part of several small ones, which would swell the manifest and the open files."""
+
+    location: str
+    parts: Sequence[Part]
+    fields: dict[str, Field]
+    compression: Compression
+
+    def __call__(self) -> bytes:
+        folder = folder_at(self.location)
+        return answer_of(partial(joined, folder, self.parts, self.fields, folder, self.compression))
 
 
 def _recoded(tables: list[tuple[CodeChange, Array]], chunk: Array) -> Array:

@@ -18,7 +18,7 @@ from leanfeed._packing.estimate.trial import Trial, try_packing
 from leanfeed._packing.options import PackOptions, Request
 from leanfeed._packing.publishing import notes_of, store_of
 from leanfeed._sources import Source, open_source
-from leanfeed._store import Manifest, Part, Store, is_store, open_store
+from leanfeed._store import Part, Store, is_store, open_store
 from leanfeed._store.writer import PART_BYTES
 from leanfeed._system import MB, Size, parse_size, resident
 from leanfeed._views.view import Stored
@@ -90,7 +90,7 @@ def _of_store(name: str, store: Store, batch_size: int, ranks: int) -> Estimate:
     comfortable = max(min(2 * feed.peak, DEFAULT_BUDGET), 2 * feed.least)
     budgets = Budgets(_round_up(feed.least), _round_up(comfortable))
     columns = len(store.schema.columns) or len(store.schema.fields)
-    return Estimate(name, store.rows, True, columns, store.nbytes, batch_size, budgets)
+    return Estimate(name, store.rows, True, columns, store.file_bytes, batch_size, budgets)
 
 
 def _of_files(
@@ -140,11 +140,13 @@ def _scaled(trial: Trial, count: RowCount) -> tuple[Store, float]:
         for name, piece in small.manifest.parts[0].pieces.items():
             stretch = 1 + longer / text if text and name in texts else 1
             items = round(small.items(name) * stretch * rows / small.rows)
-            pieces[name] = replace(piece, items=items, longest=small.longest(name))
+            growth = rows / small.manifest.parts[0].rows
+            files = tuple(replace(file, size=round(file.size * growth)) for file in piece.files)
+            pieces[name] = replace(piece, items=items, longest=small.longest(name), files=files)
         return Part(rows, pieces)
 
     shares = (part((count.rows + index) // parts) for index in range(parts))
-    return Store(small.folder, Manifest(small.schema, tuple(shares))), longer
+    return Store(small.folder, replace(small.manifest, parts=tuple(shares))), longer
 
 
 def _verdict(found: Estimate, memory: int, workers: int) -> JobFit:

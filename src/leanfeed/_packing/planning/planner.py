@@ -20,6 +20,7 @@ from leanfeed._schema.markers import GAP_SIGNS
 from leanfeed._schema.raw import RawBatch
 from leanfeed._schema.spelling import Spelling
 from leanfeed._sources import Source
+from leanfeed._store import Compression
 from leanfeed._system import Room
 
 
@@ -32,6 +33,7 @@ class Planner:
     like: Schema | None
     appending: bool
     left_out_before: Sequence[str] = ()  # by the store to be like
+    compression: Compression = "bits"
     revised: dict[str, Finding] = field(default_factory=dict)
     names: list[str] = field(default_factory=list)
 
@@ -62,6 +64,7 @@ class Planner:
             skip_bad_rows=options.bad_rows == "skip",
             like=self.like,
             appending=self.appending,
+            compression=self.compression,
             can_restart=self.source.repeatable and self.like is None,
         )
 

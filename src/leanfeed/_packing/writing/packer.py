@@ -76,7 +76,7 @@ class Packer:
         for output in self._outputs:
             output.meet(self._outputs)
         self.first_fields = {output.name: output.field for output in self._outputs}
-        self._writer = RowWriter(folder, self.first_fields)
+        self._writer = RowWriter(folder, self.first_fields, plan.compression)
         self.wanted = frozenset(target.name for target in plan.targets)
         self._checked: tuple[list[str], Counter[str]] = ([], Counter())
         self._notes: Counter[str] = Counter()

@@ -1,12 +1,12 @@
 """Compression, recognised by content and undone as a stream."""
 
 import io
-import sys
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, BinaryIO, NamedTuple, Protocol
 
 from leanfeed._errors import InputError, printable
+from leanfeed._files import zstd_library
 from leanfeed._sources.opening.chunks import Chunks
 from leanfeed._system import MB
 
@@ -58,11 +58,7 @@ def _xz(raw: BinaryIO) -> Chunks:
 
 
 def _zstd(raw: BinaryIO) -> Chunks:
-    if sys.version_info >= (3, 14):
-        from compression import zstd
-    else:
-        from backports import zstd
-
+    zstd = zstd_library()
     # The budget has counted the first frame's window, which may pass the usual limit of 128 MiB.
     head = raw.read(_READ)
     window = zstd.DecompressionParameter.window_log_max

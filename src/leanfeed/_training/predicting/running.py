@@ -159,8 +159,8 @@ class ModelRun:
         """Its outputs, made in this process."""
         options = self._feed_options | {"memory": None}
         given = self._options.forward, self._inputs
-        task = _Scoring(self._models, self.data, (), (), *given, options, None)
-        predictors = [_predictor(model, task, on_gpu=False) for model in task.models()]
+        task = _Scoring(self._models, self.data, (), (), *given, options, None, "cpu")
+        predictors = [_predictor(model, task) for model in task.models()]
         return _piece(task, predictors, slice(0, 1), options)
 
     def _feed_memory(self, besides: int) -> int | None:
