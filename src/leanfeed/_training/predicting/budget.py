@@ -9,7 +9,7 @@ PIECE_BYTES = 2 * MB
 WRITING_BYTES = 12 * PIECE_BYTES  # a piece in parts, whole, as a table, and encoded
 
 _PIECE_COPIES = 3  # of a piece that is one wide batch: as it came, as a table, and the next
-_COLUMN_BYTES = 10_000  # for each column's array, field and encoder
+_COLUMN_BYTES = 5000  # for each column's array, field and encoder
 _CHUNK_BYTES = 1100  # that Parquet's writer holds to the end, for each column of each row group
 _SMALL_INDEX = 2 * MB
 _FEEDS_SHARE = 0.25  # of what is beyond the least; pieces are short, so more would buy nothing
