@@ -52,12 +52,10 @@ class Portion:
         """Each step's rows. The portion lets go of each as it is taken."""
         for leases in self.fixed.values():
             leases.reverse()
-        takers = [(name, leases.pop) for name, leases in self.fixed.items()]
-        unpackers = [(name, it.unpack) for name, it in self.slots.items() if it.unpack]
+        # Rows are unpacked only now, so that they are in the processor's cache for their user.
+        takers = [(name, it.pop, self.slots[name].array) for name, it in self.fixed.items()]
         for start, stop in pairwise(self.bounds):
-            batch: Batch = {name: take().array(stop - start) for name, take in takers}
-            for name, unpack in unpackers:  # now, so that the rows are in the cache for their user
-                batch[name] = unpack(batch[name])
+            batch: Batch = {name: array(take(), stop - start) for name, take, array in takers}
             for name, ragged in self.ragged.items():
                 batch[name] = Ragged(ragged.values, ragged.offsets[start : stop + 1])
             yield batch

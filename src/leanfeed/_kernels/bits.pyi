@@ -5,6 +5,8 @@ import numpy as np
 from _typeshed import ReadableBuffer
 from numpy.typing import NDArray
 
+from leanfeed._kernels.pool import Lease
+
 _Ints = NDArray[np.int64]
 _Bytes = NDArray[np.uint8]
 _Plan = NDArray[np.void]
@@ -31,5 +33,6 @@ class Unpacker:
         self, plans: Sequence[_Plan | None], dtype: np.dtype[Any], item_shape: tuple[int, ...]
     ) -> None: ...
     def __call__(self, packed: _Bytes) -> NDArray[Any]: ...
+    def leased(self, lease: Lease, rows: int) -> NDArray[Any]: ...
 
 def locate(records: NDArray[Any], rows: _Ints, firsts: _Ints, lengths: _Ints) -> None: ...

@@ -5,10 +5,10 @@ import numpy as np
 cimport cython
 cimport numpy as cnp
 from libc.math cimport INFINITY, fabs
-from libc.stdint cimport INT32_MIN, INT64_MAX, INT64_MIN, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
+from libc.stdint cimport INT32_MIN, INT64_MAX, INT64_MIN, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t, uintptr_t
 from libc.string cimport memcpy, memset
 
-cnp.import_array()
+include "arrays.pxi"
 
 cdef extern from "unpacking.h" nogil:
     ctypedef struct Column:
@@ -20,9 +20,17 @@ cdef extern from "unpacking.h" nogil:
         pass
     uint64_t mask_of(int bits)
     void unpack_row(const uint8_t *row, int64_t room, const Column *columns, int64_t count, int size, bint is_float, char *out)
-    void unpack_wholes(const uint8_t *rows, int64_t count, int64_t stride, Column column, uint64_t *out)
+    ctypedef struct Layout:
+        const Column *columns
+        const Eight *eights
+        const uint8_t *is_plain
+        int64_t stride, count, plans
+        int tag_bytes, is_float
+    uint64_t tag_of(const uint8_t *row, const Layout *layout)
+    int64_t unpack_wholes(const uint8_t *rows, int64_t count, Layout layout, uint64_t *out)
     void plan_eight(const Column *columns, int64_t count, bint is_float, Eight *eight)
-    void unpack_vectors(const uint8_t *rows, int64_t count, int64_t stride, const Eight *eights, int64_t columns, bint is_float, char *out)
+    int64_t unpack_vectors(const uint8_t *rows, int64_t count, Layout layout, char *out)
+    void prefetch "__builtin_prefetch"(const void *address)
     bint has_vectors()
 
 COLUMN = np.dtype(
@@ -33,6 +41,7 @@ PLAN_BYTES = sizeof(Column) + sizeof(Eight) // 8
 
 cdef enum:
     TILE_BYTES = 16384  # of rows, which are gone through a column at a time
+    AHEAD_BYTES = 4096
     LENGTHS = 64  # in a record
 
 RECORD_ROWS = LENGTHS
@@ -336,6 +345,7 @@ cdef class Unpacker:
     cdef bint is_float
     cdef int64_t count, plans, eights_each
     cdef uint8_t[::1] is_plain, columns, eights
+    cdef Layout layout
 
     def __init__(self, plans, cnp.dtype dtype, item_shape):
         self.dtype, self.size, self.is_float = dtype, dtype.itemsize, dtype.kind == "f"
@@ -358,6 +368,10 @@ cdef class Unpacker:
         for number in range(self.plans):
             for at in range(self.eights_each):
                 plan_eight(self._plan(number) + 8 * <int64_t>at, self.count - 8 * at, self.is_float, self._eights(number) + <int64_t>at)
+        self.layout = Layout(
+            self._plan(0), self._eights(0), &self.is_plain[0],
+            self.stride, self.count, self.plans, self.tag_bytes, self.is_float,
+        )
 
     cdef inline const Column *_plan(self, int64_t number) noexcept nogil:
         return <const Column *>&self.columns[0] + number * self.count
@@ -369,12 +383,20 @@ cdef class Unpacker:
         """From contiguous bytes, `stride` to a row."""
         if not cnp.PyArray_IS_C_CONTIGUOUS(packed):
             raise ValueError("expected contiguous rows")
-        cdef int64_t size = cnp.PyArray_NBYTES(packed), rows = size // self.stride
+        return self._array(<const uint8_t *>cnp.PyArray_DATA(packed), cnp.PyArray_NBYTES(packed) // self.stride)
+
+    def leased(self, lease, int64_t rows):
+        """From the start of a pool's block, which the caller vouches has so many rows."""
+        return self._array(<const uint8_t *><uintptr_t>lease.address, rows)
+
+    cdef cnp.ndarray _array(self, const uint8_t *source, int64_t rows):
+        cdef int64_t line
+        for line in range(min(rows * self.stride + 63, AHEAD_BYTES) // 64):  # another core wrote them
+            prefetch(source + 64 * line)
         cdef cnp.npy_intp shape[32]
         shape = self.shape
         shape[0] = rows
-        cdef cnp.ndarray result = _empty([shape[axis] for axis in range(self.axes)], self.dtype)
-        cdef const uint8_t *source = <const uint8_t *>cnp.PyArray_DATA(packed)
+        cdef cnp.ndarray result = _array_at(NULL, self.dtype, self.axes, shape)
         cdef char *out = cnp.PyArray_BYTES(result)
         cdef bint is_whole
         if rows * self.count < 16384:  # it would take longer to get the GIL back
@@ -387,7 +409,7 @@ cdef class Unpacker:
         return result
 
     cdef bint _unpack(self, const uint8_t *source, int64_t rows, char *out) noexcept nogil:
-        cdef int64_t row_bytes = self.count * self.size, row = 0, some, byte
+        cdef int64_t row_bytes = self.count * self.size, row = 0
         cdef uint64_t tag
         # The quick ways go past a row's end, so the last rows take the careful one.
         cdef int64_t quick = 0 if _portable else rows - max(15 // self.stride, 27 // row_bytes) - 1
@@ -395,26 +417,21 @@ cdef class Unpacker:
         cdef bint is_one_whole = self.size == 8 and self.count == 1 and not self.is_float
         cdef const uint8_t *at
         while row < rows:
-            at, tag, some = source + row * self.stride, 0, 1
-            for byte in range(self.tag_bytes):
-                tag |= <uint64_t>at[self.stride - self.tag_bytes + byte] << 8 * byte
+            at = source + row * self.stride
+            tag = tag_of(at, &self.layout)
             if tag >= <uint64_t>self.plans:
                 return False
             if self.is_plain[tag]:
                 memcpy(out + row * row_bytes, at, row_bytes)
-            elif row < quick and (in_vectors or is_one_whole):
-                some = 1 if self.tag_bytes else quick - row
-                if in_vectors:
-                    unpack_vectors(at, some, self.stride, self._eights(tag), self.count, self.is_float, out + row * row_bytes)
-                else:
-                    unpack_wholes(at, some, self.stride, self._plan(tag)[0], <uint64_t *>out + row)
+                row += 1
+            elif row < quick and in_vectors:
+                row += unpack_vectors(at, quick - row, self.layout, out + row * row_bytes)
+            elif row < quick and is_one_whole:
+                row += unpack_wholes(at, quick - row, self.layout, <uint64_t *>out + row)
             else:
                 unpack_row(at, (rows - row) * self.stride, self._plan(tag), self.count, self.size, self.is_float, out + row * row_bytes)
-            row += some
+                row += 1
         return True
-
-
-cdef object _empty = np.empty
 
 
 ctypedef fused length:

@@ -15,6 +15,7 @@ cdef extern from "checksums.h" nogil:
 cdef enum:
     KEPT_SHIFT = 5  # so many blocks, as a power of two, are read into kept memory at once
     DAMAGED = -2
+    LEAP = 15  # rows that are passed over where they all lie in the blocks at hand
     DIRECT_BYTES = 262144  # in one call, so that they are checked while they are in the core's cache
 
 CHECKSUM_BYTES = CHECKSUM
@@ -128,20 +129,59 @@ cdef inline void _tag(const Job *job, const Source *source, char *slot) noexcept
         _move(slot + job.stride - source.tag_bytes, <const char *>&source.tag, source.tag_bytes)
 
 
-cdef inline int64_t _copy_rows(const Job job, const Source source, int64_t i, const char *file, int64_t low, int64_t high) noexcept nogil:
-    # Runs of one item, from the `i`th on, for as long as they lie from item `low` up to `high`.
-    cdef char *slot
-    while i < job.runs and low <= job.firsts[i] + job.origin < high:
-        slot = _place(&job, min(i + AHEAD, job.runs - 1))
-        prefetch(slot, 1)
-        prefetch(slot + min(job.stride, 64) - 1, 1)
-        if job.stride > 64:
-            prefetch(slot + min(job.stride, 128) - 1, 1)
-        slot = _place(&job, i)
-        _move(slot, file + _byte(&job, job.firsts[i]), job.unit)
-        _tag(&job, &source, slot)
-        i += 1
+cdef inline int64_t _first_at(const Job *job, int64_t i, int64_t item) noexcept nogil:
+    # The first run from the `i`th on that starts at this item or later.
+    cdef int64_t stop = job.runs, middle
+    while i < stop:
+        middle = (i + stop) >> 1
+        if job.firsts[middle] + job.origin < item:
+            i = middle + 1
+        else:
+            stop = middle
     return i
+
+
+cdef inline void _copy_sized(const Job job, const Source source, int64_t i, int64_t stop, const char *file, int64_t half) noexcept nogil:
+    # `half` is a constant: a row is two pieces of that size, which may overlap. With 0 it has any size.
+    cdef int64_t last = job.runs - 1, item
+    cdef char *slot
+    cdef const char *row
+    for i in range(i, stop):
+        slot = _place(&job, min(i + AHEAD, last))
+        prefetch(slot, 1)
+        if half == 0 or half >= 8:
+            prefetch(slot + min(job.stride, 64) - 1, 1)
+        if half == 0:
+            prefetch(slot + min(job.stride, 128) - 1, 1)
+        item = job.firsts[i] + job.origin
+        slot, row = _place(&job, i), file + item * job.unit + (item >> job.block_shift) * CHECKSUM
+        if half:
+            memcpy(slot, row, half)
+            memcpy(slot + job.unit - half, row + job.unit - half, half)
+        else:
+            memcpy(slot, row, job.unit)
+        if source.tag_bytes == 1:
+            slot[job.stride - 1] = source.tag
+        else:
+            _tag(&job, &source, slot)
+
+
+cdef void _copy_rows(const Job job, const Source source, int64_t i, int64_t stop, const char *file) noexcept nogil:
+    # Runs of one item each.
+    if job.unit <= 2:
+        _copy_sized(job, source, i, stop, file, 1)
+    elif job.unit <= 4:
+        _copy_sized(job, source, i, stop, file, 2)
+    elif job.unit <= 8:
+        _copy_sized(job, source, i, stop, file, 4)
+    elif job.unit <= 16:
+        _copy_sized(job, source, i, stop, file, 8)
+    elif job.unit <= 32:
+        _copy_sized(job, source, i, stop, file, 16)
+    elif job.unit <= 64:
+        _copy_sized(job, source, i, stop, file, 32)
+    else:
+        _copy_sized(job, source, i, stop, file, 0)
 
 
 cdef inline void _copy_items(const Job *job, const Source *source, char *slot, const char *file, int64_t item, int64_t stop) noexcept nogil:
@@ -194,19 +234,25 @@ cdef int _through_scratch(Job *job, Source *source, char *scratch) noexcept nogi
             if not low <= item < high:
                 first = item >> shift
                 stop = min((end - 1 >> shift) + 1, first + most)
-                for j in range(i + 1, job.runs):
+                j = i + 1
+                while j < job.runs:
+                    if are_rows and j + LEAP < job.runs and job.firsts[j + LEAP] + job.origin >> shift <= min(stop, first + most - 1):
+                        j += LEAP
                     block = job.firsts[j] + job.origin >> shift
                     if block > stop + gap or block >= first + most:
                         break
                     block = (job.firsts[j] + job.origin + _count(job, j) - 1 >> shift) + 1
                     stop = min(max(stop, block), first + most)
+                    j += 1
                 job.done = i
                 failure = _load(job, source, scratch, first, stop, &file)
                 if failure:
                     return failure
                 low, high = first << shift, stop << shift
             if are_rows:
-                i = _copy_rows(job[0], source[0], i, file, low, high) - 1
+                j = _first_at(job, i, high)
+                _copy_rows(job[0], source[0], i, j, file)
+                i = j - 1
                 break
             prefetch(_place(job, min(i + AHEAD, job.runs - 1)), 1)
             _copy_items(job, source, slot, file, item, min(end, high))
@@ -264,7 +310,7 @@ cdef int _from_kept(Job *job, Source *source, char *kept, uint8_t *have) noexcep
                     return failure
                 have[page] = True
     if job.counts == NULL and job.count == 1:
-        _copy_rows(job[0], source[0], 0, kept, 0, source.items)
+        _copy_rows(job[0], source[0], 0, job.runs, kept)
         return 0
     for i in range(job.runs):
         prefetch(_place(job, min(i + AHEAD, job.runs - 1)), 1)
@@ -299,7 +345,7 @@ def gather(
     cdef const int64_t[::1] each
     cdef Job job
     cdef Source source
-    cdef int failure = 0
+    cdef int failure = 0, is_ascending = True
     cdef int64_t i
     if firsts.shape[0] == 0:
         return
@@ -323,8 +369,12 @@ def gather(
     if posix_memalign(<void **>&scratch, SECTOR, SCRATCH):
         raise MemoryError
     with nogil:
-        for i in range(job.runs):
-            if not 0 <= firsts[i] - first_item <= firsts[i] - first_item + _count(&job, i) <= items:
+        for i in range(1, job.runs):
+            is_ascending &= firsts[i - 1] <= firsts[i]
+        if not is_ascending or firsts[0] < first_item:
+            failure = TOO_SHORT
+        for i in range(0 if job.counts else job.runs - 1, job.runs):
+            if _count(&job, i) < 0 or firsts[i] - first_item + _count(&job, i) > items:
                 failure = TOO_SHORT
         if failure:
             pass

@@ -76,6 +76,10 @@ def visited_blocks(uint64_t key, const int64_t[::1] stretches, int64_t visit, in
     return result
 
 
+cdef enum:
+    TOGETHER = 8  # lanes, which fill a cache line of each step
+
+
 def shuffle_lanes(
     int64_t[:, ::1] out,
     uint64_t key,
@@ -95,12 +99,14 @@ def shuffle_lanes(
     """
     cdef int64_t count = starts.shape[1] * chunk, lane, j, i, at, pick
     cdef uint64_t lane_key
-    cdef int64_t[::1] rows = np.empty(count, np.int64)
+    cdef int64_t[:, ::1] held = np.empty((min(TOGETHER, out.shape[1]), count), np.int64)
+    cdef int64_t *rows
     cdef int64_t needed = skip + (out.shape[0] - 1) * every + 1
     if needed > count or out.shape[1] != starts.shape[0]:
         raise ValueError("the steps asked for lie outside the window")
     with nogil:
         for lane in range(out.shape[1]):
+            rows = &held[lane % TOGETHER, 0]
             for j in range(starts.shape[1]):
                 at = (turns[lane, j] + offset) % sizes[lane, j]
                 for i in range(chunk):
@@ -110,5 +116,7 @@ def shuffle_lanes(
             for i in range(needed):
                 pick = i + <int64_t>(((_mix(lane_key, i) >> 32) * <uint64_t>(count - i)) >> 32)
                 rows[i], rows[pick] = rows[pick], rows[i]
-            for i in range(out.shape[0]):
-                out[i, lane] = rows[skip + i * every]
+            if lane % TOGETHER == TOGETHER - 1 or lane == out.shape[1] - 1:
+                for i in range(out.shape[0]):
+                    for j in range(lane % TOGETHER + 1):
+                        out[i, lane - lane % TOGETHER + j] = held[j, skip + i * every]

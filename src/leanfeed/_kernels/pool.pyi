@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 def anonymous_memory(size: int) -> mmap.mmap: ...
 
 class Lease:
+    address: int
     def array(self, rows: int) -> NDArray[Any]: ...
 
 class Pool:

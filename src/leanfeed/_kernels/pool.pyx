@@ -6,19 +6,9 @@ from bisect import bisect_right
 import numpy as np
 
 cimport cython
-cimport numpy as cnp
-from cpython.object cimport PyTypeObject
-from cpython.ref cimport Py_INCREF
 from libc.stdint cimport uintptr_t
 
-cdef extern from "numpy/arrayobject.h":
-    PyTypeObject PyArray_Type
-    object _new_array "PyArray_NewFromDescr"(
-        PyTypeObject *kind, cnp.dtype dtype, int axes, cnp.npy_intp *shape, cnp.npy_intp *strides,
-        void *data, int flags, void *parent,
-    )
-
-cnp.import_array()
+include "arrays.pxi"
 
 cdef Py_ssize_t SLACK = 1 << 19
 
@@ -119,7 +109,7 @@ cdef class Lease:
     """One block, which returns to its pool when the lease and all arrays on it are gone."""
 
     cdef Pool pool
-    cdef uintptr_t address
+    cdef readonly uintptr_t address
 
     def array(self, Py_ssize_t rows):
         cdef Pool pool = self.pool
@@ -128,11 +118,7 @@ cdef class Lease:
             raise ValueError("the block is too small")
         shape = pool.shape
         shape[0] = rows
-        Py_INCREF(pool.dtype)  # the new array takes a reference over
-        array = _new_array(
-            &PyArray_Type, pool.dtype, pool.axes, shape, NULL, <void *>self.address,
-            cnp.NPY_ARRAY_CARRAY, NULL,
-        )
+        array = _array_at(<void *>self.address, pool.dtype, pool.axes, shape)
         cnp.set_array_base(array, self)
         return array
 

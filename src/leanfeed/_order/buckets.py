@@ -93,7 +93,7 @@ class Bucketed(Order):
 
 
 class TokenSchedule(Schedule):
-    """Steps of at most `tokens` cells. The rows that don't fill a place of every lane come last.
+    """Steps of at most `tokens` cells. The rows that don't fill a place of every lane end the last round.
 
     Its table has the place where each step starts, the end, and the most places in a step.
     """
@@ -120,11 +120,11 @@ class TokenSchedule(Schedule):
 
     @cached_property
     def steps(self) -> int:  # type: ignore[override]
-        return self._whole_steps + 1 if self._left_over else self._whole_steps
+        return len(self._table) - 2
 
     @cached_property
     def most_rows(self) -> int:  # type: ignore[override]
-        return self._rank.width(max(entry(self._table, -1) * self._lanes, self._left_over))
+        return self._rank.width(min(entry(self._table, -1) * self._lanes, self._data.rows))
 
     def take(self, steps: range) -> Steps:
         positions, real = zip(*map(self._step, steps), strict=True)
@@ -132,17 +132,12 @@ class TokenSchedule(Schedule):
         return Steps(np.concatenate(positions), sizes, real, [None] * len(steps))
 
     def blocks(self, steps: range) -> Iterator[tuple[Ints, Ints]]:
-        ends = [it for it in (steps[0], steps[-1]) if it < self._whole_steps]
-        for number in dict.fromkeys(self._round_of(self._turned(step)) for step in ends):
+        for number in dict.fromkeys(self._round_of(self._turned(steps[at])) for at in (0, -1)):
             yield from self._order.blocks(self._places_of(number), self._own)
 
     @cached_property
     def _table(self) -> Table:
         return self._data.tabulate(self._cuts)
-
-    @property
-    def _whole_steps(self) -> int:
-        return len(self._table) - 2
 
     def _cuts(self) -> Iterator[Ints]:
         most = 0
@@ -157,28 +152,44 @@ class TokenSchedule(Schedule):
                 if self._reorder:
                     widths.sort(axis=0)
                 np.maximum(widest, widths.max(axis=1), out=widest)
+            if self._left_over and number == self._rounds - 1:
+                longest = self._data.widths(self._last_rows).max(initial=widest[-1])
+                widest = np.append(widest, longest)
             sizes = cut_by_cells(widest, self._cells)
             most = max(most, int(sizes.max()))
             yield places.start + np.cumsum(sizes) - sizes
-        yield np.array([self._places, most])
+        yield np.array([-(-self._data.rows // self._lanes), most])
+
+    @property
+    def _last_rows(self) -> Ints:
+        return self._order.between(self._data.rows - self._left_over, self._data.rows)
 
     def _step(self, step: int) -> tuple[Ints, int]:
-        if step == self._whole_steps:
-            which, real = self._rank.topped_up(self._left_over)
-            rows = self._data.rows
-            return self._order.between(rows - self._left_over, rows)[which], real
         step = self._turned(step)
         latest = self._latest
         if latest is None or step not in latest[0]:
-            self._latest = latest = self._sorted(self._round_of(step))
+            self._latest = latest = self._sorted(self._round_of(step), self._own)
         steps, bounds, pools = latest
         start, stop = bounds[step - steps.start].tolist()
+        if stop > pools.shape[1]:
+            return self._last_step(start, stop - 1)
         which, real = self._rank.topped_up((stop - start) * self._lanes)
         lanes, places = np.divmod(which, stop - start)
         return pools[lanes - self._own.start, start + places], real
 
+    def _last_step(self, start: int, stop: int) -> tuple[Ints, int]:
+        """Some places, and then the rows left over, which shift the ranks off their own lanes."""
+        pooled = (stop - start) * self._lanes
+        which, real = self._rank.topped_up(pooled + self._left_over)
+        rows = self._last_rows[np.maximum(which - pooled, 0)]
+        lanes, places = np.divmod(which[which < pooled], max(stop - start, 1))
+        if len(lanes):
+            _, _, pools = self._sorted(self._rounds - 1, range(lanes.min(), lanes.max() + 1))
+            rows[which < pooled] = pools[lanes - lanes.min(), start + places]
+        return rows, real
+
     def _turned(self, step: int) -> int:
-        return (step + self._turn) % self._whole_steps
+        return (step + self._turn) % self.steps
 
     @cached_property
     def _turn(self) -> int:
@@ -188,23 +199,24 @@ class TokenSchedule(Schedule):
         return self._first_step(derive(self._data.key, "turn") % self._rounds)
 
     def _round_of(self, step: int) -> int:
-        return entry(self._table, step) // self._round
+        return min(entry(self._table, step) // self._round, self._rounds - 1)
 
     def _places_of(self, number: int) -> range:
         return range(number * self._round, min((number + 1) * self._round, self._places))
 
     def _first_step(self, number: int) -> int:
-        place = min(number * self._round, self._places)
-        return last_at_most(self._table, self._whole_steps + 1, place)
+        if number == self._rounds:
+            return self.steps
+        return last_at_most(self._table, self.steps, number * self._round)
 
-    def _sorted(self, number: int) -> tuple[range, Ints, Ints]:
-        """A round's steps, the start and stop of each one's places, and this rank's pools."""
+    def _sorted(self, number: int, lanes: range) -> tuple[range, Ints, Ints]:
+        """A round's steps, the start and stop of each one's places, and these lanes' pools."""
         data = self._data
         places = self._places_of(number)
         steps = range(self._first_step(number), self._first_step(number + 1))
         cuts = self._table[np.arange(steps.start, steps.stop + 1)] - places.start
         bounds = np.column_stack([cuts[:-1], cuts[1:]])
-        pools = np.ascontiguousarray(self._order.lanes(places, self._own).T)
+        pools = np.ascontiguousarray(self._order.lanes(places, lanes).T)
         if data.shuffle:
             key = derive(data.key, "batches", number)
             bounds = bounds[permute(key, np.arange(len(steps)), len(steps))]

@@ -36,7 +36,7 @@ class Order:
         self._row_bytes = row_bytes
 
     def working_bytes(self, lanes: int) -> int:
-        return 80 * self.width + 8 * self.window
+        return 80 * self.width + 8 * min(lanes, 8) * self.window
 
     def lanes(self, steps: range, lanes: range) -> Ints:
         """The rows of some lanes in some full batches, a step to a line."""

@@ -1,12 +1,13 @@
 """The form in which a fixed field's rows wait in memory: packed, if its parts are."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 
 import numpy as np
 
+from leanfeed._kernels.pool import Lease
 from leanfeed._kernels.bits import PLAN_BYTES, Unpacker
-from leanfeed._schema import DType, Field
+from leanfeed._schema import Array, DType, Field
 from leanfeed._store.arrays import StoredArray
 from leanfeed._store.blocked import BlockedArray
 from leanfeed._store.store import Store
@@ -40,10 +41,11 @@ class Slots:
         return len(self.tags) * (columns + 8) * PLAN_BYTES if self.is_packed else 0
 
     @cached_property
-    def unpack(self) -> Unpacker | None:
+    def array(self) -> Callable[[Lease, int], Array]:
+        """Gives so many of a block's rows, as the field has them."""
         if not self.is_packed:
-            return None
+            return Lease.array
         plans = [
             it.plan if isinstance(it, BlockedArray) else None for it in self._by_coding.values()
         ]
-        return Unpacker(plans, self._field.dtype, self._field.item_shape)
+        return Unpacker(plans, self._field.dtype, self._field.item_shape).leased

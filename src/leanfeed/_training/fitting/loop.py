@@ -180,7 +180,7 @@ class _Epochs:
         """Validate, and save the run as standing at that step. False if it is to stop there."""
         record = self._record()
         monitored = self._job.monitor or "val_loss"
-        self._learner.hear_score(record[monitored if monitored in record else "loss"])
+        self._learner.hear_score(record[monitored] if monitored in record else record.get("loss", 0))
         asked_to_stop = ends_epoch and self._hooks.end_epoch(record)
         verdict = self._group.broadcast(self._link.ask(None if self._group.rank else record))
         self._position = Position(epoch, step, self._position.updates)
