@@ -108,7 +108,9 @@ def repeated(path, times):
     longer = path.with_name(f"{path.stem}-{times}.parquet")
     if not longer.exists():
         table = parquet.read_table(path)
-        parquet.write_table(pa.concat_tables(copy(table, it / times) for it in range(times)), longer)
+        parquet.write_table(
+            pa.concat_tables(copy(table, it / times) for it in range(times)), longer
+        )
     return longer
 
 
@@ -163,7 +165,9 @@ def warm(tables, first, second):
         cache.fill(old)
         cache.fill(new)
         fields = list(lf.open(new).read().values())
-        times = medians(partial(first.epoch, old), partial(second.epoch, new), partial(taking, fields))
+        times = medians(
+            partial(first.epoch, old), partial(second.epoch, new), partial(taking, fields)
+        )
         over_first[name], over_take[name] = times[[0, 2]] / times[1]
         print(f"  {name}: {times.round(2)} s", flush=True)
     report("A warm epoch's speed, over format 1's", over_first)
@@ -198,7 +202,9 @@ def floats(tables, first, second):
     cache.fill(old)
     cache.fill(new)
     times = medians(partial(first.epoch, old), partial(second.epoch, new))
-    print(f"Wide random floats, warm and checked, over format 1 unchecked: {times[0] / times[1]:.2f}")
+    print(
+        f"Wide random floats, warm and checked, over format 1 unchecked: {times[0] / times[1]:.2f}"
+    )
 
 
 def packing(tables, first, second):

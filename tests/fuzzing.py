@@ -17,7 +17,7 @@ from pathlib import Path
 import numpy as np
 
 import leanfeed as lf
-from leanfeed._kernels import numbers, records
+from leanfeed._kernels import bits, numbers, records
 from leanfeed._store.manifest import sealed
 
 PIECES = [*'0123456789.,,-+e|;"\\ \t\n\n\r:/TZ\x00é', "1e999", "9" * 40, "0." + "0" * 30, '""']
@@ -25,13 +25,17 @@ VALUES = [None, -1, 0, 1, 7, 2**31, 2**39, 2**63, 1.5, True, "", "|O", "<i2", "t
 VALUES += ["sparse", "tokens", "../../outside.npy", "/etc/passwd", [], [None], [2**39], [3, 0], {}]
 
 
-def mixed_store(folder):
+COMPRESSIONS = ["bits", "zstd", "none"]
+
+
+def mixed_store(folder, compression):
     rows = (
         {"n": row / 7, "kind": f"k{row % 3}", "ids": [row] * (row % 5), "note": "é" * row, "y": row}
         for row in range(60)
     )
-    lf.pack(rows, folder / "store", label="y", types={"note": "text"}, overwrite=True)
-    return folder / "store"
+    options = {"label": "y", "types": {"note": "text"}, "compression": compression}
+    lf.pack(rows, folder / compression, overwrite=True, **options)
+    return folder / compression
 
 
 def noise(chance, count):
@@ -70,23 +74,58 @@ def text_files(chance, folder):
     return len(lf.pack(folder / "a.csv", folder / "text", overwrite=True).read()) > 0
 
 
-def damaged_copy(folder):
-    if not (folder / "store").exists():
-        mixed_store(folder)
+def plans(chance, folder):
+    """Any plan that passes for sound, on any bytes: both ways agree, within their buffers."""
+    dtype = np.dtype(chance.choice(["<f4", "<f8", "<i4", "<i8"]))
+    columns, rows = chance.choice([1, 1, 2, 7, 8, 9, 30]), chance.choice([0, 1, 3, 40, 700])
+
+    def plan():
+        made = np.frombuffer(chance.randbytes(columns * bits.COLUMN.itemsize), bits.COLUMN).copy()
+        start = 0
+        for column in made:
+            size = chance.randint(1, 8 * dtype.itemsize)
+            if start % 8 + size > 8 * dtype.itemsize and chance.random() < 0.99:
+                start += -start % 8
+            column["start"], column["bits"], column["odds"] = start, size, chance.randrange(3)
+            column["factor"] = chance.choice([0, 1, 10, 255, -1, 2**62])
+            start += size
+        return made if chance.random() < 0.9 else None
+
+    some = [plan() for _ in range(chance.choice([1, 1, 3]))]
+    results = []
+    try:
+        unpack = bits.Unpacker(some, dtype, (columns,))
+        packed = np.frombuffer(chance.randbytes(rows * unpack.stride), np.uint8).copy()
+        if unpack.tag_bytes:
+            packed[unpack.stride - 1 :: unpack.stride] %= chance.choice([3, 3, 3, 4])
+        for portable in (True, False):
+            bits.use_portable(portable)
+            results.append(unpack(packed).tobytes())
+    except ValueError:
+        return False
+    finally:
+        bits.use_portable(False)
+    assert results[0] == results[1]
+    return True
+
+
+def damaged_copy(chance, folder):
+    if not (store := folder / chance.choice(COMPRESSIONS)).exists():
+        mixed_store(folder, store.name)
     shutil.rmtree(folder / "copy", ignore_errors=True)
-    return shutil.copytree(folder / "store", folder / "copy")
+    return shutil.copytree(store, folder / "copy")
 
 
-def feed_all(path):
+def feed_all(path, verify=None):
     data = lf.open(path)
     repr(data), data.fields, data.classes
-    list(data.batches(7, shuffle=True, memory="64MB"))
+    list(data.batches(7, shuffle=True, memory="64MB", verify=verify))
     return True
 
 
 def manifests(chance, folder):
     """Changed, and sealed again: the checksum alone would turn all of these away."""
-    manifest = damaged_copy(folder) / "manifest.json"
+    manifest = damaged_copy(chance, folder) / "manifest.json"
     content = json.loads(manifest.read_text())
     del content["checksum"]
     parent, key = content, chance.choice(["rows", *["fields", "columns", "parts"] * 4])
@@ -101,15 +140,16 @@ def manifests(chance, folder):
 
 
 def parts(chance, folder):
-    path = chance.choice(sorted(damaged_copy(folder).glob("parts/*")))
+    """Unchecked, so that the damage gets as far as it can."""
+    path = chance.choice(sorted(damaged_copy(chance, folder).glob("parts/*")))
     content = bytearray(path.read_bytes())
     for _ in range(chance.randint(1, 4)):
-        content[chance.randrange(250, len(content))] = chance.choice([0, 1, 127, 128, 255])
+        content[chance.randrange(len(content))] = chance.choice([0, 1, 127, 128, 255])
     path.write_bytes(content)
-    return feed_all(folder / "copy")
+    return feed_all(folder / "copy", verify=False)
 
 
-TARGETS = [kernels, text_files, manifests, parts]
+TARGETS = [kernels, text_files, plans, manifests, parts]
 
 
 def attempt(target, seed, folder):

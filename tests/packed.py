@@ -1,6 +1,7 @@
 """Packs a source and reads the store back with NumPy alone, for the tests of pack."""
 
 import json
+import re
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,6 +9,12 @@ from pathlib import Path
 import numpy as np
 
 import leanfeed as lf
+
+_PAGE = (Path(__file__).parents[1] / "docs/format.md").read_text()
+_READER = {}
+exec(re.search(r"(?s)import base64.*?(?=\nassert)", _PAGE)[0], _READER)
+read_field = _READER["read_field"]
+"""The format page's own reader."""
 
 
 @dataclass
@@ -26,21 +33,19 @@ class Packed:
         self.columns = {column["name"]: column for column in self.manifest["columns"]}
         self.kinds = {name: column["kind"] for name, column in self.columns.items()}
 
-    def _piece(self, piece):
-        values = np.load(self.path / "parts" / piece["values"])
-        if "offsets" not in piece:
-            return values
-        return np.split(values, np.load(self.path / "parts" / piece["offsets"])[1:])[:-1]
-
     def field(self, name):
         """An array, or a list of arrays for a ragged field."""
-        pieces = [self._piece(part["fields"][name]) for part in self.manifest["parts"]]
-        if self.fields[name]["shape"][:1] == [None]:
-            return [row for piece in pieces for row in piece]
-        return np.concatenate(pieces) if pieces else np.empty((0, *self.fields[name]["shape"]))
+        rows, field = read_field(self.path, name), self.fields[name]
+        if field["shape"][:1] == [None]:
+            return rows
+        return np.array(rows, field["dtype"]).reshape(len(rows), *field["shape"])
+
+    def strings(self, entry):
+        text, ends = (np.load(self.path / "parts" / entry[key]) for key in ("values", "offsets"))
+        return [value.tobytes().decode() for value in np.split(text, ends[1:])[:-1]]
 
     def values(self, name):
-        return [value.tobytes().decode() for value in self._piece(self.columns[name]["values"])]
+        return self.strings(self.columns[name]["values"])
 
     def __getitem__(self, name):
         """A column as a list of Python values, with None for missing."""

@@ -46,7 +46,7 @@ def test_a_file_is_replaced_only_when_asked_and_only_whole(store, tmp_path):
     (out := tmp_path / "out.csv").write_text("old")
     assert "--overwrite" in run_command("export", store, out).stderr
     assert "--format" in run_command("export", store, tmp_path / "out.xls").stderr
-    (text,) = (part for part in store.rglob("*.npy") if b"then go" in part.read_bytes())
+    (text,) = (part for part in store.glob("parts/*") if b"then go" in part.read_bytes())
     text.write_bytes(text.read_bytes().replace(b"then", b"\xff\xff\xff\xff"))
     done = run_command("export", store, out, "--overwrite")
     assert done.returncode == 1 and "Traceback" not in done.stderr

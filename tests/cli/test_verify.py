@@ -12,7 +12,7 @@ def test_verify_names_each_damaged_part_and_no_other(tmp_path):
     done = run_command("verify", store)
     assert done.returncode == 0 and "is sound: 1,000 rows" in done.stdout
 
-    flipped, cut, missing, sound = store.rglob("*.npy")
+    flipped, cut, missing, sound = store.glob("parts/*")
     content = bytearray(flipped.read_bytes())
     content[len(content) // 2] ^= 1
     flipped.write_bytes(content)

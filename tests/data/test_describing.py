@@ -77,7 +77,7 @@ def test_repr_reads_no_rows_and_runs_no_map(data, tmp_path):
     assert re.search(r"y +int64 +\(rows,\) +sold: no, yes", repr(data))
     assert "Before the map" in repr(data.map(lambda batch: 1 / 0))
     gone = lf.pack([{"a": 1.5, "b": "u"}], tmp_path / "store", label="b")
-    for part in (tmp_path / "store").rglob("*.npy"):
+    for part in (tmp_path / "store").glob("parts/*"):
         part.unlink()
     assert "1 row from" in repr(gone) and "<table>" in gone._repr_html_()
 

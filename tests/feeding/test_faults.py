@@ -66,7 +66,7 @@ def test_a_part_cut_under_a_feed_is_an_error(tmp_path):
     data = lf.pack({"x": np.zeros((20_000, 300), np.float32)}, tmp_path / "store")
     running = iter(data.batches(64, shuffle=False, memory="8MB"))
     next(running)
-    os.truncate(next(tmp_path.glob("store/parts/*.npy")), 1000)
+    os.truncate(next(tmp_path.glob("store/parts/*")), 1000)
     with pytest.raises(lf.StoreError, match="cut short"):
         list(running)
 

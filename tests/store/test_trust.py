@@ -43,9 +43,9 @@ def test_processes_that_pack_at_once_all_get_the_one_store(tmp_path):
     assert sorted(os.listdir(tmp_path)) == ["a.csv", "store"]
 
 
-@pytest.fixture
-def store(tmp_path):
-    return fuzzing.mixed_store(tmp_path)
+@pytest.fixture(params=fuzzing.COMPRESSIONS)
+def store(tmp_path, request):
+    return fuzzing.mixed_store(tmp_path, request.param)
 
 
 @pytest.mark.slow
@@ -66,7 +66,7 @@ def test_any_flipped_byte_or_cut_is_found_and_named(store):
     assert run_command("verify", store).returncode == 0
 
 
-@pytest.mark.parametrize("damage", [Path.unlink, lambda path: os.truncate(path, 300)])
+@pytest.mark.parametrize("damage", [Path.unlink, lambda path: os.truncate(path, 30)])
 def test_a_missing_or_cut_part_is_an_error_on_opening(store, damage):
     part = max(store.glob("parts/*"), key=os.path.getsize)
     damage(part)
@@ -74,13 +74,13 @@ def test_a_missing_or_cut_part_is_an_error_on_opening(store, damage):
         lf.open(store)
 
 
-def test_a_feed_can_check_what_it_reads(tmp_path):
-    data = lf.pack({"x": np.zeros((5000, 100), np.float32)}, tmp_path / "store")
-    assert len(list(data.batches(100, shuffle=True, verify=True))) == 50
+def test_a_feed_checks_plain_files_too(tmp_path):
+    data = lf.pack({"x": np.zeros((5000, 100), np.float32)}, tmp_path / "store", compression="none")
+    assert len(list(data.batches(100, shuffle=True))) == 50
     with next(tmp_path.glob("store/parts/*")).open("r+b") as part:
         part.seek(1_500_000), part.write(b"\x01")
     with pytest.raises(lf.StoreError, match="damaged between bytes 1,442,048 and 1,507,584"):
-        for batch in data.batches(100, shuffle=False, verify=True, memory="6MB"):
+        for batch in data.batches(100, shuffle=False, memory="6MB"):
             assert not batch["x"].any()
 
 

@@ -74,7 +74,7 @@ def test_a_sample_gives_rows_and_sizes_within_15_percent(name, files, bytes_as_l
     assert found.rows == pytest.approx(ROWS, rel=0.05)
     assert found.list_bytes == pytest.approx(bytes_as_lists, rel=0.15)
     assert found.pandas_bytes == pytest.approx(whole.memory_usage(deep=True).sum(), rel=0.15)
-    stored = sum(file.stat().st_size for file in store.rglob("*.npy"))
+    stored = sum(file.stat().st_size for file in store.glob("parts/*"))
     assert found.store_bytes == pytest.approx(stored, rel=0.15)
 
 

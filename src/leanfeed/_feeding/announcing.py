@@ -4,11 +4,33 @@ from collections import deque
 
 import numpy as np
 
+from leanfeed._errors import warn
+from leanfeed._feeding.options import FeedOptions
 from leanfeed._feeding.rows import ReadingList
-from leanfeed._order import Ints, in_order
+from leanfeed._files import cache_limit_for
+from leanfeed._order import STRETCHES, Ints, in_order
 from leanfeed._store import Reader
+from leanfeed._system import format_size
+from leanfeed._system.ranks import ranks_here
 
+_STRETCH_BYTES = 1_300_000  # a block of rows, in whole pages
 _SPARSEST = 16  # stored rows for each position; beyond that, most of what came would be left out
+
+
+def size_the_cache(rows: ReadingList, options: FeedOptions, step_rows: int) -> None:
+    """A shuffle is in a block of each of its stretches at once, and fetches the next ones ahead."""
+    ranks = options.share.of
+    stretches = max(step_rows, STRETCHES // ranks) * ranks_here(ranks)
+    held = sum(store.held_bytes(name) for store in rows.stores for name in store.schema.fields)
+    shrinking = held / max(sum(store.nbytes for store in rows.stores), 1)
+    working = round(min(stretches * _STRETCH_BYTES, len(rows) * rows.row_bytes) * shrinking)
+    limit = cache_limit_for(2 * working)
+    if limit < working:
+        warn(
+            f"This shuffle reads from {format_size(working)} of the store at once, but the cache on "
+            f"this machine holds {format_size(limit)}, so bytes will be fetched several times. "
+            f"Give it {format_size(2 * working)} with LEANFEED_CACHE_SIZE and LEANFEED_CACHE."
+        )
 
 
 class Announcer:

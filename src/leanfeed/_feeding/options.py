@@ -144,6 +144,8 @@ class FeedOptions:
     """Whether the rows, or their lengths, differ from epoch to epoch."""
     once: bool = False
     """Whether there will be only one pass, so that keeping rows would be no use."""
+    in_runs: bool = False
+    """Whether each rank takes one run of the rows, as will do for scoring them."""
 
     def __post_init__(self) -> None:
         if self.shuffle not in (True, False, "full"):

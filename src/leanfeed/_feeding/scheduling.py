@@ -14,6 +14,7 @@ from leanfeed._feeding.state import Place
 from leanfeed._feeding.widths import Widths
 from leanfeed._order import (
     EvenSchedule,
+    InRuns,
     Ints,
     Outline,
     Schedule,
@@ -94,6 +95,8 @@ class Scheduling:
         key = derive("order", options.seed, place.epoch)
         width = options.batch_size or 1
         order = order_for(options.shuffle, place.rows, width, key, place.row_bytes, place.order)
+        if options.in_runs:
+            order = InRuns(place.rows, order.width, place.row_bytes)
         return EvenSchedule(order, options.share, options.drop_last)
 
     def _tabulated(self, place: Place, scan: Callable[[], Iterator[Ints]]) -> Table:

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from leanfeed._feeding.ahead import Ahead, Job
+from leanfeed._feeding.announcing import size_the_cache
 from leanfeed._feeding.budget import Allowance, Costs, Demand
 from leanfeed._feeding.finishing import Finisher, Unfinished
 from leanfeed._feeding.options import FeedOptions
@@ -101,6 +102,8 @@ class Streamer:
     ) -> Generator[Batch, None, None]:
         """Yield the batches of `steps`, counting them in `activity`."""
         costs = self._costs_of(schedule)
+        if costs.remote and self._options.shuffle is True and not self._options.once:
+            size_the_cache(self._rows, self._options, schedule.usual_rows)
         finisher = Finisher(self._rows, self._options, epoch)
         demand = Demand()
         if convey:  # two more batches, in pinned memory that is rounded up to a power of two

@@ -26,6 +26,7 @@ __all__ = [
     "Location",
     "RemoteEntry",
     "cache_folder",
+    "cache_limit_for",
     "exists",
     "folder_at",
     "forget_downloads",
@@ -46,8 +47,8 @@ __all__ = [
 
 # What a process adds by reading or writing at URLs: the driver's imports, and requests under way.
 REMOTE_BYTES = 96 * MB
-# What it adds by inflating local frames: requests as they come, in frames, and joined.
-FETCHING_BYTES = 48 * MB + INDEX_BYTES
+# What it adds by inflating local frames: requests as they come, and inflated.
+FETCHING_BYTES = 24 * MB + INDEX_BYTES
 
 _URL = re.compile(r"(\w+::)*(?!file://)[a-zA-Z][\w+.-]+://")
 
@@ -124,6 +125,13 @@ def open_url(url: str, *, listed: bool = False) -> BinaryIO:
     if not listed:
         volume.refresh()
     return stream(volume, "", shared=listed)
+
+
+def cache_limit_for(size: int) -> int:
+    """Ask for a cache of remote bytes of at least this size, and learn what it will be."""
+    from leanfeed._files.cache import limit_for
+
+    return limit_for(size)
 
 
 def forget_downloads() -> None:

@@ -31,7 +31,7 @@ from leanfeed._system import parse_size
 
 LIMIT_VARIABLE = "LEANFEED_CACHE_SIZE"
 
-_DEFAULT_LIMIT = 20 * 10**9
+_usual_limit = 20 * 10**9
 _KEPT = 0.75  # of the limit, after making room
 _DISK_PAGE = 4096
 _MOST_PAGES = 1 << 17
@@ -131,8 +131,9 @@ class Cache:
 
     def keep(self, copy: LocalCopy, start: int, data: bytes) -> None:
         """Make room for whole pages of a copy, and fill them."""
+        self.folder.mkdir(parents=True, exist_ok=True)
         with ExitStack() as stack:
-            with self.turn("ledger"):
+            with locked(self.folder / "ledger"):
                 stamp = self._admit(len(data))
                 # Pinned within the turn, or the next to make room would overlook these pages.
                 descriptor = stack.enter_context(copy.pinned())
@@ -155,7 +156,7 @@ class Cache:
                         dropped + 1, newest
                     )
             self._clear_locks()
-        with open(os.open(self.folder / "ledger", os.O_WRONLY | os.O_CREAT), "wb") as ledger:
+        with open(os.open(self.folder / "ledger", os.O_WRONLY | os.O_CREAT), "wb", 0) as ledger:
             ledger.write(_LEDGER.pack(newest + size, dropped))
         return newest + size
 
@@ -174,7 +175,14 @@ class Cache:
     def _default_limit(self) -> int:
         newest, dropped = self._read_ledger()
         self.folder.mkdir(parents=True, exist_ok=True)
-        return min(_DEFAULT_LIMIT, (shutil.disk_usage(self.folder).free + newest - dropped) // 2)
+        return min(_usual_limit, (shutil.disk_usage(self.folder).free + newest - dropped) // 2)
+
+
+def limit_for(size: int) -> int:
+    """Raise this process's default limit to `size`, as far as the disk allows. Gives the limit."""
+    global _usual_limit
+    _usual_limit = max(_usual_limit, size)
+    return Cache().limit
 
 
 @cache

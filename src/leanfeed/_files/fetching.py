@@ -19,10 +19,11 @@ from leanfeed._files.volume import RemoteEntry
 from leanfeed._system.threads import Threads
 
 REQUEST_BYTES = 2 << 20
-_THREADS = 8
+_THREADS = 20
+_PIECE_BYTES = 5 << 18  # the most that is asked for at once: a block of the shuffle, in whole pages
 
 _BLOCK_BYTES = 1 << 20
-_LEAST_SHARE = 1 << 17
+_LEAST_SHARE = 1 << 19
 _WASTE = 0.1  # of the bytes that are wanted
 _WIDEST_GAP = 1 << 18
 Range = tuple[int, int]
@@ -35,15 +36,15 @@ class RangeJoiner:
     """Turns byte ranges into requests.
 
     A folder's files share one allowance of unwanted bytes. So the wide fields' ranges pay for
-    joining up the tiny ones of a label.
+    joining up the tiny ones of a label. Where requests `are_cheap`, small ones let all threads
+    share the inflating.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, are_cheap: bool = False) -> None:
+        self._most = _LEAST_SHARE if are_cheap else _PIECE_BYTES
         self._allowance = float(_WIDEST_GAP)
 
-    def requests(
-        self, starts: Offsets, stops: Offsets, page: int, share_out: bool = False
-    ) -> list[Range]:
+    def requests(self, starts: Offsets, stops: Offsets, page: int) -> list[Range]:
         if not len(starts):
             return []
         self._allowance += _WASTE * float((stops - starts).sum())
@@ -52,9 +53,7 @@ class RangeJoiner:
         bridged = narrowest[np.cumsum(gaps[narrowest]) <= self._allowance]
         self._allowance -= float(gaps[bridged].sum())
         joined = np.delete(starts, bridged + 1).tolist(), np.delete(stops, bridged).tolist()
-        # Where there is little to fetch, smaller requests let all threads share the inflating.
-        most = min(max(int((stops - starts).sum()) // _THREADS + page, _LEAST_SHARE), REQUEST_BYTES)
-        most = most if share_out else REQUEST_BYTES
+        most = max(self._most, page)
         return [piece for run in zip(*joined, strict=True) for piece in _pieces(*run, page, most)]
 
 
@@ -79,7 +78,6 @@ class RemoteFile(File):
         self.size = framing.size if framing else found.size
         self._url = found.url
         self._download = inflating(download, found.size, framing) if framing else download
-        self._inflates = framing is not None
         self._joiner = joiner
         self._cache = Cache()
         version = found.version if shared and found.version else os.urandom(16).hex()
@@ -137,9 +135,7 @@ class RemoteFile(File):
             ended_before = np.searchsorted(stops, spans[:, 0], "right")
             touched = ended_before < np.searchsorted(starts, spans[:, 1])
             needed = [(a, b) for a, b in spans[touched].tolist()]
-            fresh = self._joiner.requests(
-                *_without(starts, stops, spans), self._copy.page, self._inflates
-            )
+            fresh = self._joiner.requests(*_without(starts, stops, spans), self._copy.page)
             for span in fresh:
                 job = partial(_fill, self._cache, self._copy, self._download, *span)
                 self._coming[span] = _threads.submit(job, urgent)

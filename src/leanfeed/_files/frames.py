@@ -3,6 +3,7 @@
 Such a file starts with the byte at which each frame starts, and then its own size, all as `<u8`.
 """
 
+import io
 import sys
 from collections.abc import Callable, Iterator
 from functools import lru_cache
@@ -104,8 +105,10 @@ def inflating(download: Download, stored_size: int, framing: Framing) -> Downloa
         if starts[-1] > stored_size:
             raise framing.damaged(_DAMAGED)
         data = memoryview(download(starts[0], starts[-1]))
-        each = zip(frames, pairwise(at - starts[0] for at in starts), strict=True)
-        return b"".join(framing.inflated(number, data[a:b]) for number, (a, b) in each)
+        content = io.BytesIO()
+        for number, (first, end) in zip(frames, pairwise(starts), strict=True):
+            content.write(framing.inflated(number, data[first - starts[0] : end - starts[0]]))
+        return content.getvalue()
 
     return inflated
 

@@ -86,7 +86,7 @@ class LocalFolder(Folder):
             return file.read(start, stop - start)
 
         entry = RemoteEntry(str(self.path / name), file.size, name)
-        return RemoteFile(read, entry, RangeJoiner(), framing=framing)
+        return RemoteFile(read, entry, RangeJoiner(are_cheap=True), framing=framing)
 
     def size(self, name: str) -> int:
         return (self.path / name).stat().st_size

@@ -85,6 +85,7 @@ class RemoteFolder(Folder):
         trial = f"{UPLOAD}trial"
         try:
             self._volume.write(trial, b"")
+            self._volume.describe(trial)  # a driver that can only read may drop it without a word
         except OSError:
             return False
         with suppress(OSError):

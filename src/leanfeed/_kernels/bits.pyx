@@ -33,6 +33,10 @@ cdef extern from "unpacking.h" nogil:
     void prefetch "__builtin_prefetch"(const void *address)
     bint has_vectors()
 
+cdef extern from "surveying.h" nogil:
+    enum: SURVEYED
+    bint all_come_back(const float *values, int64_t rows, int64_t step, double factor, double limit, const uint64_t *odd, int odds, int32_t *range)
+
 COLUMN = np.dtype(
     [("base", "<i8"), ("factor", "<i8"), ("odd", "<u8", 2), ("start", "<u4"), ("bits", "<u2"), ("odds", "<u2")]
 )
@@ -121,6 +125,13 @@ cdef void _survey_floats(Seen *seen, const real *values, int64_t rows, int64_t s
     cdef int64_t row
     cdef real value = 0
     cdef double least = seen.least, most = seen.most, factor = seen.factor, limit = _limit(value, seen.factor)
+    cdef int32_t ends[2]
+    if real is float:
+        if seen.factor and not _portable and all_come_back(values, rows, step, factor, limit, seen.odd, seen.odds, ends):
+            if ends[0] <= ends[1]:
+                seen.least = min(least, <float>ends[0] / <float>factor)
+                seen.most = max(most, <float>ends[1] / <float>factor)
+            return
     for row in range(rows if seen.factor else 0):
         value = values[row * step]
         if not _comes_back(value, factor, limit):
@@ -195,7 +206,7 @@ cdef class Survey:
     def add(self, const uint8_t[::1] data):
         """Whole rows. Gives the share of the columns that are sure to need all their bits."""
         cdef int64_t row_bytes = self.count * self.size, rows = data.shape[0] // row_bytes
-        cdef int64_t tile = max(TILE_BYTES // row_bytes, 16), first = 0, some, column, full = 0
+        cdef int64_t tile = min(max(TILE_BYTES // row_bytes, 32), SURVEYED), first = 0, some, column, full = 0
         cdef const uint8_t *at
         with nogil:
             while first < rows:

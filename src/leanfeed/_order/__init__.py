@@ -5,15 +5,17 @@ from leanfeed._order.choosing import grouped_schedule
 from leanfeed._order.dealing import Dealer, spread
 from leanfeed._order.grouping import Grouping, Sequenced, Table, runs
 from leanfeed._order.keys import Ints, derive, draw
-from leanfeed._order.orders import VERSION, Order, Shuffle, order_for
+from leanfeed._order.orders import STRETCHES, VERSION, InRuns, Order, Shuffle, order_for
 from leanfeed._order.schedule import TO_THE_END, EvenSchedule, Outline, Rank, Schedule, Steps
 
 __all__ = [
+    "STRETCHES",
     "TO_THE_END",
     "VERSION",
     "Dealer",
     "EvenSchedule",
     "Grouping",
+    "InRuns",
     "Ints",
     "Order",
     "Outline",

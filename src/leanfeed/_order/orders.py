@@ -69,6 +69,24 @@ class Order:
         return places
 
 
+class InRuns(Order):
+    """Each rank's lanes go through one run of the rows. It alone depends on the ranks."""
+
+    def lanes(self, steps: range, lanes: range) -> Ints:
+        firsts = np.arange(steps.start, steps.stop, steps.step)[:, None] * len(lanes)
+        return self._run_of(lanes).start + firsts + np.arange(len(lanes))
+
+    def blocks(self, steps: range, lanes: range) -> Iterator[tuple[Ints, Ints]]:
+        run = self._run_of(lanes)
+        own = Order(len(run), len(lanes), self._row_bytes)
+        for starts, stops in own.blocks(steps, range(len(lanes))):
+            yield run.start + starts, run.start + stops
+
+    def _run_of(self, lanes: range) -> range:
+        steps = self.rows // self.width
+        return range(lanes.start * steps, lanes.stop * steps)
+
+
 class FullShuffle(Order):
     """A keyed permutation of all rows."""
 

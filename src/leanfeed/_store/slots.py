@@ -5,8 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from leanfeed._kernels.pool import Lease
 from leanfeed._kernels.bits import PLAN_BYTES, Unpacker
+from leanfeed._kernels.pool import Lease
 from leanfeed._schema import Array, DType, Field
 from leanfeed._store.arrays import StoredArray
 from leanfeed._store.blocked import BlockedArray

@@ -18,7 +18,7 @@ from leanfeed._store.manifest import OFFSET, Part, Piece
 from leanfeed._system.threads import Threads
 
 PART_BYTES = 1 << 28
-_FRAME_BYTES = 1 << 17  # of whole rows: an eighth of what the shuffle reads in one run
+_FRAME_BYTES = 1 << 16  # of whole rows: a sixteenth of what the shuffle reads in one run
 
 
 def part_bytes(number: int) -> int:

@@ -24,6 +24,13 @@ def ranks_in_job() -> int:
     return task.world_size if task else _number("OMPI_COMM_WORLD_SIZE") or 1
 
 
+def ranks_here(world_size: int) -> int:
+    """How many of a job's ranks share this machine; where nothing says, up to eight."""
+    task = slurm_task()
+    told = _number("LOCAL_WORLD_SIZE") or (task.most_on_a_node if task else 8)
+    return min(told, world_size)
+
+
 def slurm_task() -> Task | None:
     """None in a batch script itself and in an interactive shell, though they count tasks too."""
     rank = _number("SLURM_PROCID")

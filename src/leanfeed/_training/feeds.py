@@ -35,6 +35,22 @@ def training_feed(
     return feed
 
 
+def validation_feed(
+    data: Dataset, options: Batching, rank: int, world_size: int, budget: int | None, taken: int
+) -> Feed:
+    """Ranks that took turns within each batch would each fetch most of a remote store."""
+    options = validation_options(options)
+    feed = training_feed(data, options, rank, world_size, budget, taken)
+    passes = feed._passes
+    if world_size == 1:
+        return feed
+    if not passes.options.grouping:
+        feed._passes = passes.with_options(in_runs=True)
+    elif any(store.is_fetched for store in passes.rows.stores):  # a shuffle gives ranks their lanes
+        return training_feed(data, {**options, "shuffle": True}, rank, world_size, budget, taken)
+    return feed
+
+
 def validation_options(options: Batching) -> Batching:
     return {**unaugmented(options), "shuffle": False, "drop_last": False}
 

@@ -17,12 +17,14 @@ from leanfeed._system.threads import Threads
 
 _TINY = 1 << 14  # bytes; handing such a batch to a thread would take longer than packing it
 _HOLES = 4 * MB
+_MOST_HOLES = 32 * MB  # where the budget has room, since pages that go back must be had again
 
 
 class _Heap:
     """glibc can't reuse the holes that Arrow's aligned buffers leave, so they are given back."""
 
-    def __init__(self) -> None:
+    def __init__(self, room: Room) -> None:
+        self._room = room
         self._trimmed = resident()
         self._unchecked = 0
 
@@ -30,7 +32,8 @@ class _Heap:
         self._unchecked += size
         if self._unchecked > _HOLES:
             self._unchecked = 0
-            if resident() > self._trimmed + _HOLES:
+            allowed = min(max(self._room.spare // 8, _HOLES), _MOST_HOLES)
+            if resident() > self._trimmed + allowed:
                 trim()
                 self._trimmed = resident()
 
@@ -44,7 +47,7 @@ def run(
 ) -> None:
     """Pack every job. Of several errors, the one that comes first in the source is raised."""
     pending: deque[Future[None]] = deque()
-    heap = _Heap()
+    heap = _Heap(room)
 
     def convert(job: Job) -> Converted:
         return packer.convert(job() if callable(job) else job)

@@ -249,7 +249,9 @@ def _stores_among(files: list[RemoteEntry]) -> tuple[str, ...]:
 
 
 def _a_store_already(folder: str) -> InputError:
-    return InputError(f"{printable(folder)} is a store already.\nOpen it with leanfeed.open.")
+    return InputError(
+        f"{printable(folder)} is a store already.\nOpen it with leanfeed.open. To copy it, pack what that gives."
+    )
 
 
 def _walk(folder: str, above: frozenset[str] = frozenset()) -> Iterator[str]:

@@ -12,7 +12,7 @@ from leanfeed._schema import Batch
 from leanfeed._system import MB, few_collections, peak_resident, reuse_freed_pages, too_small
 from leanfeed._training.distributed.group import WorkerGroup, form_group
 from leanfeed._training.distributed.launching import parse_worker_memory
-from leanfeed._training.feeds import RealRows, training_feed, validation_options
+from leanfeed._training.feeds import RealRows, training_feed, validation_feed
 from leanfeed._training.fitting.hooks import KerasHooks
 from leanfeed._training.fitting.links import Link
 from leanfeed._training.fitting.messages import (
@@ -110,9 +110,8 @@ class _Epochs:
         self._valid = None
         if job.valid is not None:
             share = (0, 1) if self._alone else (rank, world_size)
-            options = validation_options(job.batching)
             taken = _FIRST_STEP + self._feed.plan().peak
-            self._valid = training_feed(job.valid, options, *share, self._budget, taken)
+            self._valid = validation_feed(job.valid, job.batching, *share, self._budget, taken)
 
     def _start(self) -> bool:
         """Take up the checkpoint or rank 0's first weights. False if there is nothing to do."""
@@ -180,7 +179,9 @@ class _Epochs:
         """Validate, and save the run as standing at that step. False if it is to stop there."""
         record = self._record()
         monitored = self._job.monitor or "val_loss"
-        self._learner.hear_score(record[monitored] if monitored in record else record.get("loss", 0))
+        self._learner.hear_score(
+            record[monitored] if monitored in record else record.get("loss", 0)
+        )
         asked_to_stop = ends_epoch and self._hooks.end_epoch(record)
         verdict = self._group.broadcast(self._link.ask(None if self._group.rank else record))
         self._position = Position(epoch, step, self._position.updates)
