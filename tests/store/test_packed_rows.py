@@ -1,4 +1,4 @@
-"""Format 2 gives back every bit, in any compression and beside format 1, and checks what it reads."""
+"""Format 2 gives back every bit, in any compression and beside format 1, and finds damage."""
 
 import json
 import shutil

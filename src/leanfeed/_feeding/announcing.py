@@ -27,8 +27,8 @@ def size_the_cache(rows: ReadingList, options: FeedOptions, step_rows: int) -> N
     limit = cache_limit_for(2 * working)
     if limit < working:
         warn(
-            f"This shuffle reads from {format_size(working)} of the store at once, but the cache on "
-            f"this machine holds {format_size(limit)}, so bytes will be fetched several times. "
+            f"This shuffle reads from {format_size(working)} of the store at once, but the cache "
+            f"on this machine holds {format_size(limit)}, so bytes will be fetched several times. "
             f"Give it {format_size(2 * working)} with LEANFEED_CACHE_SIZE and LEANFEED_CACHE."
         )
 

@@ -52,7 +52,7 @@ class Passes:
     def __iter__(
         self, convey: Conveyor | None = None, may_look: bool = True
     ) -> Generator[Batch, None, None]:
-        """Unless the caller `may_look`, this pass never takes up after a look at its first batch."""
+        """Unless the caller `may_look`, this pass doesn't go on from a look at its first batch."""
         place = self.cursor.place
         before = self._pass
         activity = Activity("feed", "feeding", self._schedule(place).steps, "batches", place.step)

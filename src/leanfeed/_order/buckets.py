@@ -93,7 +93,7 @@ class Bucketed(Order):
 
 
 class TokenSchedule(Schedule):
-    """Steps of at most `tokens` cells. The rows that don't fill a place of every lane end the last round.
+    """Steps of at most `tokens` cells. Rows too few for a place of every lane end the last round.
 
     Its table has the place where each step starts, the end, and the most places in a step.
     """

@@ -250,7 +250,8 @@ def _stores_among(files: list[RemoteEntry]) -> tuple[str, ...]:
 
 def _a_store_already(folder: str) -> InputError:
     return InputError(
-        f"{printable(folder)} is a store already.\nOpen it with leanfeed.open. To copy it, pack what that gives."
+        f"{printable(folder)} is a store already.\n"
+        "Open it with leanfeed.open. To copy it, pack what that gives."
     )
 
 
