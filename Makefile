@@ -26,6 +26,8 @@ lint: .venv/test.installed
 
 bench: .venv/test.installed
 	$(BIN)/python benchmarks/peers/run.py
+	$(BIN)/python benchmarks/simulation.py
+	$(if $(LEANFEED_TEST_DATA),$(BIN)/python benchmarks/storing.py $(LEANFEED_TEST_DATA)/tabular,@echo "Set LEANFEED_TEST_DATA for the real tables.")
 
 # The text parser and the store's readers under AddressSanitizer, for SECONDS each.
 SECONDS ?= 300

@@ -239,8 +239,9 @@ def test_it_survives_saving_and_pickling(sales, encoder, tmp_path):
         np.testing.assert_equal(copy.fit(sales[:4])(sales.read()), expected)
 
 
-def test_the_first_format_still_loads_and_gives_the_same_numbers(sales):
-    encoder = lf.Encoder.load(FIXTURE)
+@pytest.mark.parametrize("version", [1, 2])
+def test_each_format_still_loads_and_gives_the_same_numbers(sales, version):
+    encoder = lf.Encoder.load(FIXTURE.with_name(f"encoder-{version}.json"))
     row = {"price": -9, "rooms": 2, "temp": 5, "city": "Oslo", "shop": "b", "id": 5}
     found = encoder.transform(row | {"day": "2025-03-02 12:00", "new": None})
     marked = {

@@ -260,14 +260,15 @@ def test_a_table_of_lengths_is_kept_for_other_ranks_and_runs(pairs, monkeypatch)
     assert steps() == expected
 
 
-def test_states_of_the_first_order_resume_as_the_first_release_did():
+@pytest.mark.parametrize("order", [1, 2])
+def test_states_of_each_order_resume_as_when_they_were_saved(order):
     data = lf.pack({"s": [np.full(1 + n * n % 13, n, "int32") for n in range(60)]})
-    for saved in json.loads((FIXTURES / "grouped-states-1.json").read_text()):
+    for saved in json.loads((FIXTURES / f"grouped-states-{order}.json").read_text()):
         feed = data.batches(shuffle=True, seed=3, row_numbers=True, **saved["options"])
         assert feed.state_dict()["order"] == 2
         feed.load_state_dict(saved["state"])
         found = [batch["row"][batch["row"] >= 0].tolist() for _ in range(2) for batch in feed]
-        assert found == saved["batches"] and feed.state_dict()["order"] == 1
+        assert found == saved["batches"] and feed.state_dict()["order"] == order
 
 
 @pytest.mark.parametrize("mode", MODES, ids=str)

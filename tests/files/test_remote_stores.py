@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import leanfeed as lf
+from leanfeed._training.feeds import validation_feed
 
 
 def rows(count, width=8, start=0):
@@ -40,10 +41,25 @@ def test_a_rank_downloads_little_more_than_its_share_and_only_once(bucket, s3_se
     assert len(data) == 64 * 1024
 
 
+@pytest.mark.parametrize("count", [60_000, 60_003, 60_031])
+def test_validation_gives_each_rank_a_run_and_each_row_once(bucket, s3_server, count):
+    source = rows(count) | {"x": np.random.default_rng(0).random((count, 64), np.float32)}
+    data = lf.pack(source, f"{bucket}/store")
+    s3_server.downloads()
+    seen, steps = [], set()
+    for rank in (1, 0, 2):
+        batches = list(validation_feed(data, {"batch_size": 32}, rank, 3, None, 0))
+        assert sum(s3_server.downloads()) <= 1.3 * source["x"].nbytes / 3
+        steps.add(len(batches))
+        seen += [batch["y"][batch["row"] >= 0] for batch in batches]
+    assert len(steps) == 1 and sorted(np.concatenate(seen)) == list(range(count))
+
+
 def test_a_store_larger_than_the_cache_is_fed_whole(bucket, monkeypatch):
     monkeypatch.setenv("LEANFEED_CACHE_SIZE", "3MB")
-    data = lf.pack(rows(10_000, width=200), f"{bucket}/store")
-    batches = list(data.batches(2000, shuffle=True))
+    data = lf.pack(rows(10_000, width=200), f"{bucket}/store", compression="none")
+    with pytest.warns(lf.DataWarning, match="fetched several times.*LEANFEED_CACHE_SIZE"):
+        batches = list(data.batches(2000, shuffle=True))
     assert all((batch["x"] == batch["y"][:, None]).all() for batch in batches)
     assert sorted(np.concatenate([batch["y"] for batch in batches])) == list(range(10_000))
 

@@ -18,7 +18,7 @@ from leanfeed._training.fitting.checkpoint import Checkpoint
 
 torch = pytest.importorskip("torch")
 
-FIXTURE = Path(__file__).parents[1] / "fixtures" / "checkpoint-1"
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
 def failing_loss(fail, after, marker=None):
@@ -156,9 +156,11 @@ def test_a_checkpoint_of_something_else_is_refused(here, train, valid, tmp_path)
     assert (tmp_path / "checkpoint.npz").read_bytes() == before
 
 
-def test_a_checkpoint_of_version_1_still_resumes(here, tmp_path):
-    """The fixture is this same run, stopped in its second epoch."""
-    shutil.copytree(FIXTURE, tmp_path, dirs_exist_ok=True)
+@pytest.mark.filterwarnings("ignore:The checkpoint in .* was made with other")
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_checkpoint_of_each_version_still_resumes(here, tmp_path, version):
+    """The fixture is this same run, stopped in its second epoch by a schedule that raised."""
+    shutil.copytree(FIXTURES / f"checkpoint-{version}", tmp_path, dirs_exist_ok=True)
     data = lf.open(tmp_path / "data.lf")
     result = lf.fit(zoo.torch_model, data, epochs=2, checkpoint=tmp_path, **zoo.TORCH)
     np.testing.assert_allclose(zoo.flat(result.model), np.load(tmp_path / "final.npy"), atol=1e-5)
@@ -246,7 +248,7 @@ def test_damage_is_detected_or_harmless(tmp_path):
 
 
 def test_a_newer_version_is_refused_by_name(tmp_path):
-    document = json.dumps({"format": "leanfeed checkpoint", "version": 2}).encode()
+    document = json.dumps({"format": "leanfeed checkpoint", "version": 3}).encode()
     np.savez(tmp_path / "checkpoint.npz", document=np.frombuffer(document, np.uint8))
-    with pytest.raises(lf.StoreError, match="format version 2"):
+    with pytest.raises(lf.StoreError, match="format version 3"):
         Checkpoint(tmp_path).load()

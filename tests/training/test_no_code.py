@@ -67,14 +67,17 @@ def test_train_saves_model_encoder_metrics_and_curves(trained):
     assert lf.Encoder.load(folder / "model/encoder.json").sizes == {"town": 5}
 
 
-def test_a_model_of_the_first_format_still_gives_the_same_predictions(tmp_path):
+@pytest.mark.parametrize(
+    ("version", "expected"), [(1, [0.9960316, 0.21370314]), (2, [0.92537066, 0.07432871])]
+)
+def test_a_model_of_each_format_still_gives_the_same_predictions(tmp_path, version, expected):
     (tmp_path / "new.csv").write_text(
         "price;city;new;day\n2.611,05;Rome;yes;9/9/2024\n1.714,82;Rome;no;12/10/2024\n"
     )
-    model = Path(__file__).parents[1] / "fixtures" / "model-1"
+    model = Path(__file__).parents[1] / "fixtures" / f"model-{version}"
     command("predict", model, tmp_path / "new.csv", tmp_path / "out.csv")
     chances = [float(row["probability_yes"]) for row in read_csv(tmp_path / "out.csv")]
-    assert chances == pytest.approx([0.9960316, 0.21370314], rel=1e-4)
+    assert chances == pytest.approx(expected, rel=1e-4)
 
 
 def test_predict_needs_only_the_model_and_raw_rows(trained, tmp_path):
