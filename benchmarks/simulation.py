@@ -26,7 +26,7 @@ from leanfeed._files import folder_at
 from leanfeed._kernels.bits import RECORD_ROWS
 from leanfeed._kernels.blocks import CHECKSUM_BYTES, sealed
 from leanfeed._store import Part, manifest, open_store
-from leanfeed._store.arrays import HEADER_BYTES, Naming
+from leanfeed._store.arrays import HEADER_BYTES, ContentName
 from leanfeed._store.blocked import LENGTHS
 from leanfeed._store.writer import frames_for, part_bytes
 from leanfeed._training.feeds import validation_feed
@@ -233,7 +233,7 @@ def local(version):
             Path(folder, manifest.NAME).write_bytes(manifest.dump(whole, None))
             Path(folder, "parts").mkdir()
             for array in whole.arrays(folder_at(folder)):
-                naming = Naming(array.dtype, array.shape[1:])
+                naming = ContentName(array.dtype, array.shape[1:])
                 naming.items = array.shape[0]
                 with open(f"{folder}/{array.path}", "wb") as file:
                     file.write(naming.header() if version == 1 else b"")

@@ -86,7 +86,9 @@ def test_plan_foretells_the_store_that_the_same_flags_give(sales, tmp_path, flag
         return json.loads(command("plan", sales, "--json", *flags).stdout)["store_bytes"]
 
     assert command("pack", sales, tmp_path / "s", *flags).exit_code == 0
-    assert foretold(*flags) == open_store(tmp_path / "s").nbytes != foretold()
+    store = open_store(tmp_path / "s")
+    lists = sum(it.file_bytes for some in store.manifest.stored_strings() for it in some.arrays)
+    assert foretold(*flags) == store.file_bytes - lists != foretold()
 
 
 @pytest.mark.parametrize(

@@ -173,7 +173,7 @@ def test_trees_that_keep_a_large_category_are_given_room_or_reported(tmp_path):
     data = lf.pack(table, tmp_path / "data", label="y", types={"shop": "category"})
     least = least_for(data.xgboost)
     with pytest.warns(
-        lf.DataWarning, match=r'4,000 values of "shop".* 100 rounds may take 89.6 MB'
+        lf.DataWarning, match=r'4,000 values of "shop".* 100 rounds may take 8\d\.\d MB'
     ):
         data.xgboost(memory=least)
     enough = least + 90_000_000

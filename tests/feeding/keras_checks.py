@@ -75,7 +75,7 @@ off_by_one = data.map(lambda batch: batch | {"y": batch["y"] + 1})
 assert model.evaluate(as_keras(off_by_one.batches(10, shuffle=False)), verbose=0) == 0.5
 
 varying = {"batch_size": 2, "pack_length": 12}
-changing = lf.mix([data.select("s")], [1], rows=len(data) * 2 // 3)
+changing = lf.mix([data.select("s")], [1], rows=20)
 feed, counted = changing.batches(shuffle=True, **varying), []
 lengths = [len(changing.batches(shuffle=True, epoch=e, **varying)) for e in range(8)]
 assert len(set(lengths)) > 1

@@ -202,6 +202,7 @@ def test_a_rank_reads_little_more_than_its_share(stores, name, size, world_size)
 @pytest.mark.slow
 @needs_io_counters
 def test_data_that_fits_is_read_once(tmp_path):
-    lf.pack({"x": np.ones((2500, 700), np.float32), "y": np.arange(2500)}, tmp_path / "store")
+    x = np.random.default_rng(0).standard_normal((2500, 700), np.float32)
+    lf.pack({"x": x, "y": np.arange(2500)}, tmp_path / "store")
     first, second = bytes_read(tmp_path / "store", shuffle="full")
     assert first > 2500 * 2800 and second < 10_000

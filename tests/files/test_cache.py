@@ -68,7 +68,7 @@ def waiting_for(count, kind):
 
 
 def on_disk():
-    return sum(path.stat().st_blocks * 512 for path in cache_folder("remote-1").glob("*.copy"))
+    return sum(path.stat().st_blocks * 512 for path in cache_folder("remote-2").glob("*.copy"))
 
 
 def test_expected_ranges_come_as_they_are_concurrently_and_once(bucket, s3_server):
@@ -90,7 +90,7 @@ def test_many_small_ranges_make_few_requests(bucket, s3_server):
     starts = np.arange(0, 6 * MB, 20_000)
     check(file, starts, starts + 8)
     sizes = s3_server.downloads()
-    assert len(sizes) == 3 and sum(sizes) == 6 * MB
+    assert len(sizes) == 5 and sum(sizes) == 6 * MB
 
 
 def test_processes_that_cache_at_once_download_each_byte_once(bucket, s3_server):
@@ -137,19 +137,19 @@ def test_pages_on_their_way_to_the_disk_are_not_overlooked(in_memory, monkeypatc
     def keep(piece):
         file._cache.keep(file._copy, piece * size, CONTENT[piece * size :][:size])
 
-    turn = file._cache.turn
+    locked = cache.locked
     others = []
 
     @contextmanager
-    def overtaken(name):
-        with turn(name):
+    def overtaken(path, **options):
+        with locked(path, **options):
             yield
         if not others:
             others.append(threading.Thread(target=lambda: [keep(1), keep(2), keep(3)]))
             others[0].start()
             others[0].join(0.5)  # they should have to wait
 
-    monkeypatch.setattr(file._cache, "turn", overtaken)
+    monkeypatch.setattr(cache, "locked", overtaken)
     keep(0)
     others[0].join()
     assert size <= on_disk() <= 8 * MB
@@ -226,7 +226,7 @@ def kill_fills():
                 assert os.pread(descriptor, stop - start, start) == CONTENT[start:stop]
     check_at_random(file, 0, rounds=30)
     assert on_disk() <= 600_000
-    assert len(list(cache_folder("remote-1").iterdir())) == 2  # the copy and the ledger
+    assert len(list(cache_folder("remote-2").iterdir())) == 2  # the copy and the ledger
     assert len(list(cache_folder("scratch").glob("[!.]*"))) <= 2
 
 

@@ -47,6 +47,8 @@ def column(random, dtype, rows):
 
 
 def same_bits(found, expected):
+    if expected.dtype == object:
+        return found.tolist() == expected.tolist()
     return found.dtype == expected.dtype and found.tobytes() == expected.tobytes()
 
 

@@ -1,3 +1,4 @@
+import mmap
 import os
 import subprocess
 import sys
@@ -35,7 +36,9 @@ def test_without_a_peak_in_proc_memory_is_still_measured(monkeypatch):
     monkeypatch.setattr(memory, "numbers", lambda *args: {})
     monkeypatch.setattr(memory, "_peak", memory._HighWater())
     before = memory.peak_resident()
-    held = b"1" * 50_000_000
+    held = mmap.mmap(-1, 50_000_000, mmap.MAP_PRIVATE)  # malloc might hand out resident pages
+    for _ in range(50):
+        held.write(b"1" * 1_000_000)
     assert memory.read_memory(os.getpid()).heap > len(held)
     assert memory.peak_resident() > before + 0.9 * len(held)
     del held

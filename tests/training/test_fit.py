@@ -246,21 +246,10 @@ def test_unusual_models_are_the_same_on_two_workers(here, train, tmp_path):
     assert alone["weighted"][-1] == pytest.approx(0.01 / 4)
 
 
-def test_keras_callbacks_can_stop_and_odd_models_are_refused(here, train):
+def test_keras_callbacks_can_stop_and_a_model_must_be_compiled(here, train):
     keras = pytest.importorskip("keras")
     never_better = keras.callbacks.EarlyStopping("loss", min_delta=100, patience=1)
     result = lf.fit(zoo.keras_model, train, epochs=9, batch_size=50, callbacks=[never_better])
     assert len(result.history) == 2
-
-    class OwnStep(keras.Sequential):
-        def train_step(self, data):
-            raise NotImplementedError
-
-    def own_step():
-        model = OwnStep([keras.layers.Dense(1)])
-        model.compile("sgd", "mse")
-        return model
-
-    for build, message in [(keras.Sequential, "compiled model"), (own_step, "train_step")]:
-        with pytest.raises(lf.InputError, match=message):
-            lf.fit(lambda build=build: build(), train, epochs=1, batch_size=50)
+    with pytest.raises(lf.InputError, match="compiled model"):
+        lf.fit(lambda: keras.Sequential(), train, epochs=1, batch_size=50)

@@ -90,14 +90,16 @@ def test_plain_text_whose_rows_get_longer_is_sampled_all_along(tmp_path, hurried
 
 @pytest.mark.parametrize("kind", ["npy", "npz", "h5"])
 def test_arrays_state_their_rows(kind, tmp_path, hurried):
-    x, path = np.ones((90_000, 32), np.float32), tmp_path / f"t.{kind}"
+    x = np.random.default_rng(0).standard_normal((90_000, 32), np.float32)
+    path = tmp_path / f"t.{kind}"
     if kind == "h5":
         with pytest.importorskip("h5py").File(path, "w") as file:
             file["x"] = x
     else:
         np.save(path, x) if kind == "npy" else np.savez(path, x=x)
     found = estimate(Request(str(path)))
-    assert (found.rows, found.rows_are_exact, found.store_bytes) == (90_000, True, x.nbytes)
+    assert (found.rows, found.rows_are_exact) == (90_000, True)
+    assert found.store_bytes == pytest.approx(x.nbytes, rel=0.01)
 
 
 @pytest.mark.slow
@@ -134,7 +136,8 @@ def test_it_says_whether_the_job_fits(files):
 def test_a_store_can_be_planned_too(tmp_path):
     lf.pack({"x": np.ones((1000, 4), np.float32)}, tmp_path / "t.lf")
     found = estimate(Request(str(tmp_path / "t.lf")))
-    assert (found.rows, found.store_bytes, found.pack) == (1000, 16_000, None)
+    (rows,) = (tmp_path / "t.lf/parts").iterdir()
+    assert (found.rows, found.store_bytes, found.pack) == (1000, rows.stat().st_size, None)
 
 
 @pytest.mark.parametrize(

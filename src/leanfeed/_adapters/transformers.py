@@ -158,7 +158,7 @@ class _EvaluationLoader(_Loader):
                 real = accelerator.gather(
                     torch.tensor([real_rows(batch)], device=accelerator.device)
                 )
-                trainer.gather_function = _Gatherer(trainer, real.tolist())
+                trainer.gather_function = _StepValues(trainer, real.tolist())
                 self.end_of_dataloader = activity.done == len(self)
                 yield self._made(batch)
         finally:
@@ -166,7 +166,7 @@ class _EvaluationLoader(_Loader):
             state._remove_dataloader(self)
 
 
-class _Gatherer:
+class _StepValues:
     """Gathers one step's losses, and then its other values, with one entry for each real row."""
 
     def __init__(self, trainer: Trainer, real: list[int]) -> None:

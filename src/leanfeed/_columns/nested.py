@@ -36,6 +36,7 @@ class Nested(Encoded):
     name = "nested"
     kind = "list"
     is_binary = False
+    is_medium = False
     is_shaped = True
     is_padded = True
 

@@ -16,10 +16,10 @@ from leanfeed._order import (
     EvenSchedule,
     InRuns,
     Ints,
-    Outline,
+    Likeness,
     Schedule,
     Sequenced,
-    Table,
+    Tabulation,
     derive,
     grouped_schedule,
     order_for,
@@ -37,7 +37,7 @@ class Scheduling:
         self._options = options
         self._widths = Widths(rows, options) if options.grouping else None
         self._latest: tuple[Place, Schedule] | None = None
-        self._table: tuple[Place, Table] | None = None
+        self._table: tuple[Place, Tabulation] | None = None
         if (options.padding.pack_length or options.padding.splits) and len(rows.grouping[0]) > 1:
             raise InputError(
                 'pack_length and too_long="split" need datasets with the same fields and maps.\n'
@@ -74,7 +74,7 @@ class Scheduling:
         if widths is None or not self._options.counts_lengths or place.rows <= _QUICK_ROWS:
             return schedule
         may_be_refused = not self._options.padding.splits and place.most_cells > (widths.limit or 0)
-        return schedule if may_be_refused else Outline(schedule, place.rows)
+        return schedule if may_be_refused else Likeness(schedule, place.rows)
 
     def _made(self, place: Place) -> Schedule:
         options = self._options
@@ -99,7 +99,7 @@ class Scheduling:
             order = InRuns(place.rows, order.width, place.row_bytes)
         return EvenSchedule(order, options.share, options.drop_last)
 
-    def _tabulated(self, place: Place, scan: Callable[[], Iterator[Ints]]) -> Table:
+    def _tabulated(self, place: Place, scan: Callable[[], Iterator[Ints]]) -> Tabulation:
         if not self._options.rotates:
             place = place._replace(epoch=0)
         latest = self._table
@@ -107,7 +107,7 @@ class Scheduling:
             self._table = latest = place, self._scanned(place, scan)
         return latest[1]
 
-    def _scanned(self, place: Place, scan: Callable[[], Iterator[Ints]]) -> Table:
+    def _scanned(self, place: Place, scan: Callable[[], Iterator[Ints]]) -> Tabulation:
         grouping = self._options.grouping
         assert grouping and self._widths
         units = place.rows * place.mean_cells // grouping.split if grouping.split else 0

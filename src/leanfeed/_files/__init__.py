@@ -9,7 +9,7 @@ from typing import BinaryIO
 from leanfeed._errors import InputError, StoreError, printable
 from leanfeed._files.descriptors import new_file
 from leanfeed._files.folder import File, Folder, Location
-from leanfeed._files.frames import INDEX_BYTES, Framing, inflated_frames, write_frames, zstd_library
+from leanfeed._files.frames import INDEX_BYTES, Frames, inflated_frames, write_frames, zstd_library
 from leanfeed._files.home import cache_folder, work_folder
 from leanfeed._files.local import LocalFolder
 from leanfeed._files.scratch import scratch_file, scratch_folder, scratch_path
@@ -21,7 +21,7 @@ __all__ = [
     "REMOTE_BYTES",
     "File",
     "Folder",
-    "Framing",
+    "Frames",
     "LocalFolder",
     "Location",
     "RemoteEntry",

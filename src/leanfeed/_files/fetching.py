@@ -13,7 +13,7 @@ from xxhash import xxh3_128_hexdigest
 from leanfeed._errors import StoreError, is_out_of_room, printable
 from leanfeed._files.cache import LIMIT_VARIABLE, Cache, LocalCopy
 from leanfeed._files.folder import File, Offsets, removed_while_read
-from leanfeed._files.frames import Download, Framing, inflating
+from leanfeed._files.frames import Download, Frames, inflating
 from leanfeed._files.scratch import scratch_path
 from leanfeed._files.volume import RemoteEntry
 from leanfeed._system.threads import Threads
@@ -73,7 +73,7 @@ class RemoteFile(File):
         found: RemoteEntry,
         joiner: RangeJoiner,
         shared: bool = True,
-        framing: Framing | None = None,
+        framing: Frames | None = None,
     ) -> None:
         self.size = framing.size if framing else found.size
         self._url = found.url

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from leanfeed._errors import StoreError, printable
-from leanfeed._files.frames import Framing
+from leanfeed._files.frames import Frames
 
 Location = str | os.PathLike[str]
 Offsets = NDArray[np.int64]
@@ -67,7 +67,7 @@ class Folder(ABC):
         """Open a file to read it through, past any cache."""
 
     @abstractmethod
-    def open(self, name: str, size: int | None = None, framing: Framing | None = None) -> File:
+    def open(self, name: str, size: int | None = None, framing: Frames | None = None) -> File:
         """Open a file to read pieces of it. Its name must never be used for other content.
 
         With its `size`, that takes no request. With `framing`, it reads as what it inflates to.

@@ -29,7 +29,7 @@ INDEX_BYTES = _KEPT_PAGES * (_PAGE_FRAMES * _START.itemsize + 400)
 """The most that is kept of the frames' starts."""
 
 
-class Framing(NamedTuple):
+class Frames(NamedTuple):
     """Each frame holds `frame` bytes of the `size` that the file inflates to."""
 
     frame: int
@@ -83,7 +83,7 @@ def write_frames(source: BinaryIO, size: int, frame: int, target: BinaryIO) -> t
     return digest.hexdigest(), int(starts[-1])
 
 
-def inflated_frames(stream: BinaryIO, framing: Framing) -> Iterator[bytes]:
+def inflated_frames(stream: BinaryIO, framing: Frames) -> Iterator[bytes]:
     starts = framing.checked(stream.read((framing.frames + 1) * _START.itemsize))
     if starts[0] != stream.tell():
         raise framing.damaged(_DAMAGED)
@@ -91,7 +91,7 @@ def inflated_frames(stream: BinaryIO, framing: Framing) -> Iterator[bytes]:
         yield framing.inflated(number, stream.read(stop - start))
 
 
-def inflating(download: Download, stored_size: int, framing: Framing) -> Download:
+def inflating(download: Download, stored_size: int, framing: Frames) -> Download:
     """What gives whole frames of the inflated file."""
 
     def inflated(start: int, stop: int) -> bytes:

@@ -13,7 +13,7 @@ from typing import BinaryIO
 from leanfeed._errors import StoreError, is_out_of_room, printable
 from leanfeed._files.descriptors import can_keep
 from leanfeed._files.folder import File, Folder, Offsets, RefusalError, removed_while_read
-from leanfeed._files.frames import Framing
+from leanfeed._files.frames import Frames
 from leanfeed._files.lease import CLAIM, WriterLease
 from leanfeed._files.locks import LOCK, locked, turn_at
 from leanfeed._files.mounts import (
@@ -76,7 +76,7 @@ class LocalFolder(Folder):
     def stream(self, name: str) -> BinaryIO:
         return (self.path / name).open("rb")
 
-    def open(self, name: str, size: int | None = None, framing: Framing | None = None) -> File:
+    def open(self, name: str, size: int | None = None, framing: Frames | None = None) -> File:
         file = LocalFile(self.path / name)
         if framing is None:
             return file

@@ -15,7 +15,7 @@ from leanfeed._errors import StoreError, printable
 from leanfeed._files import downloads
 from leanfeed._files.fetching import REQUEST_BYTES, RangeJoiner, RemoteFile
 from leanfeed._files.folder import File, Folder, replaced_while_read
-from leanfeed._files.frames import Framing
+from leanfeed._files.frames import Frames
 from leanfeed._files.hub import HubVolume
 from leanfeed._files.lease import CLAIM, WriterLease
 from leanfeed._files.scratch import scratch_path
@@ -58,7 +58,7 @@ class RemoteFolder(Folder):
             self._volume.refresh()
         return self._wherever(name, lambda name: stream(self._volume, name, shared=False))
 
-    def open(self, name: str, size: int | None = None, framing: Framing | None = None) -> File:
+    def open(self, name: str, size: int | None = None, framing: Frames | None = None) -> File:
         if (file := self._opened.get(name)) is None:
             file = self._wherever(name, partial(self._open, size, framing))
         return self._opened.setdefault(name, file)
@@ -113,7 +113,7 @@ class RemoteFolder(Folder):
                 "Check the URL. A bucket must exist already."
             ) from error
 
-    def _open(self, size: int | None, framing: Framing | None, name: str) -> File:
+    def _open(self, size: int | None, framing: Frames | None, name: str) -> File:
         volume = self._volume
         download = partial(volume.read, name)
         if not volume.has_ranges(name):

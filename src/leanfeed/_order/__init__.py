@@ -3,10 +3,10 @@
 from leanfeed._kernels.sorting import in_order
 from leanfeed._order.choosing import grouped_schedule
 from leanfeed._order.dealing import Dealer, spread
-from leanfeed._order.grouping import Grouping, Sequenced, Table, runs
+from leanfeed._order.grouping import Grouping, Sequenced, Tabulation, runs
 from leanfeed._order.keys import Ints, derive, draw
 from leanfeed._order.orders import STRETCHES, VERSION, InRuns, Order, Shuffle, order_for
-from leanfeed._order.schedule import TO_THE_END, EvenSchedule, Outline, Rank, Schedule, Steps
+from leanfeed._order.schedule import TO_THE_END, EvenSchedule, Likeness, Rank, Schedule, Steps
 
 __all__ = [
     "STRETCHES",
@@ -17,14 +17,14 @@ __all__ = [
     "Grouping",
     "InRuns",
     "Ints",
+    "Likeness",
     "Order",
-    "Outline",
     "Rank",
     "Schedule",
     "Sequenced",
     "Shuffle",
     "Steps",
-    "Table",
+    "Tabulation",
     "derive",
     "draw",
     "grouped_schedule",

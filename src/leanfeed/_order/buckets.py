@@ -15,7 +15,7 @@ from leanfeed._order.grouping import (
     ROUND_ROWS,
     SORTING_BYTES,
     Sequenced,
-    Table,
+    Tabulation,
     by_length,
     entry,
     evenly,
@@ -136,7 +136,7 @@ class TokenSchedule(Schedule):
             yield from self._order.blocks(self._places_of(number), self._own)
 
     @cached_property
-    def _table(self) -> Table:
+    def _table(self) -> Tabulation:
         return self._data.tabulate(self._cuts)
 
     def _cuts(self) -> Iterator[Ints]:

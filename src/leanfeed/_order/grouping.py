@@ -41,7 +41,7 @@ class Grouping:
         return self.batch_size or (self.tokens or 0) // (self.pack_length or 1)
 
 
-class Table(Protocol):
+class Tabulation(Protocol):
     """Numbers in memory or on disk."""
 
     def __len__(self) -> int: ...
@@ -63,7 +63,7 @@ class Sequenced:
     epoch: int
     widths: Callable[[Ints], Ints]
     """The cells that some rows take in each of their sequence fields."""
-    tabulate: Callable[[Callable[[], Iterator[Ints]]], Table]
+    tabulate: Callable[[Callable[[], Iterator[Ints]]], Tabulation]
     """The numbers that a pass over the lengths gives. It is made once, for all epochs."""
 
     @property
@@ -84,11 +84,11 @@ class Sequenced:
         return 1 << max(lanes, 1).bit_length() - 1
 
 
-def entry(table: Table, place: int) -> int:
+def entry(table: Tabulation, place: int) -> int:
     return int(table[np.array([place % len(table)])][0])
 
 
-def last_at_most(table: Table, count: int, value: int) -> int:
+def last_at_most(table: Tabulation, count: int, value: int) -> int:
     """The place of the last of a table's first `count` numbers that doesn't exceed `value`."""
     return bisect_right(range(count), value, key=lambda place: entry(table, place)) - 1
 

@@ -16,7 +16,7 @@ from leanfeed._order.grouping import (
     SORTING_BYTES,
     Grouping,
     Sequenced,
-    Table,
+    Tabulation,
     entry,
     evenly,
     last_at_most,
@@ -114,7 +114,7 @@ class PackedSchedule(Schedule):
             yield starts, stops
 
     @cached_property
-    def _table(self) -> Table:
+    def _table(self) -> Tabulation:
         return self._data.tabulate(self._first_units)
 
     @cached_property
@@ -231,7 +231,7 @@ class SplitSchedule(Schedule):
             yield self._bounds(starts)[0], np.minimum(lasts + 1, self._data.rows)
 
     @cached_property
-    def _table(self) -> Table:
+    def _table(self) -> Tabulation:
         return self._data.tabulate(self._unit_starts)
 
     @cached_property

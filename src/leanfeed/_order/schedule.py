@@ -67,7 +67,7 @@ class Schedule(ABC):
         return iter(())
 
 
-class Outline(Schedule):
+class Likeness(Schedule):
     """What a schedule is likely to be, where its own sizes would take a pass over the lengths."""
 
     def __init__(self, schedule: Schedule, rows: int) -> None:

@@ -14,7 +14,7 @@ import numpy as np
 from xxhash import xxh3_64, xxh3_64_digest, xxh3_128_hexdigest
 
 from leanfeed._errors import InputError, StoreError
-from leanfeed._files import File, Folder, Framing, new_file
+from leanfeed._files import File, Folder, Frames, new_file
 from leanfeed._kernels.scatter import start_write_back
 from leanfeed._schema import Array
 
@@ -102,7 +102,7 @@ class StoredArray:
             raise self.damaged("has a damaged header")
         return file
 
-    def _opened(self, framing: Framing | None) -> File:
+    def _opened(self, framing: Frames | None) -> File:
         try:
             file = self.folder.open(self.path, self.file_bytes, framing)
         except FileNotFoundError:
@@ -173,7 +173,7 @@ class StoredArray:
         return self.damaged("is missing: the store is damaged, or was replaced after it was opened")
 
 
-class Naming:
+class ContentName:
     """Follows an array's items, for the checksums and the name that its plain file has."""
 
     def __init__(self, dtype: np.dtype[Any], item_shape: tuple[int, ...]) -> None:
@@ -246,7 +246,7 @@ class ArrayWriter:
     """Writes an array of yet unknown length, item after item, holding none of it."""
 
     def __init__(self, folder: Folder, dtype: np.dtype[Any], item_shape: tuple[int, ...]) -> None:
-        self._naming = Naming(dtype, item_shape)
+        self._naming = ContentName(dtype, item_shape)
         self._scratch = Scratch(folder, is_final=True)
         self._scratch.file.seek(HEADER_BYTES)
 

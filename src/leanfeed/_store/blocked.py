@@ -11,11 +11,11 @@ from typing import BinaryIO
 import numpy as np
 
 from leanfeed._errors import StoreError
-from leanfeed._files import File, Framing, inflated_frames
+from leanfeed._files import File, Frames, inflated_frames
 from leanfeed._kernels import bits
 from leanfeed._kernels.blocks import CHECKSUM_BYTES, Damaged, block_shift, unsealed
 from leanfeed._schema import Array, DType
-from leanfeed._store.arrays import Naming, StoredArray
+from leanfeed._store.arrays import ContentName, StoredArray
 
 LENGTHS = "lengths"
 """The coding of offsets: for each run of rows, its first offset and then their lengths."""
@@ -24,7 +24,7 @@ _CHUNK_BYTES = 1 << 17
 
 
 @dataclass(frozen=True, slots=True)
-class Coded:
+class CodedFile:
     """How a file holds its array. An item takes `unit` bytes there.
 
     `coding` is "" for items as they are, `LENGTHS`, or the text of a plan of bits. With a `frame`,
@@ -58,7 +58,7 @@ class BlockedArray(StoredArray):
     """`identity` is the name that a plain file of the same array has."""
 
     identity: str
-    coded: Coded
+    coded: CodedFile
 
     @property
     def items(self) -> int:
@@ -119,7 +119,7 @@ class BlockedArray(StoredArray):
     def open(self) -> File:
         framing = None
         if self.coded.frame:
-            framing = Framing(self.coded.frame, self.held_bytes, self.damaged)
+            framing = Frames(self.coded.frame, self.held_bytes, self.damaged)
         return self._opened(framing)
 
     def failed(self, error: Damaged) -> StoreError:
@@ -157,7 +157,7 @@ class BlockedArray(StoredArray):
     def checked_blocks(self) -> Iterator[bytes]:
         """The array's own bytes. After the last, they are held against the name of the whole."""
         self.check_size()
-        naming = Naming(self.dtype, self.shape[1:])
+        naming = ContentName(self.dtype, self.shape[1:])
         if self.coded.coding == LENGTHS:
             yield naming.add(np.zeros(1, self.dtype)).tobytes()
         with self.folder.stream(self.path) as stream:
@@ -175,7 +175,7 @@ class BlockedArray(StoredArray):
 
     def _content(self, stream: BinaryIO) -> Iterator[bytes]:
         if self.coded.frame:
-            return inflated_frames(stream, Framing(self.coded.frame, self.held_bytes, self.damaged))
+            return inflated_frames(stream, Frames(self.coded.frame, self.held_bytes, self.damaged))
         return pieces_of(stream)
 
 

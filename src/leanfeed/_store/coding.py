@@ -11,8 +11,8 @@ from leanfeed._files import Folder, write_frames
 from leanfeed._kernels import bits
 from leanfeed._kernels.blocks import block_shift, sealed
 from leanfeed._schema import Array, DType
-from leanfeed._store.arrays import PARTS, Naming, Scratch
-from leanfeed._store.blocked import LENGTHS, Coded, in_chunks, pieces_of, text_of
+from leanfeed._store.arrays import PARTS, ContentName, Scratch
+from leanfeed._store.blocked import LENGTHS, CodedFile, in_chunks, pieces_of, text_of
 
 Compression = Literal["bits", "zstd", "none"]
 
@@ -22,7 +22,7 @@ _SEALED_BYTES = 1 << 18  # at a time
 _FRAMES = [1 << shift for shift in range(12, 18)]
 
 
-class _Blocks:
+class _BlockFile:
     """A scratch file of items in blocks."""
 
     def __init__(self, folder: Folder, unit: int, is_final: bool) -> None:
@@ -70,14 +70,14 @@ class CodedWriter:
         self._dtype = dtype
         self._holds = holds
         self._in_frames = in_frames
-        self._naming = Naming(dtype, item_shape)
+        self._naming = ContentName(dtype, item_shape)
         columns = math.prod(item_shape)
         can_pack = holds == "rows" and dtype.kind in "fiuMm" and dtype.itemsize in (4, 8)
         self._survey = (
             bits.Survey(dtype, columns) if can_pack and columns <= _MOST_COLUMNS else None
         )
         is_final = not (self._survey or in_frames or holds == "offsets")
-        self._blocks = _Blocks(folder, columns * dtype.itemsize, is_final)
+        self._blocks = _BlockFile(folder, columns * dtype.itemsize, is_final)
         self._scratches = [self._blocks.scratch]
 
     @property
@@ -91,7 +91,7 @@ class CodedWriter:
             self._survey = None
             self._blocks.scratch.is_final = not self._in_frames
 
-    def finish(self, longest: int, frames: int) -> tuple[str, Coded]:
+    def finish(self, longest: int, frames: int) -> tuple[str, CodedFile]:
         """Put the file among the folder's parts, and give its array's identity and its coding.
 
         `longest` is the greatest step of offsets. Compressed, it has about so many `frames`.
@@ -122,7 +122,7 @@ class CodedWriter:
         name = f"{xxh3_128_hexdigest(f'{identity} {coding} {content}'.encode())}.bin"
         scratch.put(f"{PARTS}/{name}")
         self.discard()
-        return identity, Coded(name, self._blocks.unit, coding, frame, size)
+        return identity, CodedFile(name, self._blocks.unit, coding, frame, size)
 
     def discard(self) -> None:
         for scratch in self._scratches:
@@ -130,7 +130,7 @@ class CodedWriter:
 
     def _recode(self, unit: int, code: Callable[[Iterator[Array]], Iterable[Array]]) -> None:
         plain = self._blocks
-        self._blocks = _Blocks(self._folder, unit, is_final=not self._in_frames)
+        self._blocks = _BlockFile(self._folder, unit, is_final=not self._in_frames)
         self._scratches.append(self._blocks.scratch)
         for items in code(in_chunks(pieces_of(plain.scratch.rewound()), plain.unit)):
             self._blocks.write(items)

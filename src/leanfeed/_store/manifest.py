@@ -17,7 +17,7 @@ from leanfeed._files import Folder, folder_at
 from leanfeed._kernels.bits import RECORD_ROWS
 from leanfeed._schema import Column, Field, Ragged, Schema, Strings
 from leanfeed._store.arrays import FILE_NAME, StoredArray
-from leanfeed._store.blocked import LENGTHS, BlockedArray, Coded
+from leanfeed._store.blocked import LENGTHS, BlockedArray, CodedFile
 from leanfeed._store.coding import Compression
 
 NAME = "manifest.json"
@@ -45,7 +45,7 @@ class Piece:
     offsets: str | None = None
     items: int = 0
     longest: int = 0
-    files: tuple[Coded, ...] = ()
+    files: tuple[CodedFile, ...] = ()
 
     @property
     def compression(self) -> Compression:
@@ -255,11 +255,11 @@ def _piece(entry: dict[str, Any], field: Field) -> Piece:
     return Piece(names[0], names[1], items, _count(entry["longest"], items + 1), files)
 
 
-def _file(entry: dict[str, Any], field: Field, which: int) -> Coded:
+def _file(entry: dict[str, Any], field: Field, which: int) -> CodedFile:
     """The values, or after those the offsets. A plan of bits is checked when it is first used."""
     coding = sys.intern(_typed(entry.get("coding", ""), str))  # many parts have the same
     sizes = (_count(entry.get(key, 0), 1 << 50) for key in ("frame", "size"))
-    file = Coded(entry["name"], _count(entry["unit"]), coding, *sizes)
+    file = CodedFile(entry["name"], _count(entry["unit"]), coding, *sizes)
     _need(FILE_NAME.fullmatch(file.name) is not None, "a file's name is not a hash")
     if which:
         fits = coding == LENGTHS and file.unit in [8 + RECORD_ROWS * size for size in (1, 2, 4, 8)]

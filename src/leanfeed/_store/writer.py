@@ -12,7 +12,7 @@ import numpy as np
 from leanfeed._files import Folder
 from leanfeed._schema import Array, DType, Field, Ragged
 from leanfeed._store.arrays import ArrayWriter
-from leanfeed._store.blocked import Coded
+from leanfeed._store.blocked import CodedFile
 from leanfeed._store.coding import CodedWriter, Compression
 from leanfeed._store.manifest import OFFSET, Part, Piece
 from leanfeed._system.threads import Threads
@@ -94,7 +94,7 @@ class PieceWriter:
     def finish(self, frames: int = 1, offsets_from: Piece | None = None) -> Piece:
         """A writer that `keeps_offsets` takes them from another piece."""
 
-        def finished(writer: ArrayWriter | CodedWriter) -> tuple[str, tuple[Coded, ...]]:
+        def finished(writer: ArrayWriter | CodedWriter) -> tuple[str, tuple[CodedFile, ...]]:
             if isinstance(writer, ArrayWriter):
                 return writer.finish(), ()
             identity, coded = writer.finish(self._longest, frames)

@@ -62,7 +62,8 @@ class Audio(Encoded):
         rate = max(mine["rate"], theirs["rate"])
         channels = mine["channels"] if mine["channels"] == theirs["channels"] else 1
         largest = max(-(-it["largest"] * rate // it["rate"]) for it in (mine, theirs))
-        return Field.of_bytes(self.name, rate=rate, channels=channels, largest=largest)
+        wider = {"rate": rate, "channels": channels, "largest": largest}
+        return replace(self.stored, options={**mine, **wider})
 
     def unite(self, other: ColumnType, name: str) -> tuple[ColumnType, Recoder | None]:
         super().unite(other, name)
@@ -80,7 +81,11 @@ class Audio(Encoded):
         return _SAMPLE, (None,) if channels == 1 else (None, channels)
 
     def form(self, name: str, options: Batching) -> Form:
-        return _Files(name, self.stored, options) if self.undecoded else self.decoder(name, options)
+        return (
+            _SoundFiles(name, self.stored, options)
+            if self.undecoded
+            else self.decoder(name, options)
+        )
 
     def decoder(self, name: str, options: Batching) -> Form:
         return _Samples(name, self.stored, options, self.fill(options.padding))
@@ -107,7 +112,7 @@ class Audio(Encoded):
         return f"sounds at {self.rate:,} Hz"
 
 
-class _Files(Objects):
+class _SoundFiles(Objects):
     def make(self, rows: Ragged, arrangement: Arrangement) -> Batch:
         files = super().make(rows, arrangement)[self.name]
         files[:] = [cell[_HEAD.size :] for cell in files]
