@@ -31,7 +31,8 @@ from workloads import FOLDER, arrays
 import leanfeed as lf
 
 STORES = FOLDER / "storing"
-REPEATED_BYTES = 600_000_000  # of format 1
+WARM_BYTES = 600_000_000  # of format 1
+COLD_BYTES = 2_400_000_000  # so that no store of format 2 fits the budget and the cache either
 ROUNDS = 5
 PACK = """
 import json, sys, time, warnings, leanfeed as lf, pyarrow.parquet
@@ -114,11 +115,11 @@ def repeated(path, times):
     return longer
 
 
-def long_stores(tables, releases):
+def long_stores(tables, releases, size):
     for name, (path, label) in tables.items():
         small = releases[0].store(name, path, label=label)
-        source = repeated(path, REPEATED_BYTES // rows_size(small))
-        yield name, [it.store(f"{name}-long", source, label=label) for it in releases]
+        source = repeated(path, size // rows_size(small))
+        yield name, [it.store(source.stem, source, label=label) for it in releases]
 
 
 def rows_size(store):
@@ -161,7 +162,7 @@ def taking(fields):
 
 def warm(tables, first, second):
     over_first, over_take = {}, {}
-    for name, (old, new) in long_stores(tables, [first, second]):
+    for name, (old, new) in long_stores(tables, [first, second], WARM_BYTES):
         cache.fill(old)
         cache.fill(new)
         fields = list(lf.open(new).read().values())
@@ -175,7 +176,7 @@ def warm(tables, first, second):
 
 
 def cold(tables, first, second):
-    """In a control group that leaves the page cache 64 MB."""
+    """In a control group of 214 MB, for the budget, Python and the page cache."""
 
     def epoch(release, store):
         cache.evict(store)
@@ -186,7 +187,7 @@ def cold(tables, first, second):
             group.remove()
 
     ratios = {}
-    for name, (old, new) in long_stores(tables, [first, second]):
+    for name, (old, new) in long_stores(tables, [first, second], COLD_BYTES):
         times = medians(partial(epoch, first, old), partial(epoch, second, new))
         ratios[name] = times[0] / times[1]
         print(f"  {name}: {rows_size(old) / times[0] / 1e6:.0f} and ", end="")

@@ -81,11 +81,12 @@ def test_plan_foretells_the_store_that_the_same_flags_give(sales, tmp_path, flag
 
     lf.pack(sales, tmp_path / "like", exclude="review")
     flags = [flag.format(like=tmp_path / "like") for flag in flags.split()]
+    plain = "--compression=none"  # in the fewest bits, these few rows are as large with any flags
 
     def foretold(*flags):
-        return json.loads(command("plan", sales, "--json", *flags).stdout)["store_bytes"]
+        return json.loads(command("plan", sales, "--json", plain, *flags).stdout)["store_bytes"]
 
-    assert command("pack", sales, tmp_path / "s", *flags).exit_code == 0
+    assert command("pack", sales, tmp_path / "s", plain, *flags).exit_code == 0
     store = open_store(tmp_path / "s")
     lists = sum(it.file_bytes for some in store.manifest.stored_strings() for it in some.arrays)
     assert foretold(*flags) == store.file_bytes - lists != foretold()

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from leanfeed._packing.estimate import Budgets, Estimate, JobFit
 
 
-@with_pack_options([*options_of(PackOptions), "like"])
+@with_pack_options([*options_of(PackOptions), "like", "compression"])
 def plan(
     source: Annotated[list[str], typer.Argument(help="Files, a folder, a pattern or a store.")],
     packing: Packing,

@@ -15,7 +15,7 @@ from leanfeed._files import folder_at
 from leanfeed._packing.budget import Budget
 from leanfeed._packing.estimate.counting import RowCount, count_rows
 from leanfeed._packing.estimate.trial import Trial, try_packing
-from leanfeed._packing.options import PackOptions, Request
+from leanfeed._packing.options import Request
 from leanfeed._packing.publishing import notes_of, store_of
 from leanfeed._sources import Source, open_source
 from leanfeed._store import Part, Store, is_store, open_store
@@ -79,7 +79,7 @@ def estimate(
         like = None if request.like is None else store_of(request.like)
         reading = replace(request.options.reading, remembered=notes_of(like, "reading"))
         with closing(open_source(request.source, reading)) as files:
-            found = _of_files(files, request.options, like, batch_size, ranks)
+            found = _of_files(files, request, like, batch_size, ranks)
     return found if total is None else replace(found, job=_verdict(found, total, ranks))
 
 
@@ -94,18 +94,18 @@ def _of_store(name: str, store: Store, batch_size: int, ranks: int) -> Estimate:
 
 
 def _of_files(
-    source: Source, options: PackOptions, like: Store | None, batch_size: int, ranks: int
+    source: Source, request: Request, like: Store | None, batch_size: int, ranks: int
 ) -> Estimate:
     if source.listing is None:
         raise InputError(f"{printable(source.name)} has no size to go by.\nGive plan a file.")
     source.prepare()
     budget = Budget.of(None, source, None, used=resident(), bar=True)
-    trial = try_packing(source, options, like, budget)
+    trial = try_packing(source, request, like, budget)
     seen = trial.footprint
     count = RowCount(trial.store.rows, True)
     if not trial.is_whole:
         by_bytes = RowCount(round(seen.rows * source.listing.size / max(source.done, 1)), False)
-        count = count_rows(source, seen, options.format) or by_bytes
+        count = count_rows(source, seen, request.options.format) or by_bytes
         count = count._replace(rows=max(count.rows, seen.rows))
     store, longer_text = _scaled(trial, count)
     in_lists, in_frame = seen.per_row(trial.blueprint)

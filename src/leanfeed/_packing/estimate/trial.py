@@ -13,7 +13,7 @@ from leanfeed._packing.attempts import Attempts
 from leanfeed._packing.blueprint import Blueprint
 from leanfeed._packing.budget import Budget
 from leanfeed._packing.estimate.footprint import SourceSizes
-from leanfeed._packing.options import PackOptions
+from leanfeed._packing.options import Request
 from leanfeed._packing.publishing import planner_for
 from leanfeed._packing.writing.rejects import Rejects
 from leanfeed._progress import Activity
@@ -68,10 +68,11 @@ class _Beginning:
         return batch
 
 
-def try_packing(source: Source, options: PackOptions, like: Store | None, budget: Budget) -> Trial:
+def try_packing(source: Source, request: Request, like: Store | None, budget: Budget) -> Trial:
     """Pack for about `SECONDS`."""
     beginning = _Beginning(source)
-    planner = planner_for(cast(Source, beginning), options, like)
+    planner = planner_for(cast(Source, beginning), request.options, like)
+    planner.compression = request.compression or planner.compression
     with (
         tempfile.TemporaryDirectory(dir=scratch_folder()) as place,
         drafting(f"{place}/trial.lf") as draft,
