@@ -4,8 +4,8 @@
 
 It needs torchvision, and scikit-learn for two photos to cut the others from. Files go in
 LEANFEED_BENCH_DIR. Each run is a fresh process that imports torch and torchvision, and then takes
-two epochs in batches of 64. The second is timed. Memory is what its processes add, as seen from
-outside.
+two epochs in batches of 64. The second is timed. Memory is the most that the machine's anonymous
+and shared memory grows by, since a batch between two processes belongs to neither.
 """
 
 import argparse
@@ -18,7 +18,6 @@ import time
 from pathlib import Path
 
 import numpy as np
-from peers import processes
 
 FOLDER = Path(os.environ.get("LEANFEED_BENCH_DIR", ".bench")) / "images"
 CORES = len(os.sched_getaffinity(0))
@@ -80,19 +79,22 @@ def work(folder, name):
     print(json.dumps((time.perf_counter() - began) / rows), flush=True)
 
 
+def memory():
+    lines = (line.split() for line in Path("/proc/meminfo").read_text().splitlines())
+    return 1024 * sum(int(it[1]) for it in lines if it[0] in ("AnonPages:", "Shmem:"))
+
+
 def measure(folder, name):
     command = [sys.executable, __file__, "--work", name, "--folder", folder]
     with subprocess.Popen(
         command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
     ) as child:
         child.stdout.readline()
-        before = peak = processes.memory(child.pid)[0]
+        before = peak = memory()
         print(file=child.stdin, flush=True)
         while child.poll() is None:
-            peak = max(
-                peak, processes.memory(child.pid)[0] + processes.workers_memory(child.pid)[0]
-            )
-            time.sleep(0.25)
+            peak = max(peak, memory())
+            time.sleep(0.02)
         return json.loads(child.stdout.read()), peak - before
 
 

@@ -181,14 +181,12 @@ class Sequences(Form):
         return np.asarray(pad_to)[np.searchsorted(pad_to, cells).clip(max=len(pad_to) - 1)]
 
     def make(self, rows: Ragged, arrangement: Arrangement) -> Batch:
-        marked = None
-        if (pieces := arrangement.pieces) is not None:
-            marked = np.packbits(pieces == (0, TO_THE_END), axis=1, bitorder="little").ravel()
+        pieces = arrangement.pieces
         width = self.padding.pack_length
         if width is None:
-            width = self._padder.widest(rows.offsets, marked)
+            width = self._padder.widest(rows.offsets, pieces)
             width = (width if self.padding.pad_to == 1 else int(self.rounded(width))) + self._spare
-        arrays = self._padder.pad(rows.values, rows.offsets, width, arrangement.packed, marked)
+        arrays = self._padder.pad(rows.values, rows.offsets, width, arrangement.packed, pieces)
         return dict(zip(self._names, arrays, strict=False))
 
     def row(self, rows: Ragged, arrangement: Arrangement, place: int) -> Array:

@@ -15,12 +15,12 @@ class Padder:
         closing: int | None = None,
         left: bool = False,
     ) -> None: ...
-    def widest(self, offsets: _Ints, marked: NDArray[np.uint8] | None = None) -> int: ...
+    def widest(self, offsets: _Ints, pieces: _Ints | None = None) -> int: ...
     def pad(
         self,
         values: NDArray[Any],
         offsets: _Ints,
         width: int,
         packed: _Ints | None = None,
-        marked: NDArray[np.uint8] | None = None,
+        pieces: _Ints | None = None,
     ) -> list[NDArray[Any]]: ...

@@ -9,12 +9,38 @@ from libc.string cimport memcpy, memset
 
 cnp.import_array()
 
-cdef object _empty = np.empty, _BOOL = np.dtype(bool)
+cdef object _empty = np.empty, _BOOL = np.dtype(bool), _INT32 = np.dtype(np.int32)
 
 cdef enum:
     START = 1
     END = 2
     BOTH = 3
+
+cdef int64_t TO_THE_END = <int64_t>1 << 60
+
+cdef extern from * nogil:
+    """
+    #include "vectors.h"
+    #define WIDEN(name, type) \\
+    VECTORISED static void name(int64_t *restrict out, const type *restrict ids, int64_t count) { \\
+        for (int64_t i = 0; i < count; i++) out[i] = ids[i]; \\
+    }
+    WIDEN(widen_uint8, uint8_t)
+    WIDEN(widen_uint16, uint16_t)
+    WIDEN(widen_uint32, uint32_t)
+    WIDEN(widen_int32, int32_t)
+
+    VECTORISED static void number_cells(
+        int32_t *restrict segments, int32_t *restrict positions, int32_t segment, int32_t count
+    ) {
+        for (int32_t i = 0; i < count; i++) segments[i] = segment, positions[i] = i;
+    }
+    """
+    void widen_uint8(int64_t *out, const uint8_t *ids, int64_t count)
+    void widen_uint16(int64_t *out, const uint16_t *ids, int64_t count)
+    void widen_uint32(int64_t *out, const uint32_t *ids, int64_t count)
+    void widen_int32(int64_t *out, const int32_t *ids, int64_t count)
+    void number_cells(int32_t *segments, int32_t *positions, int32_t segment, int32_t count)
 
 
 @cython.final
@@ -50,14 +76,13 @@ cdef class Padder:
         self.kept.append(data)
         return data
 
-    def widest(self, cnp.ndarray offsets, const unsigned char[::1] marked=None):
+    def widest(self, cnp.ndarray offsets, cnp.ndarray pieces=None):
         """The most cells that one of the sequences takes."""
         cdef const int64_t *at = _integers(offsets)
-        cdef int64_t i, longest = self._marks(BOTH) if marked is None else 0
-        if marked is not None and marked.shape[0] != offsets.shape[0] - 1:
-            raise ValueError("each sequence needs its marks")
+        cdef const int64_t *bounds = _pairs(pieces, offsets.shape[0] - 1)
+        cdef int64_t i, longest = 0 if bounds else self._marks(BOTH)
         for i in range(offsets.shape[0] - 1):
-            longest = max(longest, at[i + 1] - at[i] + self._marks(BOTH if marked is None else marked[i]))
+            longest = max(longest, at[i + 1] - at[i] + self._marks(_wanted(bounds, i)))
         return min(longest, self.most)
 
     cdef inline int _marks(self, int wanted) noexcept nogil:
@@ -69,17 +94,16 @@ cdef class Padder:
         cnp.ndarray offsets,
         int64_t width,
         cnp.ndarray packed=None,
-        const unsigned char[::1] marked=None,
+        cnp.ndarray pieces=None,
     ):
         """The padded array and its mask. With `packed[row]` sequences in each row, also their
-        segment numbers and positions. `marked` has 1 for each sequence's start and 2 for its end."""
+        segment numbers and positions. `pieces` are as in `Steps`, and say which marks each has."""
         cdef int64_t count = offsets.shape[0] - 1
         cdef int64_t rows = count if packed is None else packed.shape[0]
         cdef const int64_t *at = _integers(offsets)
         cdef const int64_t *in_row = NULL
-        cdef int wanted = BOTH, marks
-        if marked is not None and marked.shape[0] != count:
-            raise ValueError("each sequence needs its marks")
+        cdef const int64_t *bounds = _pairs(pieces, count)
+        cdef int wanted, marks
         if packed is not None:
             in_row = _integers(packed)
         cdef tuple shape = (rows, width)
@@ -89,22 +113,22 @@ cdef class Padder:
         cdef int32_t *segments = NULL
         cdef int32_t *positions = NULL
         if in_row:
-            made += [np.zeros((rows, width), np.int32), np.zeros((rows, width), np.int32)]
+            made += [_empty(shape, _INT32), _empty(shape, _INT32)]
             segments = <int32_t *>cnp.PyArray_DATA(made[2])
             positions = <int32_t *>cnp.PyArray_DATA(made[3])
         cdef int kind = self._kind_of(values)
         cdef const char *source = cnp.PyArray_BYTES(values)
-        cdef int64_t row, segment, i = 0, j, cell, first, cells, items = values.shape[0]
+        cdef int64_t row, segment, i = 0, cell, first, cells, end, items = values.shape[0]
         with nogil:  # or the thread that plans the next wave would wait for a loop that only pads
             memset(mask, 0, rows * width)
-            self._fill(out, rows * width)
+            if not in_row:  # packed rows are nearly full, so only their ends are filled
+                self._fill(out, rows * width)
             for row in range(rows):
                 first = cell = row * width
                 for segment in range(in_row[row] if in_row else 1):
                     if i >= count or not 0 <= at[i] <= at[i + 1] <= items:
                         raise ValueError("a sequence lies outside its values")
-                    if marked is not None:
-                        wanted = marked[i]
+                    wanted = _wanted(bounds, i)
                     marks = self._marks(wanted)
                     cells = min(at[i + 1] - at[i] + marks, self.most)
                     if cells < marks or cell + cells > (row + 1) * width:
@@ -114,10 +138,15 @@ cdef class Padder:
                     self._put(out + cell * self.unit, source, kind, at[i], cells - marks, wanted)
                     if self.closes and 0 < cells - marks < at[i + 1] - at[i]:
                         self._close(<int64_t *>out + cell + cells - 1, source, kind, at[i + 1] - 1)
-                    for j in range(cells if in_row else 0):
-                        segments[cell + j], positions[cell + j] = segment + 1, j
+                    if in_row:
+                        number_cells(segments + cell, positions + cell, segment + 1, cells)
                     cell, i = cell + cells, i + 1
                 memset(mask + first, 1, cell - first)
+                if in_row:
+                    end = (row + 1) * width
+                    self._fill(out + cell * self.unit, end - cell)
+                    memset(segments + cell, 0, (end - cell) * sizeof(int32_t))
+                    memset(positions + cell, 0, (end - cell) * sizeof(int32_t))
         return made
 
     cdef int _kind_of(self, cnp.ndarray values) except -2:
@@ -137,22 +166,17 @@ cdef class Padder:
             out[0] = found
 
     cdef inline void _put(self, char *out, const char *source, int kind, int64_t first, int64_t length, int wanted) noexcept nogil:
-        cdef int64_t j
         if self.start and wanted & START:
             memcpy(out, self.start, self.unit)
             out += self.unit
         if kind == cnp.NPY_UINT8:
-            for j in range(length):
-                (<int64_t *>out)[j] = (<const uint8_t *>source)[first + j]
+            widen_uint8(<int64_t *>out, <const uint8_t *>source + first, length)
         elif kind == cnp.NPY_UINT16:
-            for j in range(length):
-                (<int64_t *>out)[j] = (<const uint16_t *>source)[first + j]
+            widen_uint16(<int64_t *>out, <const uint16_t *>source + first, length)
         elif kind == cnp.NPY_UINT32:
-            for j in range(length):
-                (<int64_t *>out)[j] = (<const uint32_t *>source)[first + j]
+            widen_uint32(<int64_t *>out, <const uint32_t *>source + first, length)
         elif kind == cnp.NPY_INT32:
-            for j in range(length):
-                (<int64_t *>out)[j] = (<const int32_t *>source)[first + j]
+            widen_int32(<int64_t *>out, <const int32_t *>source + first, length)
         else:
             memcpy(out, source + first * self.unit, length * self.unit)
         if self.end and wanted & END:
@@ -167,6 +191,20 @@ cdef class Padder:
         while done < size:  # each copy doubles what is filled
             memcpy(out + done, out, min(done, size - done))
             done *= 2
+
+
+cdef inline int _wanted(const int64_t *pieces, int64_t i) noexcept nogil:
+    if pieces == NULL:
+        return BOTH
+    return (START if pieces[2 * i] == 0 else 0) | (END if pieces[2 * i + 1] == TO_THE_END else 0)
+
+
+cdef const int64_t *_pairs(cnp.ndarray pieces, int64_t count) except? NULL:
+    if pieces is None:
+        return NULL
+    if cnp.PyArray_SIZE(pieces) != 2 * count:
+        raise ValueError("each sequence needs its start and its stop")
+    return _integers(pieces.ravel() if cnp.PyArray_IS_C_CONTIGUOUS(pieces) else pieces)
 
 
 cdef const int64_t *_integers(cnp.ndarray array) except NULL:
