@@ -46,6 +46,7 @@ def loaders(folder):
 
     augment = v2.Compose([v2.RandomResizedCrop(224, antialias=True), v2.RandomHorizontalFlip()])
     data = lf.open(f"{folder}.lf")
+    cropped = {"image_size": 224, "crop": "random", "flip": True}
 
     def loader(transform, **options):
         rows = datasets.ImageFolder(folder, transform, **options)
@@ -59,9 +60,8 @@ def loaders(folder):
     return {
         "DataLoader, Pillow": lambda: loader(v2.Compose([augment, v2.PILToTensor()])),
         "DataLoader, decode_image": lambda: loader(augment, loader=io.decode_image),
-        "leanfeed": lambda: data.batches(
-            64, shuffle=True, image_size=224, crop="random", flip=True
-        ).torch(),
+        "leanfeed": lambda: data.batches(64, shuffle=True, **cropped).torch(),
+        "leanfeed, 64 MB": lambda: data.batches(64, shuffle=True, memory="64MB", **cropped).torch(),
         "leanfeed, map_rows": lambda: (
             data.map_rows(augmented).batches(64, shuffle=True, workers=CORES).torch()
         ),
@@ -113,7 +113,8 @@ def main():
     if not folder.exists():
         make(folder, given.photos)
     lf.pack(folder, f"{folder}.lf")
-    names = ["DataLoader, Pillow", "DataLoader, decode_image", "leanfeed", "leanfeed, map_rows"]
+    names = ["DataLoader, Pillow", "DataLoader, decode_image"]
+    names += ["leanfeed", "leanfeed, 64 MB", "leanfeed, map_rows"]
     runs = [{name: measure(str(folder), name) for name in names} for _ in range(given.runs)]
     for name in names:
         seconds, added = (statistics.median(run[name][at] for run in runs) for at in (0, 1))

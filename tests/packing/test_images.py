@@ -2,6 +2,8 @@
 
 import io
 import struct
+import threading
+import time
 import zlib
 
 import numpy as np
@@ -12,6 +14,7 @@ from packed import pack
 from support import memory_added
 
 import leanfeed as lf
+from leanfeed._columns.forms import Unreadable
 
 Image = pytest.importorskip("PIL.Image")
 
@@ -195,3 +198,36 @@ def test_compressed_arrays_are_decoded_within_the_budget(tmp_path):
     path = parquet_of(tmp_path / "a.parquet", m=[npz(np.zeros((1000, 1000), np.float32))] * 40)
     code = "assert len(lf.pack(sys.argv[1], sys.argv[2], memory='128MB')) == 40"
     assert memory_added(code, path, tmp_path / "s") <= 128e6
+
+
+def test_threads_that_share_a_batch_give_the_same_pixels_and_name_the_first_bad_row(
+    tmp_path, monkeypatch
+):
+    files = {f"{n:02}.jpg": encoded(noise(30 + n % 5, 40, 3, seed=n), "JPEG") for n in range(48)}
+    data = lf.pack(folder_of(tmp_path / "photos", files), tmp_path / "store")
+    for options in ({}, {"image_size": 64, "crop": "random", "flip": True}):
+        feeds = (data.batches(16, shuffle=True, threads=n, **options) for n in (1, 4))
+        np.testing.assert_equal(*map(list, feeds))
+
+    together = threading.Barrier(4)
+
+    def unreadable(self, rows, arrangement, place):
+        together.wait(30)
+        time.sleep(0.01 * (4 - place))
+        raise Unreadable("image", place, "it is broken")
+
+    monkeypatch.setattr("leanfeed._columns.media.pixels.Pixels._decoded", unreadable)
+    with pytest.raises(lf.InputError, match=r"row 0, .* broken"):
+        list(data[:16].batches(16, shuffle=False, threads=4))
+
+
+@pytest.mark.slow
+def test_many_threads_decode_within_a_budget_of_few_batches(tmp_path):
+    files = {f"{n}.jpg": encoded(noise(380, 500, 3, seed=n) // 8, "JPEG") for n in range(32)}
+    lf.pack(folder_of(tmp_path / "photos", files), tmp_path / "store")
+    code = """
+        data = lf.concat([lf.open(sys.argv[1])] * 16)
+        for batch in data.batches(64, shuffle=True, image_size=224, threads=8, memory="90MB"):
+            assert sum(it.name == "leanfeed-help" for it in threading.enumerate()) == 7
+    """
+    assert memory_added(code, tmp_path / "store", setup="import threading") <= 90_000_000

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
 
@@ -64,6 +64,15 @@ class Batching(Protocol):
     def padding(self) -> Padded: ...
 
 
+EachRow = Callable[[Callable[[int], None], int], None]
+"""Calls a function with each place in a batch of so many rows, perhaps on several threads."""
+
+
+def in_turn(work: Callable[[int], None], rows: int) -> None:
+    for place in range(rows):
+        work(place)
+
+
 class Arrangement(NamedTuple):
     """What a batch's order says of its rows. `packed` and `pieces` are as in `Steps`."""
 
@@ -71,6 +80,7 @@ class Arrangement(NamedTuple):
     pieces: Ints | None = None
     draws: Array | None = None
     """For each row, a key that the seed, the epoch and that row fix."""
+    each_row: EachRow = in_turn
 
 
 class Unreadable(Exception):
@@ -86,6 +96,8 @@ class Form(ABC):
     import_bytes = 0
     threaded = False
     is_picture = False
+    helper_bytes = 0
+    """What one more thread would take, if `make` shares its rows out through `each_row`."""
     has_rows = False
     """Whether `row` is there, and quicker than taking the padding off again."""
     remedy = ""

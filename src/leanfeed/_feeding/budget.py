@@ -93,6 +93,8 @@ class Allowance:
     """Bytes for making one batch."""
     ahead: int
     """Bytes of batches that threads may finish before they are asked for."""
+    helpers: int
+    """Threads that join in on the rows of a batch."""
     keep: frozenset[str]
     direct: frozenset[str]
     """The fields to read past the page cache."""
@@ -126,11 +128,17 @@ class Costs:
 
         forms = [form for layout in self.layouts for form in layout.forms.values()]
         steps = [*rows.shared_steps, *(step for group in groups for step in group.steps)]
-        self.threaded = any(most >= step.thread_rows for step in steps)
-        self.threaded |= any(form.threaded for form in forms)
+        has_slow_steps = any(most >= step.thread_rows for step in steps)
+        slow_forms = [form for form in forms if form.threaded]
+        self.threaded = has_slow_steps or bool(slow_forms)
         if options.workers or rows.draws_globally:
             self.threaded = options.workers > 0
         self.makers = options.workers or options.threads
+        self._helper_bytes = 0
+        """Where a batch's work can be shared out, which takes less than a batch for each thread."""
+        if self.threaded and not (has_slow_steps or options.workers) and most >= self.makers:
+            sizes = [form.helper_bytes for form in slow_forms]
+            self._helper_bytes = _THREAD_BYTES + max(sizes) * 3 // 2 if all(sizes) else 0
         self.forks = options.workers > 0 and _can_fork(steps)
         self.needs_keys = options.row_numbers or options.imaging.is_random or rows.by_row
 
@@ -231,9 +239,13 @@ class Costs:
         most_made = max(self.worst.made, demand.made * 5 // 4)
         made = min(most_made, demand.made + spare // 8)
         spare -= 2 * (made - demand.made)
-        ahead = 0
-        if self.threaded:
-            each = max(made + self.fixed + demand.read, MB)
+        each = max(made + self.fixed + demand.read, MB)
+        ahead = helpers = 0
+        if 0 < self._helper_bytes < each:
+            helpers = min(self.makers - 1, spare // self._helper_bytes)
+            spare -= helpers * self._helper_bytes
+            ahead = min(each * 3 // 2, spare // 2)
+        elif self.threaded:
             # One for each thread comes before longer reads, and a second only beside them.
             ahead = min(
                 2 * self.makers * each, max(spare // 3, min(self.makers * each, spare // 2))
@@ -265,7 +277,7 @@ class Costs:
         parts = {
             "read-ahead": in_flight * self.fixed + min(waves, schedule.steps) * values,
             "kept": keep.total(),
-            "batches": last_batch + 2 * made + making_ahead,
+            "batches": last_batch + 2 * made + making_ahead + helpers * self._helper_bytes,
             "order": in_flight * self._planned + steps * self._planning,
             "overhead": self.overhead + more_threads,
         }
@@ -274,15 +286,19 @@ class Costs:
             ahead += self.options.workers * (self.fixed + demand.read + demand.made)
         plan = FeedPlan(sum(parts.values()), parts, least, self._reads(steps, keep))
         first = min(steps, max(schedule.window, _FIRST_WAVE_ROWS // max(schedule.usual_rows, 1), 1))
+        kept = frozenset(keep)
         return Allowance(
-            plan, waves, steps, first, values, made, ahead, frozenset(keep), direct, threads
+            plan, waves, steps, first, values, made, ahead, helpers, kept, direct, threads
         )
 
     def _default_budget(self, demand: Demand) -> int:
         least = self.least(demand)
         if self.options.workers:
             return least + DEFAULT_BUDGET
-        busy = least + 2 * self.makers * (self.fixed + demand.read + demand.made)
+        each = self.fixed + demand.read + demand.made
+        busy = least + 2 * self.makers * each
+        if 0 < self._helper_bytes < each:
+            busy = least + 3 * each + self.makers * self._helper_bytes
         may_grow = self.threaded and busy < memory_limit() // 4
         return max(DEFAULT_BUDGET, 2 * least, busy if may_grow else 0)
 

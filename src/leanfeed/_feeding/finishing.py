@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from leanfeed._columns.forms import COMPANIONS, Arrangement, Unreadable
+from leanfeed._columns.forms import COMPANIONS, Arrangement, EachRow, Unreadable, in_turn
 from leanfeed._errors import InputError
 from leanfeed._feeding.budget import Demand
 from leanfeed._feeding.forms import fills_of
@@ -58,7 +58,7 @@ class Finisher:
     def __reduce__(self) -> tuple[object, ...]:
         return Finisher, (self._rows, self._options, self._epoch)
 
-    def unfinished(self, wave: Wave) -> Iterator[Unfinished]:
+    def unfinished(self, wave: Wave, each_row: EachRow = in_turn) -> Iterator[Unfinished]:
         raws = wave.by_group()
         steps = wave.steps
         groups = wave.groups
@@ -66,6 +66,7 @@ class Finisher:
         pieces = steps.pieces
         each = zip(raws, wave.numbers, pairwise(wave.bounds), steps.real, steps.packed, strict=True)
         for raw, step, (start, stop), real, packed in each:
+            own_pieces = None if pieces is None else pieces[start:stop].copy()
             yield Unfinished(
                 raw,
                 step,
@@ -73,7 +74,7 @@ class Finisher:
                 None if groups is None else groups[start:stop],
                 None if keys is None else keys[start:stop].copy(),
                 real,
-                Arrangement(packed, None if pieces is None else pieces[start:stop].copy()),
+                Arrangement(packed, own_pieces, each_row=each_row),
             )
 
     def detach(self, it: Unfinished, made: int, room: int) -> int:

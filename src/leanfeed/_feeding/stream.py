@@ -11,10 +11,12 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from leanfeed._columns.forms import in_turn
 from leanfeed._feeding.ahead import Ahead, Job
 from leanfeed._feeding.announcing import size_the_cache
 from leanfeed._feeding.budget import Allowance, Costs, Demand
 from leanfeed._feeding.finishing import Finisher, Unfinished
+from leanfeed._feeding.helpers import Helpers
 from leanfeed._feeding.options import FeedOptions
 from leanfeed._feeding.rows import ReadingList
 from leanfeed._feeding.waves import Outgrown, Wave, WaveReader
@@ -167,6 +169,7 @@ class _Pipeline:
         self._planner = Threads("leanfeed-plan", 1)
         self._facts = activity.facts
         self._ahead = Ahead(costs.makers, allowance.ahead, partial(_wait, self._facts, "map_wait"))
+        self._helpers = Helpers(allowance.helpers)
         self._most_made = -1
         self._crew = None
         if costs.options.workers:
@@ -177,7 +180,7 @@ class _Pipeline:
     def close(self) -> None:
         if self._crew:
             self._crew.close()
-        for part in (self._ahead, self._planner, self._waves):
+        for part in (self._helpers, self._ahead, self._planner, self._waves):
             part.close()
         if self._allowance.plan.parts["order"] > MB:
             trim()  # the next pass's planner may get another of glibc's arenas
@@ -203,12 +206,13 @@ class _Pipeline:
         finisher = self._finisher
         room = self._allowance.made
         finish = (self._crew or finisher).finish
+        each_row = self._helpers.each_row if self._allowance.helpers else in_turn
 
         def job(step: Unfinished, made: int) -> tuple[Job, int]:
             return partial(finish, step), finisher.detach(step, made, room)
 
         for wave in self._read():
-            steps = map(job, finisher.unfinished(wave), wave.made)
+            steps = map(job, finisher.unfinished(wave, each_row), wave.made)
             yield from steps
             del wave, steps
 

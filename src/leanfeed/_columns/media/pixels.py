@@ -95,6 +95,8 @@ class Pixels(Form):
         self._imaging = imaging = options.imaging
         self._size = imaging.size or tuple(field.options.get("size") or ())
         self._largest = field.options.get("largest")
+        if self._largest and not options.by_row:
+            self.helper_bytes = _PIXEL_BYTES * self._largest[2]
         self._fill = options.padding.pad_id if options.padding.is_own else 0
         # A size that was set when packing keeps the pixels that Pillow's own resizing gives.
         is_plain = self._mode == "RGB" and (imaging.size or not field.options.get("size"))
@@ -105,21 +107,30 @@ class Pixels(Form):
             self.remedy = "Pass image_size, since each image is padded to the largest"
 
     def make(self, rows: Ragged, arrangement: Arrangement) -> Batch:
-        if self._size:
-            out = np.empty((len(rows), *self._size, *self._channels), self._dtype)
-            for place in range(len(rows)):
-                out[place] = self._decoded(rows, arrangement, place)
-            return {self.name: out}
+        if not self._size:
+            return self._padded(rows, arrangement)
+        out = np.empty((len(rows), *self._size, *self._channels), self._dtype)
+
+        def decode(place: int) -> None:
+            out[place] = self._decoded(rows, arrangement, place)
+
+        arrangement.each_row(decode, len(rows))
+        return {self.name: out}
+
+    def _padded(self, rows: Ragged, arrangement: Arrangement) -> Batch:
         size = self._sizes(rows).max(axis=0, initial=0) + self.options.padding.spare
         out = np.zeros((len(rows), *size, *self._channels), self._dtype)
         if self._fill:
             out.fill(self._fill)
         mask = np.zeros(out.shape[:3], bool)
-        for place in range(len(rows)):
+
+        def decode(place: int) -> None:
             pixels = self._decoded(rows, arrangement, place)
             height, width = pixels.shape[:2]
             out[place, :height, :width] = pixels
             mask[place, :height, :width] = True
+
+        arrangement.each_row(decode, len(rows))
         return {self.name: out, f"{self.name}_mask": mask}
 
     def row(self, rows: Ragged, arrangement: Arrangement, place: int) -> Array:
