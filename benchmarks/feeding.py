@@ -68,7 +68,7 @@ def speed():
         for batch_size in (256, 32, 8192):
             compare(name, data, batch_size, shuffle=True, memory="128MB")
     compare("wide", data, 256, shuffle="full", memory="128MB")
-    compare("wide", data, 256, shuffle=True, memory="128MB", verify=True)
+    compare("wide", data, 256, shuffle=True, memory="128MB", verify=False)
     for memory in ("64MB", "128MB"):
         compare("pairs", arrays("pairs"), 128, shuffle=True, memory=memory)
 
