@@ -1,4 +1,4 @@
-"""Trees on real digits without code; then trees and a network on a table of ten times the budget.
+"""Trees on real digits without code; then trees and a network on a table larger than their budgets.
 
 python examples/demo.py [ROWS]
 """

@@ -125,8 +125,9 @@ cdef inline void _move(char *to, const char *item, int64_t size) noexcept nogil:
 
 
 cdef inline void _tag(const Job *job, const Source *source, char *slot) noexcept nogil:
-    if source.tag_bytes:
-        _move(slot + job.stride - source.tag_bytes, <const char *>&source.tag, source.tag_bytes)
+    cdef int byte
+    for byte in range(min(source.tag_bytes, 4)):
+        slot[job.stride - source.tag_bytes + byte] = source.tag >> 8 * byte
 
 
 cdef inline int64_t _first_at(const Job *job, int64_t i, int64_t item) noexcept nogil:
@@ -342,22 +343,14 @@ def gather(
 
     A slot has `stride` bytes, and ends with `tag_bytes` of `tag`. Raises `Damaged` or `EOFError`.
     """
-    cdef const int64_t[::1] each
     cdef Job job
     cdef Source source
     cdef int failure = 0, is_ascending = True
     cdef int64_t i
     if firsts.shape[0] == 0:
         return
-    job.fd, job.shift, job.advised, job.counts, job.count = fd, shift, False, NULL, 0
-    job.origin, job.unit, job.gap, job.runs, job.done = -first_item, unit, gap, firsts.shape[0], 0
-    job.stride, job.block_shift = stride or unit, block_shift(unit)
-    job.firsts, job.slots, job.blocks = &firsts[0], &slots[0], &blocks[0]
-    if isinstance(counts, int):
-        job.count = counts
-    else:
-        each = counts
-        job.counts = &each[0]
+    job = _job(fd, firsts, counts, slots, blocks, shift, gap, unit, stride)
+    job.origin, job.block_shift = -first_item, block_shift(unit)
     source.items, source.step = items, (unit << job.block_shift) + CHECKSUM
     source.size = items * unit + ((items - 1 >> job.block_shift) + 1) * CHECKSUM
     source.check, source.direct, source.tag, source.tag_bytes = check, direct and kept is None, tag, tag_bytes

@@ -60,6 +60,25 @@ cdef struct Job:
     const uintptr_t *blocks
 
 
+cdef Job _job(
+    int fd, const int64_t[::1] firsts, counts, const int64_t[::1] slots, const uintptr_t[::1] blocks,
+    int shift, int64_t gap, int64_t unit, int64_t stride,
+) except *:
+    # For a file without header or blocks. It borrows the arrays.
+    cdef const int64_t[::1] each
+    cdef Job job
+    job.fd, job.shift, job.advised, job.counts, job.count = fd, shift, False, NULL, 0
+    job.unit, job.stride, job.gap, job.runs, job.done = unit, stride or unit, gap, firsts.shape[0], 0
+    job.firsts, job.slots, job.blocks = &firsts[0], &slots[0], &blocks[0]
+    job.origin, job.block_shift = 0, -1
+    if isinstance(counts, int):
+        job.count = counts
+    else:
+        each = counts
+        job.counts = &each[0]
+    return job
+
+
 cdef inline int64_t _count(const Job *job, int64_t i) noexcept nogil:
     return job.counts[i] if job.counts else job.count
 

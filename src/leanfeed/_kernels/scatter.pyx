@@ -157,21 +157,13 @@ def scatter(
     `direct` says that the descriptor bypasses the cache. Raises `EOFError` if the file is too short.
     With a `stride`, each run is one item, whose slot has so many bytes and ends with the `tag`.
     """
-    cdef const int64_t[::1] each
     cdef Job job
     cdef int failure
     cdef int64_t i
     if firsts.shape[0] == 0 or unit == 0:
         return
-    job.fd, job.shift, job.advised, job.counts, job.count = fd, shift, False, NULL, 0
-    job.origin, job.unit, job.gap, job.runs, job.done = origin, unit, gap, firsts.shape[0], 0
-    job.stride, job.block_shift = stride or unit, -1
-    job.firsts, job.slots, job.blocks = &firsts[0], &slots[0], &blocks[0]
-    if isinstance(counts, int):
-        job.count = counts
-    else:
-        each = counts
-        job.counts = &each[0]
+    job = _job(fd, firsts, counts, slots, blocks, shift, gap, unit, stride)
+    job.origin = origin
     cdef char *scratch = NULL
     if posix_memalign(<void **>&scratch, SECTOR, SCRATCH):
         raise MemoryError
