@@ -9,6 +9,7 @@ import shutil
 import signal
 import sys
 import threading
+import traceback
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
@@ -217,9 +218,11 @@ def kill_fills():
             try:
                 failing_at(point, lambda: os.kill(os.getpid(), signal.SIGKILL), monkeypatch)
                 check_at_random(file, seed, rounds=1000)
+            except BaseException:
+                traceback.print_exc()
             finally:
                 os._exit(1)
-        assert os.waitpid(child, 0)[1] == signal.SIGKILL
+        assert os.waitpid(child, 0)[1] == signal.SIGKILL, (seed, point)
         with file._copy.pinned() as descriptor:
             starts, stops = file._copy.absent(descriptor, np.array([0]), np.array([MB]))
             for start, stop in zip([0, *stops], [*starts, MB], strict=True):

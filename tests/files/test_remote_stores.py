@@ -2,6 +2,8 @@
 
 import contextlib
 import gzip
+import itertools
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import fsspec
@@ -53,6 +55,22 @@ def test_validation_gives_each_rank_a_run_and_each_row_once(bucket, s3_server, c
         steps.add(len(batches))
         seen += [batch["y"][batch["row"] >= 0] for batch in batches]
     assert len(steps) == 1 and sorted(np.concatenate(seen)) == list(range(count))
+
+
+def test_a_scan_starts_small_and_keeps_many_requests_under_way(bucket, s3_server):
+    x = np.random.default_rng(0).standard_normal((2500, 1500), np.float32)
+    data = lf.pack({"x": x}, f"{bucket}/store", compression="bits")
+    s3_server.downloads()
+    together, arrivals = threading.Barrier(8), itertools.count()
+
+    def hold_the_first_back(method, path):
+        if "/parts/" in path and next(arrivals) < together.parties:
+            together.wait(30)
+
+    s3_server.fault = hold_the_first_back
+    np.testing.assert_equal(np.concatenate([b["x"] for b in data.batches(64, shuffle=False)]), x)
+    sizes = s3_server.downloads()
+    assert not together.broken and min(sizes) < 20_000 and sum(sizes) < 1.01 * x.nbytes
 
 
 def test_a_store_larger_than_the_cache_is_fed_whole(bucket, monkeypatch):

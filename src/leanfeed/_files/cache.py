@@ -36,7 +36,7 @@ _KEPT = 0.75  # of the limit, after making room
 _DISK_PAGE = 4096
 _MOST_PAGES = 1 << 17
 _STAMP = np.dtype("<i8")
-_LEDGER = struct.Struct("<qq")  # the latest stamp, and the one up to which all are dropped
+_LEDGER = struct.Struct("<qq")  # all bytes so far, and the stamp up to which all are dropped
 _WAIT_FOR_READERS = 2.0
 _PUNCH_HOLE = 0x03  # FALLOC_FL_KEEP_SIZE | FALLOC_FL_PUNCH_HOLE
 
@@ -158,7 +158,7 @@ class Cache:
             self._clear_locks()
         with open(os.open(self.folder / "ledger", os.O_WRONLY | os.O_CREAT), "wb", 0) as ledger:
             ledger.write(_LEDGER.pack(newest + size, dropped))
-        return newest + size
+        return newest + 1  # that of their first byte, so that they go as soon as it is due
 
     def _clear_locks(self) -> None:
         for lock in self.folder.glob("*.lock"):  # those that nobody holds are killed processes'

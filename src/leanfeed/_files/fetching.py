@@ -21,6 +21,7 @@ from leanfeed._system.threads import Threads
 REQUEST_BYTES = 2 << 20
 _THREADS = 20
 _PIECE_BYTES = 5 << 18  # the most that is asked for at once: a block of the shuffle, in whole pages
+_FIRST_BYTES = 1 << 14
 
 _BLOCK_BYTES = 1 << 20
 _LEAST_SHARE = 1 << 19
@@ -43,17 +44,21 @@ class RangeJoiner:
     def __init__(self, are_cheap: bool = False) -> None:
         self._most = _LEAST_SHARE if are_cheap else _PIECE_BYTES
         self._allowance = float(_WIDEST_GAP)
+        self.is_unused = True
 
-    def requests(self, starts: Offsets, stops: Offsets, page: int) -> list[Range]:
+    def requests(
+        self, starts: Offsets, stops: Offsets, page: int, room: int = _PIECE_BYTES
+    ) -> list[Range]:
         if not len(starts):
             return []
+        self.is_unused = False
         self._allowance += _WASTE * float((stops - starts).sum())
         gaps = starts[1:] - stops[:-1]
         narrowest = np.argsort(gaps, kind="stable")[: np.count_nonzero(gaps <= _WIDEST_GAP)]
         bridged = narrowest[np.cumsum(gaps[narrowest]) <= self._allowance]
         self._allowance -= float(gaps[bridged].sum())
         joined = np.delete(starts, bridged + 1).tolist(), np.delete(stops, bridged).tolist()
-        most = max(self._most, page)
+        most = max(min(self._most, room), page)
         return [piece for run in zip(*joined, strict=True) for piece in _pieces(*run, page, most)]
 
 
@@ -93,7 +98,22 @@ class RemoteFile(File):
         with self._explaining():
             starts, stops = self._absent(starts, stops)
         fitting = np.cumsum(stops - starts) <= self._cache.limit // 2
+        if len(starts) == 1 and fitting[0] and starts[0] == 0 and self._joiner.is_unused:
+            starts = np.array([self._start_small(min(int(stops[0]), _PIECE_BYTES))])
         self._fetch(starts[fitting], stops[fitting], urgent=False)
+
+    def _start_small(self, stop: int) -> int:
+        """Ask for the file's start in growing pieces, and say where they end.
+
+        A scan's requests share the line, so its first rows would else come only with all the rest.
+        """
+        start = 0
+        size = -(-_FIRST_BYTES // self._copy.page) * self._copy.page
+        while start + size < stop:
+            self._fetch(np.array([start]), np.array([start + size]), urgent=False)
+            start += size
+            size *= 2
+        return start
 
     @contextmanager
     def holding(self, starts: Offsets, stops: Offsets) -> Iterator[int]:
@@ -135,7 +155,8 @@ class RemoteFile(File):
             ended_before = np.searchsorted(stops, spans[:, 0], "right")
             touched = ended_before < np.searchsorted(starts, spans[:, 1])
             needed = [(a, b) for a, b in spans[touched].tolist()]
-            fresh = self._joiner.requests(*_without(starts, stops, spans), self._copy.page)
+            room = self._cache.limit // 4  # a request is kept whole, even beyond a tiny limit
+            fresh = self._joiner.requests(*_without(starts, stops, spans), self._copy.page, room)
             for span in fresh:
                 job = partial(_fill, self._cache, self._copy, self._download, *span)
                 self._coming[span] = _threads.submit(job, urgent)
