@@ -138,6 +138,13 @@ def test_a_changed_image_is_noticed(tmp_path):
         lf.pack(folder, tmp_path / "store")
 
 
+def test_a_table_of_media_may_be_utf_16_and_says_if_it_lacks_its_names(tmp_path):
+    folder = write(tmp_path / "in", {"metadata.csv": "File,n\na.png,7\n", "a.png": 1, "b.png": 2})
+    assert 'metadata.csv has no column "file_name"' in pack(folder, tmp_path / "without").reports
+    (folder / "metadata.csv").write_text("file_name,n\na.png,7\nb.png,8\n", "utf-16")
+    assert pack(folder, tmp_path / "with")["n"] == [7, 8]
+
+
 def test_folders_stay_the_classes_where_the_table_has_no_label(tmp_path):
     files = {"metadata.csv": "file_name,n\ncat/a.png,1\n", "cat/a.png": 1, "dog/a.png": 2}
     packed = pack(write(tmp_path / "in", files), tmp_path / "store", label="label")

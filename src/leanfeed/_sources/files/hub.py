@@ -136,7 +136,14 @@ def _media_splits(found: Found, reading: Reading, reports: list[str]) -> list[Sp
         inside = posixpath.join(folder, "")
         media = [it for it in found if it.startswith(inside) and is_media(it)]
         head = b"" if base.endswith(".parquet") else read_if_there(path, _HEAD) or b""
-        if not are_media(media, None) or (head and b"file_name" not in head):
+        head = head.replace(b"\0", b"")  # so that names are found in UTF-16 too
+        if not are_media(media, None):
+            return []
+        if head and b"file_name" not in head:
+            reports.append(
+                f'{printable(name)} has no column "file_name", so its rows aren\'t matched with '
+                "files. To use it, give its column of paths that very name."
+            )
             return []
         below = {posixpath.dirname(it.removeprefix(inside)) for it in media}
         roles = sorted({*map(role_of, below)} - {""})
