@@ -1,4 +1,4 @@
-"""What the first release packed is reused by the same call, and what it scored is resumed."""
+"""What a release packed is reused by the same call, and what it scored is resumed."""
 
 import importlib.util
 import json
@@ -27,8 +27,13 @@ def calls(tmp_path, monkeypatch):
     return module
 
 
+@pytest.mark.parametrize("version", [1, 3])
 @pytest.mark.parametrize("name", STORES)
-def test_a_store_is_reused_at_its_path_and_in_the_cache(calls, name, tmp_path, monkeypatch):
+def test_a_store_is_reused_at_its_path_and_in_the_cache(
+    calls, name, version, tmp_path, monkeypatch
+):
+    shutil.rmtree(name)
+    shutil.copytree(FIXTURES.with_name(f"reused-{version}") / name, name)
     source = json.loads(Path(name, "manifest.json").read_text())["notes"]["source"]
     # A file is known by its path and its time, which a checkout doesn't keep.
     monkeypatch.setattr("leanfeed._packing.history.stamps_of", lambda _: source["files"])
