@@ -1,7 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
-# Bytecode is compiled afterwards, on all cores. A few packages ship files that don't compile.
 INSTALL := $(BIN)/pip install --quiet --no-compile
+# Bytecode is compiled apart from pip, which uses one core, and without what no test imports.
+# A few packages ship files that don't compile.
+COMPILE := $(BIN)/python -m compileall -qq -x '/tests/|/transformers/models/(?!auto|gpt2|llama)'
 SOURCES := pyproject.toml setup.py $(wildcard src/leanfeed/_kernels/*.pyx src/leanfeed/_kernels/*.h src/leanfeed/_kernels/*.pxi)
 
 .PHONY: demo quick test lint bench fuzz release-check
@@ -58,6 +60,6 @@ release-check:
 	touch $@
 
 .venv/%.installed: $(SOURCES) .venv/torch.installed
-	$(INSTALL) --editable ".[$*]"
-	$(BIN)/python -m compileall -qq -j 0 -x /tests/ .venv/lib src || true
+	$(COMPILE) .venv/lib & $(INSTALL) --editable ".[$*]" && wait
+	$(COMPILE) -j 0 .venv/lib src || true
 	touch $@

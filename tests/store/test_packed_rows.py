@@ -137,7 +137,7 @@ def test_rows_and_their_order_do_not_depend_on_how_they_are_stored(
         stored(halves[0], folder / name, first)
         stores[name] = stored(halves[1], folder / name, second, append=True)
     plain, mixed = stores.values()
-    options = {"batch_size": 1 + seed % 40, "shuffle": shuffle, "seed": seed}
+    options = {"batch_size": 1 + (seed + 16) % 40, "shuffle": shuffle, "seed": seed}
     assert_same_batches(mixed, plain, **options)
     assert_same_batches(mixed[::-3], plain[::-3], **options, rank=1, world_size=3)
     assert_same_batches(lf.concat([mixed, plain]), lf.concat([plain, plain]), **options)
