@@ -60,6 +60,6 @@ release-check:
 	touch $@
 
 .venv/%.installed: $(SOURCES) .venv/torch.installed
-	$(COMPILE) .venv/lib & $(INSTALL) --editable ".[$*]" && wait
+	$(INSTALL) --editable ".[$*]"
 	$(COMPILE) -j 0 .venv/lib src || true
 	touch $@

@@ -1,6 +1,8 @@
 import threading
 from functools import partial
 
+from support import memory_added
+
 from leanfeed._system.threads import Threads
 
 
@@ -37,3 +39,16 @@ def test_idle_threads_end_and_others_take_their_place():
     for _ in range(200):
         pool.submit(threading.current_thread).result().join()
     assert pool.submit(int).result() == 0
+
+
+def test_a_closed_pool_leaves_nothing_in_its_threads_heaps():
+    setup = """
+    from leanfeed._system.threads import Threads
+    np.ones(16_000_000, np.uint8)  # once this is freed, glibc keeps smaller blocks for reuse
+    """
+    code = """
+    with Threads("test", 1) as pool:
+        pool.submit(lambda: len(np.ones(12_000_000, np.uint8))).result()
+    np.ones(20_000_000, np.uint8)
+    """
+    assert memory_added(code, setup=setup) < 24e6

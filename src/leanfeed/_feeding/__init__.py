@@ -2,12 +2,12 @@
 
 from leanfeed._columns import batch_form
 from leanfeed._columns.forms import COMPANIONS
-from leanfeed._feeding.budget import FeedPlan
 from leanfeed._feeding.fetching import Fetcher
 from leanfeed._feeding.forms import fills_of
 from leanfeed._feeding.merging import Merger
 from leanfeed._feeding.options import FeedOptions, Padding, imaging_of
 from leanfeed._feeding.passes import Passes, warn_of_unnamed_ranks
+from leanfeed._feeding.plan import FeedPlan
 from leanfeed._feeding.rows import (
     ROW_BITS,
     Context,

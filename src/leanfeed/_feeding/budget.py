@@ -2,23 +2,21 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping
 from dataclasses import dataclass
 from heapq import nlargest
 from typing import NamedTuple
 
 from leanfeed._columns import field_type
-from leanfeed._columns.forms import Form, Sequences
-from leanfeed._feeding.forms import forms_for
-from leanfeed._feeding.making import stored_options
+from leanfeed._columns.forms import Sequences
+from leanfeed._feeding.layouts import RowLayout, layouts_of
 from leanfeed._feeding.options import FeedOptions
+from leanfeed._feeding.plan import FeedPlan
 from leanfeed._feeding.rows import ReadingList, Step
 from leanfeed._files import FETCHING_BYTES, REMOTE_BYTES
 from leanfeed._kernels.scatter import SCRATCH_BYTES
 from leanfeed._order import Schedule
-from leanfeed._schema import Field
-from leanfeed._store import OPEN_FILES, Slots, Store
-from leanfeed._system import MB, format_size, memory_limit, too_small
+from leanfeed._store import OPEN_FILES, Store
+from leanfeed._system import MB, memory_limit, too_small
 
 DEFAULT_BUDGET = 128 * MB
 
@@ -55,31 +53,6 @@ class Demand(NamedTuple):
 
 
 @dataclass(frozen=True)
-class FeedPlan:
-    """What a feed will add to the process's memory, in bytes. Made by `Feed.plan`; print it.
-
-    Attributes:
-        peak: The most that a pass adds, which is the sum of `parts`.
-        parts: What it goes to: `read-ahead`, `kept`, `batches`, `order` and `overhead`, and any
-            `workers`.
-        least: The smallest `memory` that would do. A batch of unusually long rows may need more.
-        reads: How often an epoch reads each byte of its rows, on average.
-    """
-
-    __module__ = "leanfeed"
-
-    peak: int
-    parts: Mapping[str, int]
-    least: int
-    reads: float
-
-    def __str__(self) -> str:
-        lines = [f"Peak memory: {format_size(self.peak)} (least budget: {format_size(self.least)})"]
-        lines += [f"  {name:<12}{format_size(size):>9}" for name, size in self.parts.items()]
-        return "\n".join([*lines, f"Each byte is read about {self.reads:.2g} times an epoch."])
-
-
-@dataclass(frozen=True)
 class Allowance:
     """A wave is some steps that are read together. `waves` of them exist at once."""
 
@@ -101,17 +74,6 @@ class Allowance:
     read_threads: int
 
 
-class RowLayout(NamedTuple):
-    """Groups whose rows are read into the same arrays, whatever steps follow."""
-
-    fields: Mapping[str, Field]
-    span: int
-    forms: dict[str, Form]
-    """Those of the ragged fields."""
-    slots: dict[str, Slots]
-    """How the others wait in a wave."""
-
-
 class Costs:
     """What a feed's steps take, as far as the stores' manifests tell."""
 
@@ -121,7 +83,7 @@ class Costs:
         self.schedule = schedule
         groups, group_of = rows.grouping
         most = schedule.most_rows
-        self.layouts, self.layout_of = _layouts(rows, options)
+        self.layouts, self.layout_of = layouts_of(rows, options)
         self.remote = any(store.is_fetched for store in rows.stores)
         self._stored = _bytes_by_field(rows)
         self._stored_rows = max(sum(store.rows for store in rows.stores), 1)
@@ -239,9 +201,9 @@ class Costs:
         most_made = max(self.worst.made, demand.made * 5 // 4)
         made = min(most_made, demand.made + spare // 8)
         spare -= 2 * (made - demand.made)
-        each = max(made + self.fixed + demand.read, MB)
+        each = self._batch_bytes(demand._replace(made=made))
         ahead = helpers = 0
-        if 0 < self._helper_bytes < each:
+        if self._prefers_helpers(each):
             helpers = min(self.makers - 1, spare // self._helper_bytes)
             spare -= helpers * self._helper_bytes
             ahead = min(each * 3 // 2, spare // 2)
@@ -291,13 +253,20 @@ class Costs:
             plan, waves, steps, first, values, made, ahead, helpers, kept, direct, threads
         )
 
+    def _batch_bytes(self, demand: Demand) -> int:
+        """What a thread holds while it makes a batch of its own."""
+        return max(self.fixed + demand.read + demand.made, MB)
+
+    def _prefers_helpers(self, batch_bytes: int) -> bool:
+        return 0 < self._helper_bytes < batch_bytes
+
     def _default_budget(self, demand: Demand) -> int:
         least = self.least(demand)
         if self.options.workers:
             return least + DEFAULT_BUDGET
-        each = self.fixed + demand.read + demand.made
+        each = self._batch_bytes(demand)
         busy = least + 2 * self.makers * each
-        if 0 < self._helper_bytes < each:
+        if self._prefers_helpers(each):
             busy = least + 3 * each + self.makers * self._helper_bytes
         may_grow = self.threaded and busy < memory_limit() // 4
         return max(DEFAULT_BUDGET, 2 * least, busy if may_grow else 0)
@@ -356,32 +325,6 @@ class Costs:
         if self.options.tokens:
             return "Use fewer tokens"
         return "Use a smaller batch_size" if self.schedule.most_rows > 1 else ""
-
-
-def _layouts(rows: ReadingList, options: FeedOptions) -> tuple[list[RowLayout], list[int]]:
-    """The layouts, and the number of each group's."""
-    groups, group_of = rows.grouping
-    stores: list[dict[Store, None]] = [{} for _ in groups]
-    for leaf, number in zip(rows.leaves, group_of, strict=True):
-        stores[number][leaf.store] = None
-    keys: list[tuple[Mapping[str, Field], int, FeedOptions]] = []
-    numbers = []
-    for group in groups:
-        key = group.fields, group.span, stored_options(group, options)
-        if key not in keys:
-            keys.append(key)
-        numbers.append(keys.index(key))
-    layouts = []
-    for number, (fields, span, own) in enumerate(keys):
-        read = [
-            store
-            for some, it in zip(stores, numbers, strict=True)
-            if it == number
-            for store in some
-        ]
-        slots = {name: Slots(read, name, it) for name, it in fields.items() if not it.ragged}
-        layouts.append(RowLayout(fields, span, forms_for(fields, own), slots))
-    return layouts, numbers
 
 
 def _can_fork(steps: list[Step]) -> bool:

@@ -13,9 +13,10 @@ from leanfeed._columns import batch_form
 from leanfeed._columns.forms import Imaging
 from leanfeed._errors import BudgetError, InputError, quote, suggest, warn, whole_number
 from leanfeed._feeding import state as states
-from leanfeed._feeding.budget import DEFAULT_BUDGET, FeedPlan
+from leanfeed._feeding.budget import DEFAULT_BUDGET
 from leanfeed._feeding.making import Maker
 from leanfeed._feeding.options import FeedOptions
+from leanfeed._feeding.plan import FeedPlan
 from leanfeed._feeding.rows import ReadingList
 from leanfeed._feeding.scheduling import Scheduling
 from leanfeed._feeding.state import Cursor, Place, State

@@ -183,7 +183,7 @@ class _Pipeline:
         for part in (self._helpers, self._ahead, self._planner, self._waves):
             part.close()
         if self._allowance.plan.parts["order"] > MB:
-            trim()  # the next pass's planner may get another of glibc's arenas
+            trim()
 
     def in_place(self) -> Iterator[Batch]:
         """Finish each batch on the caller's thread, which is quickest if there is little to do."""

@@ -44,14 +44,20 @@ class RangeJoiner:
     def __init__(self, are_cheap: bool = False) -> None:
         self._most = _LEAST_SHARE if are_cheap else _PIECE_BYTES
         self._allowance = float(_WIDEST_GAP)
-        self.is_unused = True
+        self._is_unused = True
 
     def requests(
-        self, starts: Offsets, stops: Offsets, page: int, room: int = _PIECE_BYTES
+        self,
+        starts: Offsets,
+        stops: Offsets,
+        page: int,
+        room: int = _PIECE_BYTES,
+        is_ahead: bool = False,
     ) -> list[Range]:
         if not len(starts):
             return []
-        self.is_unused = False
+        begins_a_scan = is_ahead and self._is_unused and len(starts) == 1 and starts[0] == 0
+        self._is_unused = False
         self._allowance += _WASTE * float((stops - starts).sum())
         gaps = starts[1:] - stops[:-1]
         narrowest = np.argsort(gaps, kind="stable")[: np.count_nonzero(gaps <= _WIDEST_GAP)]
@@ -59,6 +65,8 @@ class RangeJoiner:
         self._allowance -= float(gaps[bridged].sum())
         joined = np.delete(starts, bridged + 1).tolist(), np.delete(stops, bridged).tolist()
         most = max(min(self._most, room), page)
+        if begins_a_scan:
+            return _growing_pieces(int(stops[0]), page, most)
         return [piece for run in zip(*joined, strict=True) for piece in _pieces(*run, page, most)]
 
 
@@ -67,6 +75,18 @@ def _pieces(start: int, stop: int, page: int, most: int) -> list[Range]:
     count = -(-(stop - start) // most)
     step = -(-(stop - start) // (count * page)) * page
     return [(at, min(at + step, stop)) for at in range(start, stop, step)]
+
+
+def _growing_pieces(stop: int, page: int, most: int) -> list[Range]:
+    """A scan's requests share the line, so in equal pieces its first rows would come with all."""
+    small = []
+    start = 0
+    size = -(-_FIRST_BYTES // page) * page
+    while start + size < min(stop, most):
+        small.append((start, start + size))
+        start += size
+        size *= 2
+    return small + _pieces(start, stop, page, most)
 
 
 class RemoteFile(File):
@@ -98,22 +118,7 @@ class RemoteFile(File):
         with self._explaining():
             starts, stops = self._absent(starts, stops)
         fitting = np.cumsum(stops - starts) <= self._cache.limit // 2
-        if len(starts) == 1 and fitting[0] and starts[0] == 0 and self._joiner.is_unused:
-            starts = np.array([self._start_small(min(int(stops[0]), _PIECE_BYTES))])
         self._fetch(starts[fitting], stops[fitting], urgent=False)
-
-    def _start_small(self, stop: int) -> int:
-        """Ask for the file's start in growing pieces, and say where they end.
-
-        A scan's requests share the line, so its first rows would else come only with all the rest.
-        """
-        start = 0
-        size = -(-_FIRST_BYTES // self._copy.page) * self._copy.page
-        while start + size < stop:
-            self._fetch(np.array([start]), np.array([start + size]), urgent=False)
-            start += size
-            size *= 2
-        return start
 
     @contextmanager
     def holding(self, starts: Offsets, stops: Offsets) -> Iterator[int]:
@@ -156,7 +161,8 @@ class RemoteFile(File):
             touched = ended_before < np.searchsorted(starts, spans[:, 1])
             needed = [(a, b) for a, b in spans[touched].tolist()]
             room = self._cache.limit // 4  # a request is kept whole, even beyond a tiny limit
-            fresh = self._joiner.requests(*_without(starts, stops, spans), self._copy.page, room)
+            unasked = _without(starts, stops, spans)
+            fresh = self._joiner.requests(*unasked, self._copy.page, room, is_ahead=not urgent)
             for span in fresh:
                 job = partial(_fill, self._cache, self._copy, self._download, *span)
                 self._coming[span] = _threads.submit(job, urgent)

@@ -5,6 +5,8 @@ from numpy.typing import NDArray
 
 _Ints = NDArray[np.int64]
 
+TO_THE_END: int
+
 class Padder:
     def __init__(
         self,

@@ -16,7 +16,8 @@ cdef enum:
     END = 2
     BOTH = 3
 
-cdef int64_t TO_THE_END = <int64_t>1 << 60
+cdef int64_t _TO_THE_END = <int64_t>1 << 60
+TO_THE_END = _TO_THE_END
 
 cdef extern from * nogil:
     """
@@ -196,7 +197,7 @@ cdef class Padder:
 cdef inline int _wanted(const int64_t *pieces, int64_t i) noexcept nogil:
     if pieces == NULL:
         return BOTH
-    return (START if pieces[2 * i] == 0 else 0) | (END if pieces[2 * i + 1] == TO_THE_END else 0)
+    return (START if pieces[2 * i] == 0 else 0) | (END if pieces[2 * i + 1] == _TO_THE_END else 0)
 
 
 cdef const int64_t *_pairs(cnp.ndarray pieces, int64_t count) except? NULL:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from leanfeed._kernels.keyed import mix_each, permute
+from leanfeed._kernels.padding import TO_THE_END
 from leanfeed._kernels.sequences import fill_rows
 from leanfeed._order.grouping import (
     POOL_ROWS,
@@ -24,7 +25,7 @@ from leanfeed._order.grouping import (
 )
 from leanfeed._order.keys import Ints, derive, draw
 from leanfeed._order.orders import order_for
-from leanfeed._order.schedule import TO_THE_END, EvenSchedule, Rank, Schedule, Steps
+from leanfeed._order.schedule import EvenSchedule, Rank, Schedule, Steps
 
 _CHOICES = 128
 _BEST_POOL_UNITS = 128  # a pool's last unit is half empty

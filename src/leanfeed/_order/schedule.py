@@ -9,8 +9,6 @@ import numpy as np
 from leanfeed._order.keys import Ints
 from leanfeed._order.orders import Order
 
-TO_THE_END = 1 << 60
-
 
 class Rank(NamedTuple):
     number: int = 0

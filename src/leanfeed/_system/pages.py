@@ -10,7 +10,7 @@ from collections.abc import Collection
 import numpy as np
 
 from leanfeed._system.kernel import LINUX, read
-from leanfeed._system.tuning import trim
+from leanfeed._system.tuning import drop_pages
 
 _MADV_POPULATE_READ = 22
 _MADV_POPULATE_WRITE = 23
@@ -47,20 +47,6 @@ def is_unwritten(mapping: mmap.mmap) -> bool:
     return len(entries) == count and bool((entries & _PAGE_OF_A_FILE).all())
 
 
-def drop_spare_heap() -> None:
-    """Give back the free pages that this thread's allocations would be served from.
-
-    `trim` leaves the end of a thread's own heap, which is up to 64 MB. Blocks of halving sizes
-    cover that end whatever its length, and their pages can be dropped while they are ours.
-    """
-    trim()
-    if LINUX:
-        blocks = [np.empty(1 << bits, np.uint8) for bits in range(25, 17, -1)]
-        for block in blocks:
-            start = block.ctypes.data + -block.ctypes.data % mmap.PAGESIZE
-            _drop(start, len(block) - mmap.PAGESIZE)
-
-
 def release_mapped(paths: Collection[str]) -> None:
     """Drop the pages of these files that are mapped read-only. They count as resident."""
     if not paths:
@@ -69,8 +55,4 @@ def release_mapped(paths: Collection[str]) -> None:
         span, rights, *_, path = line.split(None, 5)
         if os.fsdecode(path) in paths and b"w" not in rights:
             start, end = (int(address, 16) for address in span.split(b"-"))
-            _drop(start, end - start)
-
-
-def _drop(address: int, length: int) -> None:
-    ctypes.CDLL(None).madvise(ctypes.c_void_p(address), ctypes.c_size_t(length), mmap.MADV_DONTNEED)
+            drop_pages(start, end - start)

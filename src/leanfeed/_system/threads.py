@@ -8,6 +8,8 @@ from concurrent.futures import Future
 from queue import Empty, SimpleQueue
 from typing import Any, Self, TypeVar
 
+from leanfeed._system.tuning import drop_end_of_heap
+
 T = TypeVar("T")
 
 
@@ -87,6 +89,8 @@ class Threads:
                 except BaseException as error:
                     future.set_exception(error)
             del future, task  # an idle thread mustn't hold on to buffers
+        if self.closed:  # the next thread to do this work may get another of glibc's heaps
+            drop_end_of_heap()
 
     def _is_called(self) -> bool:
         while True:

@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import gc
+import mmap
 import os
 import struct
 import sys
@@ -23,6 +24,29 @@ def trim() -> None:
         sys.modules["pyarrow"].default_memory_pool().release_unused()
     with contextlib.suppress(AttributeError):
         ctypes.CDLL(None).malloc_trim(0)
+
+
+def drop_end_of_heap() -> None:
+    """Give back the free end of this thread's own heap, which `trim` leaves. It is up to 64 MB.
+
+    Blocks of halving sizes cover that end whatever its length, and their pages can be dropped
+    while they are ours.
+    """
+    if not LINUX:
+        return
+    libc = ctypes.CDLL(None)
+    libc.malloc.restype = libc.realloc.restype = ctypes.c_void_p
+    blocks = {1 << bits: libc.malloc(ctypes.c_size_t(1 << bits)) for bits in range(25, 17, -1)}
+    for size, address in blocks.items():
+        if address:
+            drop_pages(address + -address % mmap.PAGESIZE, size - mmap.PAGESIZE)
+            # Shrunk first, since glibc keeps more spare memory once it has freed a large block.
+            shrunk = libc.realloc(ctypes.c_void_p(address), ctypes.c_size_t(1))
+            libc.free(ctypes.c_void_p(shrunk))
+
+
+def drop_pages(address: int, length: int) -> None:
+    ctypes.CDLL(None).madvise(ctypes.c_void_p(address), ctypes.c_size_t(length), mmap.MADV_DONTNEED)
 
 
 def reuse_freed_pages() -> None:

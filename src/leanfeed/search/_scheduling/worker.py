@@ -24,7 +24,7 @@ from typing import Any, NoReturn
 
 from leanfeed._system import MB, memory, pages
 from leanfeed._system.processes import wait_for_death_of
-from leanfeed._system.tuning import take_long_turns
+from leanfeed._system.tuning import drop_end_of_heap, take_long_turns, trim
 from leanfeed._workers.channel import Channel
 from leanfeed._workers.failures import Failure
 from leanfeed._workers.sending import dumps, unwrap
@@ -131,7 +131,8 @@ class _TaskLoop:
     def serve(self) -> NoReturn:
         try:
             # Writing to an inherited free page copies it, and resident memory wouldn't show that.
-            pages.drop_spare_heap()
+            trim()
+            drop_end_of_heap()
             self._inherited[0] = memory.private_resident()
             with self._prepare():
                 while True:
@@ -192,7 +193,8 @@ class _TaskLoop:
         flush_output()
         if peak > self._overhead + 16 * MB:
             gc.collect()
-            pages.drop_spare_heap()
+            trim()
+            drop_end_of_heap()
         if time.process_time() > self._measure_at:  # a slow reading, so ever more rarely
             self._measure_at = 2 * time.process_time()
             grown = memory.private_resident() - self._inherited[0]
