@@ -24,7 +24,7 @@ class InputError(Error, ValueError):
 
 
 class BudgetError(Error, MemoryError):
-    """The work doesn't fit in `memory`. `needed` is the least that would do, in bytes."""
+    """The work doesn't fit in `memory`. `needed` is a budget that will do, in bytes."""
 
     __module__ = "leanfeed"
 

@@ -1,7 +1,9 @@
 """The budget that a refusal names will do, whatever it was that didn't fit."""
 
+import io
 import json
 import sqlite3
+import tarfile
 from contextlib import closing
 
 import numpy as np
@@ -61,7 +63,60 @@ def sides(path):
     return paths, {}
 
 
+def growing(count=6000):
+    """Cells of which each long one needs more than a refusal of the one before would name."""
+    return [cell for size in (2, 7, 20) for cell in ["a b"] * count + ["x" * size * MB]]
+
+
+def growing_files(write):
+    def files(path):
+        path.mkdir()
+        cells = growing()
+        for start in range(0, len(cells), 6001):
+            write(path / f"{start:05}", cells[start : start + 6001])
+        return path, {}
+
+    return files
+
+
+def write_csv(path, cells):
+    path.with_suffix(".csv").write_text("a,y\n" + "".join(f"{cell},1\n" for cell in cells))
+
+
+def write_parquet(path, cells):
+    pq.write_table(pa.table({"a": cells}), path, row_group_size=6001)
+
+
+def growing_row_groups(path):
+    write_parquet(path, growing())
+    return path, {}
+
+
+def growing_shard(path):
+    with tarfile.open(path, "w") as shard:
+        for number, cell in enumerate(growing(30)):
+            for ending, content in {"txt": cell.encode(), "cls": b"1"}.items():
+                member = tarfile.TarInfo(f"{number}.{ending}")
+                member.size = len(content)
+                shard.addfile(member, io.BytesIO(content))
+    return path, {}
+
+
 SOURCES = {
+    "longer lines in later files": growing_files(write_csv),
+    "larger pages in later files": growing_files(write_parquet),
+    "larger pages in later row groups": growing_row_groups,
+    "ever larger members of a shard": growing_shard,
+    "ever longer rows of a table": lambda _: (pa.table({"a": growing()}), {}),
+    "ever longer rows in a list": lambda _: ([{"a": cell} for cell in growing()], {}),
+    "ever longer texts to split": text(
+        lambda: "a,y\n" + "".join(f"{SHORT}{'ab cd ' * n},1\n" for n in (40_000, 120_000, 350_000)),
+        tokenize={"a": "words"},
+    ),
+    "many categories, then a long row": text(
+        lambda: "\n".join(["id,note", *(f"{it},a" for it in ids(100_000)), "u," + "x" * 20 * MB]),
+        types={"id": "category"},
+    ),
     "a long header": text(lambda: "a" * 3 * MB + ",y\n1,0\n", header=True),
     "a long first row": text(lambda: f"a,y\n{'x' * 4 * MB},1\n{SHORT}"),
     "ever longer rows": text(
@@ -81,8 +136,7 @@ SOURCES = {
     "a long value in SQLite": database,
     "long lines side by side": sides,
 }
-# What lies beyond the first rows can't be known to a budget that is too small to read any.
-FROM_THE_START = ["a long header", "a long first row", "many columns of words"]
+FROM_THE_START = ["a long header", "a long first row", "many columns of words", "ever longer rows"]
 
 
 @pytest.mark.parametrize(
@@ -96,6 +150,28 @@ def test_one_refusal_is_enough(tmp_path, name, memory):
     assert memory < refusal.value.needed < 700 * MB
     assert f"at least {refusal.value.needed // MB} MB" in str(refusal.value)
     assert len(lf.pack(source, tmp_path / "a.lf", memory=refusal.value.needed, **options))
+
+
+def test_a_refusal_says_when_it_could_not_see_the_rest(tmp_path):
+    rows = [{"a": cell} for cell in growing(10)]
+    with pytest.raises(lf.BudgetError, match=r"at least \d+ MB\.$"):
+        lf.pack(rows, tmp_path / "a.lf", memory=24 * MB)
+    stream = iter(rows)
+    with pytest.raises(lf.BudgetError, match=r"Row 11 .*\n.* not been read may need more"):
+        lf.pack(stream, tmp_path / "a.lf", memory=24 * MB)
+    assert len(list(stream)) == 22
+
+
+def test_looking_at_the_rest_keeps_the_budget(tmp_path):
+    folder, _ = growing_files(write_csv)(tmp_path / "source")
+    code = """
+        try:
+            lf.pack(sys.argv[1], sys.argv[1] + ".lf", memory="24MB")
+        except lf.BudgetError as error:
+            assert "12002.csv, line 6,002" in str(error), error
+    """
+    assert memory_added(code, folder) <= 24 * MB
+    assert not folder.with_suffix(".lf").exists()
 
 
 def test_columns_of_words_keep_to_the_budget_that_is_named(tmp_path):

@@ -201,7 +201,7 @@ class TorchFeed(torch.utils.data.IterableDataset):  # type: ignore[name-defined,
     ) -> Iterator[Batch]:
         if workers > _MOST_WORKERS:
             raise InputError(f"A feed serves at most {_MOST_WORKERS} workers, not {workers}.")
-        for batch in self.feed.one_of(workers).batches(place, activity, workers):
+        for batch in self.feed.batches_of_one(workers, place, activity):
             yield _in_shared_memory(to_tensors(batch), workers)
         self._cursor.mark(worker, workers, place, busy=False)
 

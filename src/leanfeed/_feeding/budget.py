@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from leanfeed._columns import field_type
 from leanfeed._columns.forms import Sequences
+from leanfeed._errors import BudgetError
 from leanfeed._feeding.layouts import RowLayout, layouts_of
 from leanfeed._feeding.options import FeedOptions
 from leanfeed._feeding.plan import FeedPlan
@@ -189,14 +190,15 @@ class Costs:
         process = _FORKED_BYTES if self.forks else _STARTED_BYTES
         return self.options.workers * (process + 2 * (self.fixed + demand.read + demand.made))
 
-    def allow(self, budget: int | None, demand: Demand, what: str) -> Allowance:
-        """Share a budget out, with room for at least `demand` in every step."""
+    def refusal(self, what: str, needed: int) -> BudgetError:
+        return too_small(what, needed, self.options.memory or 0, instead=self._instead())
+
+    def allow(self, demand: Demand) -> Allowance:
+        """Share the budget out, with room for at least `demand` in every step. That must fit."""
         demand |= self.usual
         least = self.least(demand)
         schedule = self.schedule
-        if budget is not None and budget < least:
-            raise too_small(what, least, budget, instead=self._instead())
-        spare = (budget or self._default_budget(demand)) - least
+        spare = (self.options.memory or self._default_budget(demand)) - least
 
         most_made = max(self.worst.made, demand.made * 5 // 4)
         made = min(most_made, demand.made + spare // 8)
@@ -269,7 +271,7 @@ class Costs:
         if self._prefers_helpers(each):
             busy = least + 3 * each + self.makers * self._helper_bytes
         may_grow = self.threaded and busy < memory_limit() // 4
-        return max(DEFAULT_BUDGET, 2 * least, busy if may_grow else 0)
+        return max(DEFAULT_BUDGET // self.options.sharers, 2 * least, busy if may_grow else 0)
 
     def _beyond_the_cache(self, budget: int) -> set[str]:
         """Fields whose reads would miss the page cache, which costs more to fill than to skip."""

@@ -146,6 +146,8 @@ class FeedOptions:
     """Whether there will be only one pass, so that keeping rows would be no use."""
     in_runs: bool = False
     """Whether each rank takes one run of the rows, as will do for scoring them."""
+    sharers: int = 1
+    """How many feeds like this one share the default budget."""
 
     def __post_init__(self) -> None:
         if self.shuffle not in (True, False, "full"):

@@ -11,9 +11,8 @@ from weakref import WeakKeyDictionary
 
 from leanfeed._columns import batch_form
 from leanfeed._columns.forms import Imaging
-from leanfeed._errors import BudgetError, InputError, quote, suggest, warn, whole_number
+from leanfeed._errors import InputError, quote, suggest, warn, whole_number
 from leanfeed._feeding import state as states
-from leanfeed._feeding.budget import DEFAULT_BUDGET
 from leanfeed._feeding.making import Maker
 from leanfeed._feeding.options import FeedOptions
 from leanfeed._feeding.plan import FeedPlan
@@ -25,7 +24,7 @@ from leanfeed._order import Schedule
 from leanfeed._progress import Activity
 from leanfeed._schema import Batch
 from leanfeed._store import Store
-from leanfeed._system import too_small
+from leanfeed._system import as_part_of
 from leanfeed._system.ranks import ranks_in_job
 
 _first_orders: WeakKeyDictionary[Store, str] = WeakKeyDictionary()
@@ -45,7 +44,7 @@ class Passes:
         self._pass: tuple[Place, Activity] | None = None  # the latest; it may have ended
         self._running = False
         self.warns_of_repeat = bool(options.shuffle)
-        self._streamer.allowance(self._scheduling.outline(start))
+        self._streamer.allowance(self._scheduling.outline(start), start.epoch)
 
     def __len__(self) -> int:
         return self._schedule(self._current).steps
@@ -122,7 +121,15 @@ class Passes:
         return self._schedule(self.cursor.start_of(epoch)).steps
 
     def plan(self) -> FeedPlan:
-        return self._streamer.allowance(self._schedule(self._current)).plan
+        return self._streamer.allowance(self._schedule(self._current), self.epoch).plan
+
+    def least(self) -> int:
+        """A budget that isn't refused at the start."""
+        return self._streamer.least(self._scheduling.outline(self._current))
+
+    def enough(self) -> int:
+        """A budget that isn't refused on the way either. It may take seconds to find."""
+        return self._streamer.enough(self._scheduling.outline(self._current), self.epoch)
 
     @property
     def _current(self) -> Place:
@@ -179,17 +186,16 @@ class Passes:
         other.warns_of_repeat = False
         return other
 
-    def one_of(self, workers: int) -> "Passes":
-        """These passes with one worker's share of the budget."""
-        budget = self.options.memory or max(DEFAULT_BUDGET, 2 * workers * self.plan().least)
-        try:
-            return Passes(
-                self.rows, replace(self.options, memory=budget // workers, threads=1, workers=0)
-            )
-        except BudgetError as error:
-            what = f"Feeding among {workers} workers"
-            needed = workers * (error.needed or budget)
-            raise too_small(what, needed, budget, instead="Use fewer workers") from None
+    def batches_of_one(
+        self, workers: int, place: Place, activity: Activity
+    ) -> Generator[Batch, None, None]:
+        """One worker's `batches`, within its share of the budget."""
+        budget = self.options.memory
+        share = budget and max(budget // workers, 1)
+        options = replace(self.options, memory=share, sharers=workers, threads=1, workers=0)
+        what = f"Feeding among {workers} workers"
+        with as_part_of(budget, lambda part: workers * part, what, "Use fewer workers"):
+            yield from Passes(self.rows, options).batches(place, activity, workers)
 
     def _warn_of_repeat(self, place: Place) -> None:
         if not self.warns_of_repeat:

@@ -5,8 +5,9 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future
 from contextlib import closing
-from functools import partial
+from functools import partial, reduce
 from itertools import chain, islice, starmap
+from operator import or_
 from typing import Any, TypeVar
 
 import numpy as np
@@ -17,6 +18,7 @@ from leanfeed._feeding.announcing import size_the_cache
 from leanfeed._feeding.budget import Allowance, Costs, Demand
 from leanfeed._feeding.finishing import Finisher, Unfinished
 from leanfeed._feeding.helpers import Helpers
+from leanfeed._feeding.locating import Locator
 from leanfeed._feeding.options import FeedOptions
 from leanfeed._feeding.rows import ReadingList
 from leanfeed._feeding.waves import Outgrown, Wave, WaveReader
@@ -46,16 +48,27 @@ class Streamer:
     def __reduce__(self) -> tuple[object, ...]:
         return Streamer, (self._rows, self._options)
 
-    def allowance(self, schedule: Schedule) -> Allowance:
+    def allowance(self, schedule: Schedule, epoch: int) -> Allowance:
         """Share out the budget, or refuse it."""
         costs = self._costs_of(schedule)
         memory = self._options.memory
-        what = self._one_batch(schedule)
         if memory and memory < costs.least(costs.usual):
-            what = self._with_largest_image(costs) or what
-        allowance = costs.allow(memory, Demand(), what)
-        self._refuse_longest_row(costs)
-        return allowance
+            what = self._with_largest_image(costs) or self._one_batch(schedule)
+            raise costs.refusal(what, self.enough(schedule, epoch))
+        if named := self._with_longest_row(costs):
+            raise costs.refusal(named, self.enough(schedule, epoch))
+        return costs.allow(Demand())
+
+    def least(self, schedule: Schedule) -> int:
+        """A budget that isn't refused at the start."""
+        costs = self._costs_of(schedule)
+        return costs.least(reduce(or_, self._longest_rows(costs).values(), costs.usual))
+
+    def enough(self, schedule: Schedule, epoch: int) -> int:
+        """A budget that isn't refused on the way either."""
+        costs = self._costs_of(schedule)
+        demand, _ = Locator(costs, Reader(), epoch).foresee()
+        return max(costs.least(demand), self.least(schedule))
 
     def _with_largest_image(self, costs: Costs) -> str | None:
         """Names the row that a refusal is for, if it is among the first of a local store."""
@@ -68,31 +81,45 @@ class Streamer:
                 return f"{store.folder.location}, row {row:,}: a batch with this image"
         return None
 
-    def _refuse_longest_row(self, costs: Costs) -> None:
-        """A store's longest row can be refused now, if it is sure to come."""
+    def _longest_rows(self, costs: Costs) -> dict[str, Demand]:
+        """By field, what the step with a store's longest row takes, if that is likely to come."""
         leaf, *others = self._rows.leaves
-        store = leaf.store
         options = self._options
-        if (
-            options.padding.splits
-            or others
-            or options.drop_last
-            or not options.memory
-            or len(self._rows) != store.rows
-        ):
-            return
+        is_whole = not others and not options.drop_last and len(self._rows) == leaf.store.rows
+        if options.padding.splits or not is_whole:
+            return {}
+        demands = {}
+        rows = 1 if options.grouping else costs.schedule.most_rows
         for name, form in costs.layouts[0].forms.items():
-            longest = store.longest(name)
-            rows = 1 if options.grouping else costs.schedule.most_rows
+            longest = leaf.store.longest(name)
             made = int(form.cost(rows, longest, longest)) + costs.extras
-            demand = costs.usual | Demand(longest * form.field.item_bytes, made)
-            if options.memory >= costs.least(demand):
-                continue
-            row = store.longest_row(name)
-            # A view of as many rows as its store may still repeat some, and leave this one out.
-            if any(row in run.rows for run in self._rows.locate(np.array([row]), 0)):
-                what = f"{store.folder.location}, row {row:,}: the batch with this row"
-                costs.allow(options.memory, demand, what)
+            demands[name] = costs.usual | Demand(longest * form.field.item_bytes, made)
+        return demands
+
+    def _with_longest_row(self, costs: Costs) -> str | None:
+        """Names a store's longest row, if it is sure to come and won't fit."""
+        store = self._rows.leaves[0].store
+        memory = self._options.memory
+        for name, demand in self._longest_rows(costs).items():
+            if memory and memory < costs.least(demand):
+                row = store.longest_row(name)
+                # A view of as many rows as its store may still repeat some, and leave this one out.
+                if any(row in run.rows for run in self._rows.locate(np.array([row]), 0)):
+                    return f"{store.folder.location}, row {row:,}: the batch with this row"
+        return None
+
+    def _check_room(self, costs: Costs, epoch: int, demand: Demand, position: int | None) -> None:
+        """Refuse a step that doesn't fit, with a budget that will do for all the others too."""
+        memory = self._options.memory
+        if not memory or memory >= costs.least(demand):
+            return
+        ahead, largest = Locator(costs, Reader(), epoch).foresee()
+        what = self._one_batch(costs.schedule)
+        if position is not None:
+            if largest is not None and costs.least(ahead) > costs.least(demand):
+                position = largest
+            what = f"{self._rows.name_of(position, epoch)}: the batch with this row"
+        raise costs.refusal(what, max(costs.least(demand | ahead), self.least(costs.schedule)))
 
     def batches(
         self,
@@ -107,14 +134,15 @@ class Streamer:
         if costs.remote and self._options.shuffle is True and not self._options.once:
             size_the_cache(self._rows, self._options, schedule.usual_rows)
         finisher = Finisher(self._rows, self._options, epoch)
-        demand = Demand()
+        demand = costs.usual
         if convey:  # two more batches, in pinned memory that is rounded up to a power of two
-            demand = Demand(0, 3 * costs.usual.made + 2 * costs.fixed)
-        what = self._one_batch(schedule)
+            demand |= Demand(0, 3 * costs.usual.made + 2 * costs.fixed)
+        position = None
         first = activity.done
         activity.facts.update(epoch=epoch, read_wait=0.0, map_wait=0.0)
         while left := steps[activity.done - first :]:
-            allowance = costs.allow(self._options.memory, demand, what)
+            self._check_room(costs, epoch, demand, position)
+            allowance = costs.allow(demand)
             activity.facts["bytes"] = allowance.plan.peak
             waves = WaveReader(costs, allowance, self._reader_for(allowance, schedule), epoch, left)
             stream = _Pipeline(waves, finisher, costs, allowance, activity)
@@ -126,7 +154,7 @@ class Streamer:
                         yield batch
             except Outgrown as large:  # share the budget out anew, and go on from that step
                 demand |= large.demand
-                what = f"{self._rows.name_of(large.position, epoch)}: the batch with this row"
+                position = large.position
             del waves, stream, made
 
     def _costs_of(self, schedule: Schedule) -> Costs:

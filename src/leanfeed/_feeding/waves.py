@@ -6,16 +6,14 @@ from concurrent.futures import Future
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import pairwise
-from typing import NamedTuple
 
 import numpy as np
 
-from leanfeed._columns.forms import Sequences
 from leanfeed._feeding.announcing import Announcer
 from leanfeed._feeding.budget import Allowance, Costs, Demand
-from leanfeed._feeding.rows import Run
+from leanfeed._feeding.locating import Located, Locator, by_position
 from leanfeed._kernels.pool import Lease, Pool
-from leanfeed._order import Ints, Steps, in_order
+from leanfeed._order import Ints, Steps
 from leanfeed._schema import Batch, Ragged
 from leanfeed._store import Destination, Reader, Slots, Store
 from leanfeed._system.threads import Threads
@@ -95,27 +93,6 @@ class Wave:
         return split
 
 
-class _RaggedRuns(NamedTuple):
-    """Runs of one ragged field's values in a store, and the row of its portion that each is."""
-
-    store: Store
-    firsts: Ints
-    lengths: Ints
-    rows: Ints
-
-
-@dataclass
-class _Located:
-    """One layout's positions in a wave, with `bounds` and the runs' `places` counted in them."""
-
-    layout: int
-    positions: Ints
-    runs: list[Run]
-    bounds: Ints
-    values: dict[str, list[_RaggedRuns]] = field(default_factory=dict)
-    lengths: dict[str, Ints] = field(default_factory=dict)
-
-
 class WaveReader:
     """Plans one wave after another, on one thread at a time, and has other threads read them."""
 
@@ -128,7 +105,7 @@ class WaveReader:
         self._costs = costs
         self._allowance = allowance
         self._reader = reader
-        self._epoch = epoch
+        self._locator = Locator(costs, reader, epoch)
         self._left = numbers
         self._next_steps = allowance.first_wave_steps
         self._announcer = Announcer(costs.rows, reader, epoch)
@@ -170,106 +147,30 @@ class WaveReader:
         if self._costs.remote:
             for block in self._schedule.blocks(range(numbers[0], numbers[-1] + 1)):
                 self._announcer.announce(*block)
-        steps = self._schedule.take(numbers)
-        runs = self._rows.locate(steps.positions, self._epoch)
-        bounds = np.concatenate([[0], np.cumsum(steps.sizes)])
-        layout_of = self._costs.layout_of
-        groups = None
-        located = [_Located(0, steps.positions, runs, bounds)]
-        if len(layout_of) > 1:
-            _, group_of = self._rows.grouping
-            groups = _by_position(runs, lambda run: group_of[run.leaf])
-            located = self._by_layout(runs, groups, steps)
-        for it in located:
-            self._find_ragged(it, steps.pieces)
-
-        read, made = self._demands(located, len(numbers))
+        found = self._locator.locate(numbers)
+        read = found.read
+        made = found.made
         fits = (np.cumsum(read) <= self._allowance.wave_values) & (made <= self._allowance.made)
         if not fits[0]:
-            _, position = max(map(self._largest, located))
-            raise Outgrown(Demand(int(read[0]), int(made[0])), position)
+            raise Outgrown(Demand(int(read[0]), int(made[0])), self._locator.largest_row(found, 0))
         if not fits.all():
             return int(fits.argmin())
 
-        portions, reads = self._read(located)
-        keys = _by_position(runs, lambda run: run.keys) if self._costs.needs_keys else None
+        portions, reads = self._read(found.by_layout)
+        keys = by_position(found.runs, lambda run: run.keys) if self._costs.needs_keys else None
         return Wave(
-            numbers, steps, bounds.tolist(), portions, groups, layout_of, keys, made.tolist(), reads
+            numbers,
+            found.steps,
+            found.bounds.tolist(),
+            portions,
+            found.groups,
+            self._costs.layout_of,
+            keys,
+            made.tolist(),
+            reads,
         )
 
-    def _by_layout(self, runs: list[Run], groups: Ints, steps: Steps) -> list[_Located]:
-        """Part a wave's positions by layout, and within each step put a group's together."""
-        layout_of = self._costs.layout_of
-        count = len(steps.sizes)
-        keys = np.array(layout_of)[groups] * count
-        keys += np.repeat(np.arange(count), steps.sizes)
-        keys, order = in_order(keys * len(layout_of) + groups)
-        sorted_place = np.empty_like(order)
-        sorted_place[order] = np.arange(len(order))
-
-        located = []
-        firsts = []
-        for layout in range(len(self._layouts)):
-            first_keys = (layout * count + np.arange(count + 1)) * len(layout_of)
-            bounds = np.searchsorted(keys, first_keys)
-            positions = steps.positions[order[bounds[0] : bounds[-1]]]
-            located.append(_Located(layout, positions, [], bounds - bounds[0]))
-            firsts.append(bounds[0])
-        _, group_of = self._rows.grouping
-        for leaf, rows, places in runs:
-            layout = layout_of[group_of[leaf]]
-            located[layout].runs.append(Run(leaf, rows, sorted_place[places] - firsts[layout]))
-        return located
-
-    def _find_ragged(self, located: _Located, pieces: Ints | None) -> None:
-        layout = self._layouts[located.layout]
-        span = layout.span
-        for name, form in layout.forms.items():
-            located.values[name] = []
-            located.lengths[name] = np.empty(len(located.positions) * span, np.int64)
-            for leaf, rows, places in located.runs:
-                if span > 1:
-                    rows, order = in_order((rows[:, None] + np.arange(span)).ravel())
-                    places = (places[:, None] * span + np.arange(span)).ravel()[order]
-                store = self._rows.leaves[leaf].store
-                firsts, lengths = self._reader.bounds(store, name, rows)
-                if pieces is not None and isinstance(form, Sequences) and form.padding.splits:
-                    firsts, lengths = form.trimmed(firsts, lengths, pieces[places])
-                    firsts, order = in_order(firsts)
-                    lengths = lengths[order]
-                    places = places[order]
-                located.values[name].append(_RaggedRuns(store, firsts, lengths, places))
-                located.lengths[name][places] = lengths
-
-    def _demands(self, located: list[_Located], steps: int) -> tuple[Ints, Ints]:
-        """What each step takes in ragged values, and in what is made of them."""
-        read = np.zeros(steps, np.int64)
-        made = np.zeros(steps, np.int64)
-        for layout, it in zip(self._layouts, located, strict=True):
-            if not (layout.forms and len(it.positions)):
-                continue
-            rows = np.diff(it.bounds) * layout.span
-            some = rows > 0
-            starts = it.bounds[:-1][some] * layout.span
-            for name, form in layout.forms.items():
-                items = np.add.reduceat(it.lengths[name], starts)
-                longest = np.maximum.reduceat(it.lengths[name], starts)
-                read[some] += items * form.field.item_bytes
-                made[some] += form.cost(rows[some], items, longest)
-        return read, made * self._costs.copies + self._costs.extras
-
-    def _largest(self, located: _Located) -> tuple[int, int]:
-        """The size and the position of a layout's largest row in the first step."""
-        layout = self._layouts[located.layout]
-        sizes = np.zeros(located.bounds[1], np.int64)
-        if not len(sizes):
-            return -1, 0
-        for name, lengths in located.lengths.items():
-            items = lengths[: len(sizes) * layout.span].reshape(-1, layout.span).sum(axis=1)
-            sizes += items * layout.fields[name].item_bytes
-        return int(sizes.max()), int(located.positions[sizes.argmax()])
-
-    def _read(self, located: list[_Located]) -> tuple[list[Portion], list[Future[None]]]:
+    def _read(self, located: list[Located]) -> tuple[list[Portion], list[Future[None]]]:
         portions = []
         tasks: deque[Read] = deque()
         for layout, it in zip(self._layouts, located, strict=True):
@@ -292,7 +193,7 @@ class WaveReader:
                 return
             task()
 
-    def _fixed_tasks(self, located: _Located, portion: Portion) -> Iterator[Read]:
+    def _fixed_tasks(self, located: Located, portion: Portion) -> Iterator[Read]:
         if not self._pools[located.layout]:
             return
         span = portion.span
@@ -316,7 +217,7 @@ class WaveReader:
         for name, target in targets.items():
             self._reader.values(store, name, rows, span, slots, target)
 
-    def _ragged_tasks(self, located: list[_Located], portions: list[Portion]) -> Iterator[Read]:
+    def _ragged_tasks(self, located: list[Located], portions: list[Portion]) -> Iterator[Read]:
         (lease,), _ = self._values.lend(1)
         memory = lease.array(self._allowance.wave_values + _ALIGNING_BYTES)
         for layout, it, portion in zip(self._layouts, located, portions, strict=True):
@@ -342,13 +243,6 @@ class WaveReader:
 
 def _tasks_worth(rows: int, row_bytes: int) -> int:
     return 1 + rows * (1 + row_bytes // 256) // _TASK_ROWS
-
-
-def _by_position(runs: list[Run], value: Callable[[Run], Ints | int]) -> Ints:
-    values = np.empty(sum(len(run.rows) for run in runs), np.int64)
-    for run in runs:
-        values[run.places] = value(run)
-    return values
 
 
 def _slots(bounds: Ints, span: int, shift: int) -> Callable[[Ints], Ints]:

@@ -281,6 +281,12 @@ class PackOptions:
             keys += self.label
         return any(isinstance(key, str) and _matches(name, key) for key in (*keys, *self.weight))
 
+    @property
+    def splits_cells(self) -> bool:
+        """Whether text is taken apart, which costs far more memory than keeping it whole."""
+        lists = ("categories", "classes", "multi_hot", "ragged", "nested", "json")
+        return bool(self.tokenize) or any(kind in lists for kind in self.types.values())
+
     def is_raw(self, name: str) -> bool:
         """Whether `types` asks for a binary column as it is."""
         keys = (key for key, it in self.types.items() if it in NAMEABLE and named(it).is_binary)

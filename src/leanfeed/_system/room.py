@@ -1,13 +1,31 @@
 """The share of a budget that a pass over a source may use."""
 
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from leanfeed._errors import BudgetError
-from leanfeed._system.sizes import MB, too_small
+from leanfeed._system.sizes import FORESIGHT_SECONDS, MB, too_small
 
 _FOR_LATER_STEPS = 2 * MB  # which set aside a little each
 _GROWTH_MARGIN = 3  # tables grow by doubling, and reading is ahead of them
+
+
+class Foresight:
+    """What a short pass, which leaves out whatever doesn't fit, has found of such things."""
+
+    def __init__(self, first: BudgetError) -> None:
+        self.worst = first
+        self._deadline = time.monotonic() + FORESIGHT_SECONDS
+
+    @property
+    def is_over(self) -> bool:
+        return time.monotonic() > self._deadline
+
+    def note(self, refusal: BudgetError) -> None:
+        if (refusal.needed or 0) > (self.worst.needed or 0):
+            self.worst = BudgetError(str(refusal), refusal.needed)  # without its frames' buffers
 
 
 @dataclass(frozen=True)
@@ -24,6 +42,7 @@ class Room:
     row_cost: int = 8  # the most that a later step takes for each byte of a long row
     share_read: Callable[[], float | None] = lambda: None
     growing: set[str] = field(default_factory=set)
+    foresight: Foresight | None = None
 
     @property
     def spare(self) -> int:
@@ -32,15 +51,32 @@ class Room:
     def rows_of(self, row_bytes: float) -> int:
         return max(1, min(self.rows, int(self.block / max(row_bytes, 1))))
 
-    def require(self, what: str, size: int, instead: str = "") -> None:
+    def require(self, what: str, size: int, instead: str = "", *, row: int = 0) -> None:
         """Raise unless `size` more bytes fit for a moment."""
         if size > max(self.spare, 0):
-            raise self.refusal(what, size, instead)
+            raise self.refusal(what, size, instead, row=row)
 
-    def take(self, holder: str, what: str, size: int, instead: str = "") -> None:
+    def admits(self, what: str, size: int, *, row: int = 0) -> bool:
+        """`require`, for a piece that a pass with foresight leaves out if it doesn't fit."""
+        with self.skippable():
+            self.require(what, size, row=row)
+            return True
+        return False
+
+    @contextmanager
+    def skippable(self) -> Iterator[None]:
+        """Around a piece of the source that a pass with foresight can go on without."""
+        try:
+            yield
+        except BudgetError as refusal:
+            if self.foresight is None or self.foresight.is_over:
+                raise
+            self.foresight.note(refusal)
+
+    def take(self, holder: str, what: str, size: int, instead: str = "", *, row: int = 0) -> None:
         """Set `size` bytes aside for `holder`, in place of what it had."""
         self.taken.pop(holder, None)
-        self.require(what, size, instead)
+        self.require(what, size, instead, row=row)
         self.taken[holder] = size
 
     def grow(self, holder: str, what: str, size: int, instead: str = "") -> None:

@@ -2,6 +2,8 @@
 
 import math
 import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from numbers import Real
 
 from leanfeed._errors import BudgetError, InputError
@@ -9,7 +11,10 @@ from leanfeed._system.machine import memory_limit
 
 Size = int | float | str
 MB = 1_000_000
+FORESIGHT_SECONDS = 5
+"""How long a refusal may look at the rest of the work, to name a budget that will do."""
 
+_NEEDS = " needs "
 _UNITS = {"": 1, "b": 1} | {
     prefix + suffix: base**power
     for power, prefix in enumerate("kmgt", start=1)
@@ -54,7 +59,29 @@ def too_small(
     megabytes = math.ceil(needed / MB)  # rounded up, so that the figure shown really does
     remedy = f"{instead}, or raise" if instead else "Raise"
     return BudgetError(
-        f"{what} needs {megabytes} MB, but {option} is {format_size(budget)}.\n"
+        f"{what}{_NEEDS}{megabytes} MB, but {option} is {format_size(budget)}.\n"
         f"{remedy} {option} to at least {megabytes} MB.",
         megabytes * MB,
     )
+
+
+@contextmanager
+def as_part_of(
+    budget: int | None,
+    whole_for: Callable[[int], int],
+    what: str = "",
+    instead: str = "",
+    option: str = "memory",
+) -> Iterator[None]:
+    """Around work that was given a part of `budget`, so that its refusal speaks of the whole.
+
+    `whole_for` gives the budget whose part is of a given size.
+    """
+    try:
+        yield
+    except BudgetError as error:
+        subject = str(error).rpartition(_NEEDS)[0]
+        if budget is None or error.needed is None or not subject:
+            raise
+        needed = whole_for(error.needed)
+        raise too_small(what or subject, needed, budget, instead=instead, option=option) from None

@@ -2,6 +2,8 @@
 
 import time
 from collections.abc import Generator, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,9 +11,10 @@ import numpy as np
 from leanfeed._data import Dataset, Feed
 from leanfeed._feeding import COMPANIONS
 from leanfeed._schema import Batch
-from leanfeed._system import MB, resident, too_small
+from leanfeed._system import MB, as_part_of, resident, too_small
 
-_MOST_FOR_A_FEED = 512 * MB
+_FEED_PARTS = 4  # of what a worker has left, the feed gets one
+_MOST_FOR_A_FEED = 512 * MB  # unless its batches need more
 
 Batching = Mapping[str, Any]
 """Arguments of `Dataset.batches`."""
@@ -30,7 +33,8 @@ def training_feed(
     settings |= {"rank": rank, "world_size": world_size}
     if budget and not settings.get("memory"):
         settings["memory"] = feed_budget(data, settings, budget, spoken_for)
-    feed = data.batches(**settings)
+    with _in_a_worker(budget, options):
+        feed = data.batches(**settings)
     feed._passes.warns_of_repeat = False  # a second fit in one process repeats the order on purpose
     return feed
 
@@ -62,12 +66,30 @@ def unaugmented(options: Batching) -> Batching:
 
 def feed_budget(data: Dataset, options: Batching, budget: int, spoken_for: int) -> int:
     """The `memory` for a feed that leaves most of this process's `budget` to the model."""
-    least = data.batches(**options).plan().least
+    passes = data.batches(**options)._passes
+    least = passes.plan().least
     taken = resident() + spoken_for
     if taken + least > budget:
         what = "A worker with its framework, its model and its batches"
-        raise too_small(what, round(1.1 * taken) + 2 * least, budget, option="worker_memory")
-    return max(min((budget - taken) // 4, _MOST_FOR_A_FEED), least)
+        enough = passes.enough()
+        for_the_feed = _FEED_PARTS * enough if enough > least else 2 * least
+        raise too_small(what, round(1.1 * taken) + for_the_feed, budget, option="worker_memory")
+    share = (budget - taken) // _FEED_PARTS
+    if share > _MOST_FOR_A_FEED:
+        share = min(share, max(_MOST_FOR_A_FEED, passes.enough()))
+    return max(share, least)
+
+
+def worker_memory_for(feed: int, budget: int) -> int:
+    """What a worker's `budget` must become for `feed_budget` to give this much."""
+    return budget + _FEED_PARTS * feed
+
+
+def _in_a_worker(budget: int | None, options: Batching) -> AbstractContextManager[None]:
+    """Has a feed's refusal name `worker_memory`, if its budget came from there."""
+    if budget is None or options.get("memory"):
+        return nullcontext()
+    return as_part_of(budget, partial(worker_memory_for, budget=budget), option="worker_memory")
 
 
 class RealRows:
@@ -77,21 +99,24 @@ class RealRows:
     comes as `None`.
     """
 
-    def __init__(self, feed: Feed, options: Batching) -> None:
+    def __init__(self, feed: Feed, options: Batching, worker_memory: int | None) -> None:
         self._feed = feed
+        self._worker_memory = worker_memory
         self._options = options
         self.wait_seconds = 0.0
 
     def __iter__(self) -> Generator[tuple[Batch | None, int], None, None]:
         asked = time.perf_counter()
-        for batch in self._feed:
-            self.wait_seconds += time.perf_counter() - asked
-            yield self._without_filler(batch)
-            asked = time.perf_counter()
+        with _in_a_worker(self._worker_memory, self._options):
+            for batch in self._feed:
+                self.wait_seconds += time.perf_counter() - asked
+                yield self._without_filler(batch)
+                asked = time.perf_counter()
 
     def sample(self) -> Batch:
         """A batch to learn shapes from."""
-        batch = self._feed._passes.sample()
+        with _in_a_worker(self._worker_memory, self._options):
+            batch = self._feed._passes.sample()
         return self._without_filler(batch)[0] or batch
 
     def _without_filler(self, batch: Batch) -> tuple[Batch | None, int]:

@@ -6,13 +6,13 @@ from dataclasses import replace
 import numpy as np
 
 from leanfeed._columns import batch_form, field_type
-from leanfeed._errors import BudgetError, InputError, quote
+from leanfeed._errors import InputError, quote
 from leanfeed._feeding import ReadingList
 from leanfeed._files import Folder
 from leanfeed._progress import Activity
 from leanfeed._schema import Array, Batch, Field, Schema
 from leanfeed._store import Compression, Copied, Manifest, RowWriter, storable, views_folder
-from leanfeed._system import MB, too_small
+from leanfeed._system import MB, as_part_of
 from leanfeed._views.view import Needed, Stored, View, rows_in, undecoded
 
 _WRITING_BYTES = 4 * MB
@@ -61,14 +61,9 @@ def _check_as_tried(batch: Batch, view: View) -> None:
 
 def _batches(view: View, memory: int | None, workers: int) -> Iterator[Batch]:
     """They get half of the budget, since each exists a second time on its way to the disk."""
-    try:
-        yield from view.scan(
-            memory=memory and max((memory - _WRITING_BYTES) // 2, 1), workers=workers
-        )
-    except BudgetError as error:
-        if memory is None or error.needed is None:
-            raise
-        raise too_small("Saving this view", 2 * error.needed + _WRITING_BYTES, memory) from None
+    share = memory and max((memory - _WRITING_BYTES) // 2, 1)
+    with as_part_of(memory, lambda part: 2 * part + _WRITING_BYTES, "Saving this view"):
+        yield from view.scan(memory=share, workers=workers)
 
 
 def stored_fields(view: View) -> dict[str, Field]:

@@ -12,7 +12,7 @@ from leanfeed._feeding.budget import DEFAULT_BUDGET
 from leanfeed._files import scratch_folder
 from leanfeed._schema import Array
 from leanfeed._store import Index
-from leanfeed._system import MB, too_small, trim
+from leanfeed._system import MB, as_part_of, too_small, trim
 from leanfeed._views.filtering import warn_of_freezing
 from leanfeed._views.keys import single
 from leanfeed._views.names import find_clearly
@@ -26,6 +26,7 @@ _WORKING_BYTES = 6 * MB  # for making a batch's keys, and the code that is paged
 _MOST_RUNS = 64  # that are merged at once
 _SIGN = np.uint64(1 << 63)
 _EXACT_DIGITS = 15
+_LEAST_TO_SCAN = 6 * MB
 
 
 def sort(view: View, names: Sequence[str], memory: int | None) -> View:
@@ -36,7 +37,7 @@ def sort(view: View, names: Sequence[str], memory: int | None) -> View:
     width = sum(key.width for key in keys) + 8
     rows = max(1, min(_BATCH_BYTES // width, _MOST_BATCH_ROWS))
 
-    feed = chosen.passes(rows, DEFAULT_BUDGET << 10).plan().least
+    feed = chosen.passes(rows, DEFAULT_BUDGET << 10).enough()
     fixed = _WORKING_BYTES + sum(key.held for key in keys)
     least = 2 * feed + fixed + max(MB, 8 * _MOST_RUNS * width)
     budget = memory or max(DEFAULT_BUDGET, 2 * least)
@@ -58,6 +59,14 @@ def sort(view: View, names: Sequence[str], memory: int | None) -> View:
     index = Index.of(view.store, len(view), (it.ravel() for it in positions))
     trim()
     return view.take(Sorted(index, len(view)))
+
+
+def _longest_text(view: View, name: str, memory: int | None) -> int:
+    """In bytes. A budget that is too small to sort in gets to know it too, for its refusal."""
+    with as_part_of(memory, lambda part: 2 * part):
+        batches = view.select([name]).passes(memory=memory and max(memory // 2, _LEAST_TO_SCAN))
+        texts = (text for batch in batches for text in single(batch, name, view))
+        return max((len(text.encode()) for text in texts), default=0)
 
 
 class _Key:
@@ -83,9 +92,7 @@ class _Key:
             self._letters = int(kind.values.ragged.lengths.max(initial=1))
             self.held = kind.values.ragged.values.nbytes + 32 * len(kind.values)
         elif kind.is_text:
-            batches = view.select([name]).passes(memory=memory and memory // 2)
-            texts = (text for batch in batches for text in single(batch, name, view))
-            self._letters = max((len(text.encode()) for text in texts), default=0) or 1
+            self._letters = _longest_text(view, name, memory) or 1
         self._by_number = not self._letters or self._words.all_numbers
         if self._by_number and self._letters <= _EXACT_DIGITS:
             self._letters = 0

@@ -9,7 +9,6 @@ from functools import cache, cached_property
 import numpy as np
 
 from leanfeed._columns import batch_form, check_known, field_type, undecoded_field
-from leanfeed._errors import BudgetError
 from leanfeed._feeding import (
     FeedOptions,
     Fetcher,
@@ -194,16 +193,11 @@ class View(ABC):
         """All rows in order, `rows` at a time; or about a megabyte, or as many as fit `memory`."""
         threads = default_threads() if memory is None else 1
         count = rows or self._scan_rows()
-        while True:
-            options = FeedOptions(
-                count, False, memory=memory, threads=threads, workers=workers, once=True
-            )
-            try:
-                return Passes(self.rows, options)
-            except BudgetError:
-                if rows or count == 1:
-                    raise
-                count //= 2
+        options = FeedOptions(count, False, threads=threads, workers=workers, once=True)
+        while memory and not rows and count > 1 and Passes(self.rows, options).least() > memory:
+            count //= 2
+            options = replace(options, batch_size=count)
+        return Passes(self.rows, replace(options, memory=memory))
 
     def _scan_rows(self) -> int:
         groups = self.rows.grouping[0]

@@ -49,6 +49,7 @@ class Table:
         self.width = len(columns.features)
         self.block_rows = min(max(_BLOCK_CELLS // self.width, 1), _MOST_BLOCK_ROWS)
         self.page_rows = min(_PAGE_BLOCKS * self.block_rows, len(view))
+        self._least_by_fields: dict[tuple[str, ...], int] = {}
 
     @classmethod
     def of(cls, view: View, group: str | None, like: Columns | None = None) -> "Table":
@@ -160,7 +161,10 @@ class Table:
         return iter(self._passes(fields, memory))
 
     def _least_to_read(self, fields: list[str]) -> int:
-        return self._passes(fields, None).plan().least
+        key = tuple(fields)
+        if key not in self._least_by_fields:
+            self._least_by_fields[key] = self._passes(fields, None).enough()
+        return self._least_by_fields[key]
 
     def _passes(self, fields: list[str], memory: int | None) -> Passes:
         return self.view.select(fields).passes(min(self.block_rows, len(self)), memory)

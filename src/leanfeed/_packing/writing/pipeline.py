@@ -69,7 +69,7 @@ def run(
         Threads("leanfeed-write", 1, wait_for_turns) as writer,
     ):
         try:
-            for job, size in _bounded(jobs, room):
+            for job, size in bounded(jobs, room):
                 if (size < _TINY and not pending) or size > 2 * room.block:
                     wait(0)
                     packer.commit(convert(job))
@@ -86,7 +86,7 @@ def run(
         wait(0)
 
 
-def _bounded(jobs: Iterable[Job], room: Room) -> Iterator[tuple[Job, int]]:
+def bounded(jobs: Iterable[Job], room: Room) -> Iterator[tuple[Job, int]]:
     """Jobs with their sizes. A batch that would decode to more than a block is cut up."""
     for job in jobs:
         if callable(job):
@@ -107,7 +107,8 @@ def _pieces(batch: RawBatch, room: Room) -> Iterator[tuple[RawBatch, int]]:
     while start < batch.rows:
         stop = max(int(np.searchsorted(ends, before + 2 * room.block, "right")), start + 1)
         size = int(ends[stop - 1]) - before
-        room.require(f"{batch.where(batch.place(start))}: this row", 3 * (size - 2 * room.block))
-        yield batch.cut(start, stop), size
+        what = f"{batch.where(batch.place(start))}: this row"
+        if room.admits(what, 3 * (size - 2 * room.block), row=size):
+            yield batch.cut(start, stop), size
         start = stop
         before += size

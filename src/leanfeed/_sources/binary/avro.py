@@ -35,7 +35,8 @@ class _Metered:
     def make_room(self, size: int) -> None:
         if _BLOCK_COPIES * size > self._room.taken.get("block", 0):
             what = f"{printable(self._file.name)}: one of its blocks"
-            self._room.take("block", what, _BLOCK_COPIES * size, "Write it in smaller blocks")
+            instead = "Write it in smaller blocks"
+            self._room.take("block", what, _BLOCK_COPIES * size, instead, row=size)
 
     def read(self, size: int) -> bytes:
         self.make_room(size)

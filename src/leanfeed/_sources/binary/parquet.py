@@ -69,10 +69,11 @@ class Parquet(FormatReader):
             self._schemas.meet(reader.schema_arrow, posixpath.dirname(file.name))
             yield from self._decoded(empty_batch(reader.schema_arrow, file.name), room, wanted)
             for group in range(reader.num_row_groups):
-                for batch in _row_group(reader, native, raw, group, room, file.name, wanted):
-                    batch.first = first
-                    first += batch.rows
-                    yield from self._decoded(batch, room, wanted)
+                with room.skippable():
+                    for batch in _row_group(reader, native, raw, group, room, file.name, wanted):
+                        batch.first = first
+                        first += batch.rows
+                        yield from self._decoded(batch, room, wanted)
             if native is not raw:
                 native.close()
 

@@ -180,9 +180,9 @@ class Pictures(Source):
                 yield paths, total, others
                 paths = []
                 total = others = 0
-            room.require(f"{printable(path)}: this image", _COPIES * (size - room.block))
-            paths.append(path)
-            total += size
+            if room.admits(f"{printable(path)}: this image", _COPIES * (size - room.block)):
+                paths.append(path)
+                total += size
         yield paths, total, others
 
     def _batch(self, paths: list[str], first: int, others: int) -> RawBatch:

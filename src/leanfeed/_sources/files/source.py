@@ -82,7 +82,7 @@ class Files(Source):
         with closing(self._each_file(room, sample=wanted is None)) as files:
             for file, position in files:
                 self._check_format(file)
-                with closing(self._jobs(reader, file, room, wanted)) as jobs:
+                with room.skippable(), closing(self._jobs(reader, file, room, wanted)) as jobs:
                     for job in jobs:
                         for fact in SourceFacts.__annotations__:
                             setattr(self, fact, getattr(reader, fact))

@@ -135,8 +135,8 @@ def _members(file: OpenedFile, room: Room) -> Iterator[tuple[str, bytes]]:
             tar.members.clear()  # type: ignore[attr-defined]
             if _is_data(member) and (stream := tar.extractfile(member)):
                 what = f"{printable(file.name)}: {printable(member.name)}"
-                room.require(what, _COPIES * (member.size - room.block))
-                yield member.name, stream.read()
+                if room.admits(what, _COPIES * (member.size - room.block), row=member.size):
+                    yield member.name, stream.read()
         # tarfile takes a header that is cut off or damaged for the end.
         if tar.fileobj.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
             raise tarfile.ReadError("it doesn't end after its last sound member")

@@ -60,7 +60,8 @@ class DictSource(Replayed):
                     size += size_of(value)
                     if size - before > room.block:
                         whole = max(size - before, sum(size_of(it) for _, it in flattened(row)))
-                        room.require(f"Row {self.done + count + 1:,}", 5 * whole)
+                        if not room.admits(f"Row {self.done + count + 1:,}", 5 * whole):
+                            value = None
                     value = _snapshot(value)
                 column.append(value)
             count += 1

@@ -17,6 +17,7 @@ from leanfeed._system import MB
 from leanfeed._training.evaluating.evaluation import Evaluation
 from leanfeed._training.evaluating.tallies import ManyClasses, Numbers, Scorecard, TwoClasses
 from leanfeed._training.learners.base import Model
+from leanfeed._training.predicting.budget import FeedShare
 from leanfeed._training.predicting.outputs import Scored
 from leanfeed._training.predicting.running import ModelRun, RunOptions, models_in
 from leanfeed._views.names import find, find_clearly
@@ -70,7 +71,7 @@ class Told(NamedTuple):
 
 def judged(run: ModelRun, told: Told) -> Evaluation:
     judge = Judge(run.data._view, told)
-    run.start(_TALLY_BYTES, carried=("y", "weight"))(judge.add)
+    run.start(FeedShare(_TALLY_BYTES), carried=("y", "weight"))(judge.add)
     return judge.evaluation()
 
 

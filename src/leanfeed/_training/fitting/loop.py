@@ -81,7 +81,8 @@ class _Epochs:
         self._learner = learner_type(model)(model, job)
         self._open_feeds()
         shares_gradients = self._one_optimizer and group.world_size > 1
-        self._learner.prepare(RealRows(self._feed, job.batching).sample, shares_gradients)
+        batches = RealRows(self._feed, job.batching, self._budget)
+        self._learner.prepare(batches.sample, shares_gradients)
         self._hooks = KerasHooks(job.callbacks, self._learner, group)
 
     def run(self) -> Tree:
@@ -136,7 +137,7 @@ class _Epochs:
         job = self._job
         steps = len(self._feed)
         self._enter("training", self._position.step, steps)
-        batches = RealRows(self._feed, job.batching)
+        batches = RealRows(self._feed, job.batching, self._budget)
         began = time.perf_counter()
         rows = 0
         with contextlib.closing(iter(batches)) as coming:
@@ -242,7 +243,7 @@ class _Epochs:
     def _validate(self) -> Scores:
         assert self._valid is not None
         self._enter("validation", 0, len(self._valid))
-        for batch, _ in RealRows(self._valid, self._job.batching):
+        for batch, _ in RealRows(self._valid, self._job.batching, self._budget):
             if batch is not None:
                 self._learner.evaluate(batch)
             self._advance()

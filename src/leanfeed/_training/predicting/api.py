@@ -14,7 +14,7 @@ from leanfeed._schema import Batch
 from leanfeed._system import MB, Size, parse_size
 from leanfeed._training.api import FitResult
 from leanfeed._training.learners.base import Fields, Measure, Model
-from leanfeed._training.predicting.budget import PIECE_BYTES, WRITING_BYTES, FileBudget
+from leanfeed._training.predicting.budget import PIECE_BYTES, WRITING_BYTES, FeedShare, FileBudget
 from leanfeed._training.predicting.outputs import SOLE_OUTPUT, is_parquet, joined, writing
 from leanfeed._training.predicting.running import (
     ModelRun,
@@ -102,10 +102,12 @@ def predict(
         total = None if memory is None else parse_size(memory)
         least = besides + run.least_for_the_feed
         budget = FileBudget(total, least, len(rows), batch_size, workers, is_parquet(path))
+        share = budget.feed_share(run.least_for_the_feed)
         if total and total < least and options.is_here:  # so that the refusal allows for the width
             columns, row_bytes = run.first_row().width
-            budget.check(columns + len(ids), row_bytes + _ID_BYTES * len(ids))
-        score = run.start(besides + budget.for_writing, id_columns)
+            for_the_feed = share.budget_for(run.enough_for_the_feed())
+            budget.check(columns + len(ids), row_bytes + _ID_BYTES * len(ids), for_the_feed)
+        score = run.start(share, id_columns)
         with writing(path, budget) as write:
             score(write)
         return len(rows)
@@ -113,7 +115,7 @@ def predict(
 
 def _in_memory(run: ModelRun) -> np.ndarray | dict[str, np.ndarray]:
     kept: list[dict[str, np.ndarray]] = []
-    run.start(3 * PIECE_BYTES)(lambda piece: kept.append(piece.outputs))
+    run.start(FeedShare(3 * PIECE_BYTES))(lambda piece: kept.append(piece.outputs))
     outputs = joined(kept)
     return outputs[SOLE_OUTPUT] if list(outputs) == [SOLE_OUTPUT] else outputs
 

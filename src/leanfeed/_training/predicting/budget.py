@@ -12,7 +12,21 @@ _PIECE_COPIES = 3  # of a piece that is one wide batch: as it came, as a table, 
 _COLUMN_BYTES = 5000  # for each column's array, field and encoder
 _CHUNK_BYTES = 1100  # that Parquet's writer holds to the end, for each column of each row group
 _SMALL_INDEX = 2 * MB
-_FEEDS_SHARE = 0.25  # of what is beyond the least; pieces are short, so more would buy nothing
+_PARTS = 4  # of what is beyond the least, the feed gets one; pieces are short, so more buys nothing
+
+
+@dataclass(frozen=True)
+class FeedShare:
+    """The feed gets one of the `parts` of what `besides` leaves of a budget."""
+
+    besides: int
+    parts: int = 1
+
+    def of(self, budget: int) -> int:
+        return (budget - self.besides) // self.parts
+
+    def budget_for(self, feed: int) -> int:
+        return self.besides + self.parts * feed
 
 
 @dataclass(frozen=True)
@@ -26,10 +40,8 @@ class FileBudget:
     workers: int
     is_parquet: bool
 
-    @property
-    def for_writing(self) -> int:
-        """What is set aside beyond `WRITING_BYTES`."""
-        return max(round((1 - _FEEDS_SHARE) * ((self.total or 0) - self.least)), 0)
+    def feed_share(self, least_for_the_feed: int) -> FeedShare:
+        return FeedShare(self.least - _PARTS * least_for_the_feed, _PARTS)
 
     def group_rows(self, columns: int, row_bytes: int) -> int:
         """The rows to gather for a row group, or 0 if each piece can be one.
@@ -42,19 +54,19 @@ class FileBudget:
         best = math.isqrt(self.rows * columns * _CHUNK_BYTES // max(row_bytes, 1))
         return min(best, self.rows) if best > piece_rows else 0
 
-    def check(self, columns: int, row_bytes: int) -> None:
-        """Raise unless outputs of this width can be written."""
+    def check(self, columns: int, row_bytes: int, at_least: int = 0) -> None:
+        """Raise unless outputs of this width can be written. A refusal names `at_least`."""
         piece = min(self.batch_size, self.rows) * row_bytes
         group = self.group_rows(columns, row_bytes)
         size = (_PIECE_COPIES + self.workers - 1) * max(piece - PIECE_BYTES, 0)
         size += columns * _COLUMN_BYTES + group * row_bytes
         size += self._index_bytes(columns, group or self._piece_rows(row_bytes))
         beyond = max(size - 2 * _SMALL_INDEX, 0)  # that much is in WRITING_BYTES
-        needed = self.least + math.ceil(beyond / (1 - _FEEDS_SHARE))
+        needed = self.least + math.ceil(beyond * _PARTS / (_PARTS - 1))
         if self.total is not None and self.total < needed:
             what = f"Predicting {columns:,} columns" if beyond else "Predicting"
             instead = "Use a smaller batch_size" if piece > beyond / 6 > 0 else ""
-            raise too_small(what, needed, self.total, instead=instead)
+            raise too_small(what, max(needed, at_least), self.total, instead=instead)
 
     def _piece_rows(self, row_bytes: int) -> int:
         """At least."""

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -12,14 +13,14 @@ from leanfeed._data.matrices import models as estimators
 from leanfeed._errors import InputError, whole_number
 from leanfeed._progress import Activity, progress_bar
 from leanfeed._schema import Batch
-from leanfeed._system import Size, parse_size, too_small
+from leanfeed._system import Size, as_part_of, parse_size, too_small
 from leanfeed._training.api import FitResult
 from leanfeed._training.distributed.launching import parse_worker_memory, worker_settings
-from leanfeed._training.feeds import Batching, feed_budget, unaugmented
+from leanfeed._training.feeds import Batching, feed_budget, unaugmented, worker_memory_for
 from leanfeed._training.learners import is_network, learner_type, rebuild
 from leanfeed._training.learners.base import Fields, Measure, Model
 from leanfeed._training.nests import Tree
-from leanfeed._training.predicting.budget import PIECE_BYTES, WRITING_BYTES
+from leanfeed._training.predicting.budget import PIECE_BYTES, WRITING_BYTES, FeedShare
 from leanfeed._training.predicting.outputs import Scored, joined, named
 from leanfeed._views.replaying import prepared_like
 from leanfeed._workers import Worker, check_sendable, run
@@ -74,8 +75,10 @@ class _Scoring:
     forward: Measure | None
     inputs: Fields
     feed_options: Batching
-    worker_memory: int | None
     device: object
+    share: FeedShare
+    memory: int | None = None
+    worker_memory: int | None = None
 
 
 class ModelRun:
@@ -110,15 +113,16 @@ class ModelRun:
         }
 
     def start(
-        self, besides: int, ids: Sequence[Dataset] = (), carried: Sequence[str] = ()
+        self, share: FeedShare, ids: Sequence[Dataset] = (), carried: Sequence[str] = ()
     ) -> Callable[[Callable[[Scored], None]], None]:
-        """A function that hands all pieces to its argument, which takes `besides` of the budget.
+        """A function that hands all pieces to its argument, which has what `share` leaves.
 
         Each piece also has its rows of the `ids`, and of the fields `carried`.
         """
         options = self._options
-        feed_options = self._feed_options | {"memory": self._feed_memory(besides)}
-        budget = parse_worker_memory(options.worker_memory)
+        memory = None if options.memory is None else parse_size(options.memory)
+        if memory and share.of(memory) < self.least_for_the_feed:
+            raise too_small("Predicting", share.budget_for(self.enough_for_the_feed()), memory)
         task = _Scoring(
             self._models,
             self.data,
@@ -126,9 +130,11 @@ class ModelRun:
             carried,
             options.forward,
             self._inputs,
-            feed_options,
-            budget,
+            self._feed_options,
             options.device,
+            share,
+            memory,
+            parse_worker_memory(options.worker_memory),
         )
         return functools.partial(self._run, task)
 
@@ -155,22 +161,16 @@ class ModelRun:
     def least_for_the_feed(self) -> int:
         return self.data.batches(**self._feed_options).plan().least
 
+    def enough_for_the_feed(self) -> int:
+        return _enough(self.data, self._feed_options)
+
     def first_row(self) -> Scored:
         """Its outputs, made in this process."""
-        options = self._feed_options | {"memory": None}
+        options = self._feed_options
         given = self._options.forward, self._inputs
-        task = _Scoring(self._models, self.data, (), (), *given, options, None, "cpu")
+        task = _Scoring(self._models, self.data, (), (), *given, options, "cpu", FeedShare(0))
         predictors = [_predictor(model, task) for model in task.models()]
         return _piece(task, predictors, slice(0, 1), options)
-
-    def _feed_memory(self, besides: int) -> int | None:
-        least = self.least_for_the_feed
-        if self._options.memory is None:
-            return None
-        budget = parse_size(self._options.memory)
-        if budget < least + besides:
-            raise too_small("Predicting", least + besides, budget)
-        return budget - besides
 
 
 def models_in(model: Model) -> list[Model]:
@@ -239,7 +239,9 @@ def _score(
     """Go through the rows in rounds, in each of which the workers take consecutive stretches."""
     predictors = [_predictor(model, task) for model in task.models()]
     options = dict(task.feed_options)
-    if task.worker_memory and not options["memory"]:
+    if task.memory:
+        options["memory"] = task.share.of(task.memory)
+    elif task.worker_memory:
         options["memory"] = feed_budget(task.data, options, task.worker_memory, WRITING_BYTES)
     batch_size = options["batch_size"]
     total = len(task.data)
@@ -249,11 +251,29 @@ def _score(
         batches = min(batches, -(-(total - start) // (world_size * batch_size)))
         stretch = batches * batch_size
         rows = slice(start + rank * stretch, start + (rank + 1) * stretch)
-        piece = _piece(task, predictors, rows, options) if rows.start < total else None
+        with _refusing_for_all_rows(task):
+            piece = _piece(task, predictors, rows, options) if rows.start < total else None
         send(piece)
         batch_bytes = max(share(piece.nbytes / batches if piece else 0))
         start += world_size * stretch
         batches = max(1, int(PIECE_BYTES / (batch_bytes + 200)))
+
+
+def _refusing_for_all_rows(task: _Scoring) -> AbstractContextManager[None]:
+    """A piece's feed knows only its own rows, and its own part of the budget."""
+
+    def whole_for(part: int) -> int:
+        feed = max(part, _enough(task.data, task.feed_options))
+        if task.memory:
+            return task.share.budget_for(feed)
+        return worker_memory_for(feed, task.worker_memory or 0)
+
+    option = "memory" if task.memory else "worker_memory"
+    return as_part_of(task.memory or task.worker_memory, whole_for, option=option)
+
+
+def _enough(data: Dataset, options: Batching) -> int:
+    return data.batches(**options)._passes.enough()
 
 
 def _piece(

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from leanfeed._data import Dataset, Feed
-from leanfeed._errors import BudgetError, InputError, quote
+from leanfeed._errors import InputError, quote
 from leanfeed._schema import Array
 from leanfeed._system import MB
 from leanfeed._views.keys import column_to_split_by
@@ -22,11 +22,9 @@ _BATCH_BYTES = 1 * MB
 
 
 def small_feed(data: Dataset, batch_size: int, **options: Any) -> Feed:
-    """A feed that takes `FEED_MEMORY`, or else the least that its batches need."""
-    try:
-        return data.batches(batch_size, memory=FEED_MEMORY, threads=1, **options)
-    except BudgetError as error:
-        return data.batches(batch_size, memory=error.needed, threads=1, **options)
+    """A feed that takes `FEED_MEMORY`, or more if its batches need that."""
+    enough = data.batches(batch_size, threads=1, **options)._passes.enough()
+    return data.batches(batch_size, memory=max(FEED_MEMORY, enough), threads=1, **options)
 
 
 @dataclass(frozen=True)
