@@ -115,9 +115,8 @@ def test_a_matrix_and_a_search_make_room_for_the_long_rows_behind_a_map(texts):
     from leanfeed.search import GridSearchCV
 
     data = texts[1:].map(as_numbers)
-    assert refused_once(lambda size: data.lightgbm(memory=size), MB).construct().num_data() == len(
-        data
-    )
+    matrix = refused_once(lambda size: data.lightgbm(memory=size), MB)
+    assert matrix.construct().num_data() == len(data)
     model = lightgbm.LGBMClassifier(n_estimators=1, verbose=-1)
     search = GridSearchCV(model, {"num_leaves": [2]}, cv=2, refit=False).fit(data)
     assert search.best_params_ == {"num_leaves": 2}

@@ -103,8 +103,12 @@ class Locator:
                 largest = sizes.max()
                 position = self.largest_row(found, int(sizes.argmax()))
         if options.shuffle:  # other epochs put other rows together
-            demand = Demand(demand.read * 5 // 4, demand.made * 5 // 4)
-        return demand | costs.worst if left else demand, position
+            read = min(demand.read * 5 // 4, costs.worst.read)
+            made = min(demand.made * 5 // 4, costs.worst.made)
+            demand |= Demand(read, made)
+        if left:
+            demand |= costs.worst
+        return demand, position
 
     def _by_layout(self, runs: list[Run], groups: Ints, steps: Steps) -> list[Located]:
         """Part a wave's positions by layout, and within each step put a group's together."""
