@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --no-compile
 # Bytecode is compiled apart from pip, which uses one core, and without what no test imports.
 # A few packages ship files that don't compile.
-COMPILE := $(BIN)/python -m compileall -qq -x '/tests/|/transformers/models/(?!auto|gpt2|llama)'
+COMPILE := $(BIN)/python -m compileall -qq -j 0 -x 'site-packages/.*/tests/|/transformers/models/(?!auto|gpt2|llama)'
 SOURCES := pyproject.toml setup.py $(wildcard src/leanfeed/_kernels/*.pyx src/leanfeed/_kernels/*.h src/leanfeed/_kernels/*.pxi)
 
 .PHONY: demo quick test lint bench fuzz release-check
@@ -59,7 +59,8 @@ release-check:
 	$(INSTALL) "boto3==$$($(BIN)/python -c 'import botocore; print(botocore.__version__)')"
 	touch $@
 
+# The kernels are built while the other packages come.
 .venv/%.installed: $(SOURCES) .venv/torch.installed
-	$(INSTALL) --editable ".[$*]"
-	$(COMPILE) -j 0 .venv/lib src || true
+	$(INSTALL) --no-deps --editable . & $(INSTALL) --only-deps ".[$*]" && wait $$!
+	$(COMPILE) .venv/lib src tests || true
 	touch $@

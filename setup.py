@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy
 from Cython.Build import cythonize
 from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
 
 kernels = [
     Extension(
@@ -25,7 +26,20 @@ directives = {
     "cdivision": True,
     "initializedcheck": False,
 }
+
+
+class BuildKernels(build_ext):
+    """Runs Cython only for a build, so that pip needn't wait for it to read the requirements."""
+
+    def run(self) -> None:
+        translated = cythonize(self.extensions, compiler_directives=directives)
+        for kernel, in_c in zip(self.extensions, translated, strict=True):
+            kernel.sources = in_c.sources
+        super().run()
+
+
 setup(
-    ext_modules=cythonize(kernels, compiler_directives=directives),
+    ext_modules=kernels,
+    cmdclass={"build_ext": BuildKernels},
     options={"build_ext": {"parallel": True}},
 )

@@ -17,6 +17,7 @@ os.environ.update(
     # Tests run more processes than there are cores, so idle threads must sleep and not spin.
     OMP_WAIT_POLICY="PASSIVE",
     OPENBLAS_THREAD_TIMEOUT="4",
+    JDK_JAVA_OPTIONS="-XX:TieredStopAtLevel=1 -XX:+UseSerialGC",  # for short lives
 )
 os.environ.setdefault("KERAS_BACKEND", "torch")
 
@@ -41,8 +42,11 @@ def pytest_collection_modifyitems(items):
             item.add_marker("cluster")
 
 
-def pytest_collection_finish():
-    gc.freeze()  # or every full collection walks through all the frameworks that tests import
+@pytest.fixture(scope="module", autouse=True)
+def imports_set_aside():
+    """Or every full collection walks through all the frameworks that tests have imported."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 
 from leanfeed._errors import InputError, require
+from leanfeed._system import few_collections
 from leanfeed._training.learners.base import Learner, Model, ModelOptions
 from leanfeed._training.nests import Tree
 
@@ -31,6 +32,7 @@ def learner_type(model: Model) -> type[Learner]:
     )
 
 
+@few_collections()
 def set_up(options: ModelOptions, build: Callable[[], Model]) -> AbstractContextManager[object]:
     """A block in which to build and train. Keras takes its device and precision before a model."""
     if options.loss:
