@@ -6,7 +6,9 @@ import subprocess
 import sys
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
+from support import start_python
 
 import leanfeed as lf
 from leanfeed._system import gpus, ranks
@@ -127,22 +129,60 @@ def test_tasks_meet_on_the_first_node(environment, nodes, first):
     assert (task.first_node, task.most_on_a_node) == (first, 2)
 
 
-@pytest.mark.framework
-def test_sruns_tasks_are_one_group():
-    pytest.importorskip("torch")
+def under_srun(code, *arguments):
+    """Run code as two tasks."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         shared = os.environ | {"MASTER_PORT": str(free.getsockname()[1])}
-    code = """if True:
-        import os, leanfeed as lf
-        places = lf.launch(lambda rank, world_size: (rank, world_size, os.environ["LOCAL_RANK"]))
-        assert places == [(0, 2, "0"), (1, 2, "1")], places
-    """
     steps = [STEP | {"PROCID": n, "LOCALID": n, "NTASKS": 2, "STEP_NUM_TASKS": 2} for n in (0, 1)]
-    tasks = [
-        subprocess.Popen([sys.executable, "-c", code], env=shared | slurm(**it)) for it in steps
-    ]
+    tasks = [start_python(code, *arguments, env=shared | slurm(**it)) for it in steps]
     try:
-        assert [task.wait(120) for task in tasks] == [0, 0]
+        printed = [task.communicate(timeout=200)[0] for task in tasks]
+        assert [task.returncode for task in tasks] == [0, 0]
+        return printed
     finally:
         for task in tasks:
             task.kill()
+
+
+@pytest.mark.framework
+def test_sruns_tasks_are_one_group(tmp_path):
+    pytest.importorskip("torch")
+    xgboost = pytest.importorskip("xgboost")
+    x = np.random.default_rng(0).normal(size=(4000, 3)).astype("float32")
+    data = lf.pack({"x": x, "y": (x[:, 0] * x[:, 1] > 0).astype(int)}, tmp_path / "a.lf")
+    code = """
+        import os, sys, pytest, torch, xgboost, leanfeed as lf
+        places = lf.launch(lambda rank, world_size: (rank, world_size, os.environ["LOCAL_RANK"]))
+        assert places == [(0, 2, "0"), (1, 2, "1")], places
+
+        data = lf.open(sys.argv[1])
+        build = lambda: xgboost.XGBClassifier(n_estimators=5)
+        result = lf.fit(build, data[:3000], valid=data[3000:], patience=2)
+        print("found", result.best_epoch, len(result.history), lf.predict(result, data).sum())
+
+        own = data[int(os.environ["RANK"]) :: 2]
+        with pytest.warns(lf.DataWarning, match="each trains its own"):
+            alone = lf.fit(build, own).model
+        assert (alone.predict(own.read()["x"]) == own.read()["y"]).mean() > 0.6
+        with pytest.warns(lf.DataWarning, match="Give every rank the same dataset"):
+            loss = lambda model, batch: model(batch["x"]).sum(1)
+            lf.fit(lambda: torch.nn.Linear(3, 1), own, loss=loss, epochs=1, batch_size=1000)
+    """
+    found = [text.partition("found")[2].split()[:3] for text in under_srun(code, tmp_path / "a.lf")]
+
+    def build():
+        return xgboost.XGBClassifier(n_estimators=5)
+
+    two = lf.fit(build, data[:3000], valid=data[3000:], patience=2, workers=2)
+    expected = [two.best_epoch, len(two.history), lf.predict(two, data).sum()]
+    assert found == [list(map(str, expected))] * 2
+
+
+@pytest.mark.framework
+def test_trees_say_so_where_tasks_cannot_meet(environment, monkeypatch):
+    lightgbm = pytest.importorskip("lightgbm")
+    data = lf.pack({"x": np.arange(100.0)[:, None], "y": np.arange(100) // 50})
+    environment.update(slurm(**STEP))
+    monkeypatch.setattr("leanfeed._training.boosting.api.find_spec", lambda name: None)
+    with pytest.warns(lf.DataWarning, match="4 ranks, and each will train its own"):
+        assert len(lf.fit(lambda: lightgbm.LGBMClassifier(n_estimators=2), data).history) == 2

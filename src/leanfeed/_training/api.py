@@ -20,6 +20,7 @@ from leanfeed._training.fitting import loop
 from leanfeed._training.fitting.links import GroupLink
 from leanfeed._training.fitting.messages import Record
 from leanfeed._training.fitting.options import SIGNATURE, FitOptions
+from leanfeed._training.fitting.recipe import rows_digest
 from leanfeed._training.fitting.supervisor import FinishedRun, Supervisor
 from leanfeed._training.learners import rebuild
 from leanfeed._training.learners.base import Model
@@ -182,6 +183,11 @@ def _slots_return(cluster: object, workers: int) -> bool:
 def _fit_in_group(
     job: FitOptions, supervise: Callable[[], Supervisor], group: WorkerGroup
 ) -> FinishedRun:
+    if len(set(group.share(rows_digest(job.train)))) > 1:
+        warn(
+            "This job's ranks gave fit different rows. They train one model, for which each reads "
+            "only its share of its own. Give every rank the same dataset."
+        )
     supervisor = functools.cache(supervise)  # made by rank 0 alone, at its first message
     link = GroupLink(group, lambda rank, message: supervisor().on_message(rank, message))
     weights = group.gather(loop.train(job.for_workers(), group, link))

@@ -3,22 +3,28 @@
 import dataclasses
 import functools
 from collections.abc import Sequence
+from importlib.util import find_spec
 
 import numpy as np
 
 from leanfeed._data import Dataset
 from leanfeed._data.matrices.models import Estimator, library_of
 from leanfeed._data.matrices.table import Table
-from leanfeed._errors import InputError, whole_number
+from leanfeed._digest import digest
+from leanfeed._errors import InputError, warn, whole_number
 from leanfeed._order import Ints
 from leanfeed._progress import Activity
 from leanfeed._statistics import Classes
 from leanfeed._system import parse_size
+from leanfeed._system.ranks import ranks_in_job
 from leanfeed._training.boosting.plan import Plan, Round, Ruling, Scores
-from leanfeed._training.boosting.worker import boost
+from leanfeed._training.boosting.teams import Teammate
+from leanfeed._training.boosting.worker import boost, boost_as_worker
+from leanfeed._training.distributed.group import WorkerGroup, existing_group
 from leanfeed._training.distributed.launching import parse_worker_memory, worker_settings
 from leanfeed._training.fitting.messages import Record
 from leanfeed._training.fitting.options import FitOptions
+from leanfeed._training.fitting.recipe import recipe_of, rows_digest
 from leanfeed._training.fitting.stopping import BestEpoch, Stopping, is_better_lower
 from leanfeed._training.fitting.supervisor import asks_to_stop, summary
 from leanfeed._views.positions import Stretches
@@ -37,11 +43,17 @@ _MOST_CLASSES = 10_000
 def fit_trees(job: FitOptions, model: Estimator, activity: Activity) -> tuple[Estimator, "Umpire"]:
     """`model` is one that `build` made, which only shows its kind."""
     _check(job)
+    umpire = Umpire(job, activity)
+    if group := _group_to_join(job, model):
+        plan = _plan(dataclasses.replace(job, workers=group.world_size), model)
+        ask = functools.partial(umpire.on_message, 0)
+        fitted = boost(plan, Teammate.of_rank(group, ask))
+        fitted, umpire.history, umpire.best = group.broadcast((fitted, umpire.history, umpire.best))
+        return fitted, umpire
     plan = _plan(job, model)
     check_sendable(build=job.build, train=job.train, valid=job.valid)
-    umpire = Umpire(job, activity)
     fitted, *_ = run(
-        functools.partial(boost, plan),
+        functools.partial(boost_as_worker, plan),
         workers=job.workers,
         cluster=job.cluster,
         on_message=umpire.on_message,
@@ -50,6 +62,26 @@ def fit_trees(job: FitOptions, model: Estimator, activity: Activity) -> tuple[Es
         **worker_settings(job.worker_threads),
     )
     return fitted, umpire
+
+
+def _group_to_join(job: FitOptions, model: Estimator) -> WorkerGroup | None:
+    """The ranks of `torchrun` or `srun`, unless they are training different models."""
+    ranks = ranks_in_job()
+    if ranks > 1 and job.cluster is None and not find_spec("torch"):
+        warn(
+            f"This job has {ranks} ranks, and each will train its own model on every row. For them "
+            'to train one together, install PyTorch, through which they meet: "leanfeed[torch]".'
+        )
+        return None
+    group = existing_group(job.workers, job.cluster, job.timeout)
+    if group is None or group.world_size == 1:
+        return None
+    sides = [rows_digest(data) for data in (job.train, job.valid) if data is not None]
+    own = digest(sides, recipe_of(job), sorted(model.get_params().items()), job.epochs, job.seed)
+    if len(set(group.share(own))) > 1:
+        warn("This job's ranks gave fit different rows or models, so each trains its own.")
+        return None
+    return group
 
 
 def _check(job: FitOptions) -> None:

@@ -65,7 +65,7 @@ def fit(model: Estimator, session: Session) -> None:
         given |= {"group": [len(rows)], "eval_group": [[len(rows)]] * len(sets)}
     lent = _network(session) | _quiet(own)
     if own["n_jobs"] is None:
-        lent["n_jobs"] = session.threads
+        lent["n_jobs"] = session.worker.threads
     model.set_params(**lent)
     if (lent | own).get("verbose") == -1:  # its network talks before it has read the parameters
         lightgbm.register_logger(logging.getLogger("lightgbm"))
@@ -107,9 +107,9 @@ def _network(session: Session) -> dict[str, object]:
     worker = session.worker
     if worker.world_size == 1:
         return {}
-    with socket.create_server((worker.place.address, 0)) as held:  # until all have chosen theirs
+    with socket.create_server((worker.address, 0)) as held:  # until all have chosen theirs
         port = held.getsockname()[1]
-        machines = worker.share(f"{worker.place.address}:{port}")
+        machines = worker.share(f"{worker.address}:{port}")
     return {
         "tree_learner": "data",
         "machines": ",".join(machines),

@@ -1,6 +1,5 @@
 """A worker's rows, its budget and its line to the driver, whichever library it runs."""
 
-import os
 import time
 
 import numpy as np
@@ -11,16 +10,15 @@ from leanfeed._progress import Activity
 from leanfeed._schema import Array
 from leanfeed._system import resident
 from leanfeed._training.boosting.plan import Plan, Round, Ruling, Scores
-from leanfeed._workers import Worker
+from leanfeed._training.boosting.teams import Teammate
 
 
 class Session:
-    def __init__(self, plan: Plan, worker: Worker, activity: Activity) -> None:
+    def __init__(self, plan: Plan, worker: Teammate, activity: Activity) -> None:
         self.plan = plan
         self.worker = worker
         self.train = Table(plan.shares[worker.rank]._view, plan.columns)
         self.valid = Table(plan.valid[worker.rank]._view, plan.columns) if plan.valid else None
-        self.threads = int(os.environ["OMP_NUM_THREADS"].partition(",")[0])
         self.ruling = Ruling(False, None)
         self._activity = activity
         self._began = time.perf_counter()

@@ -6,10 +6,15 @@ from leanfeed._data.matrices.models import Estimator
 from leanfeed._progress import Activity
 from leanfeed._training.boosting.plan import Plan
 from leanfeed._training.boosting.session import Session
+from leanfeed._training.boosting.teams import Teammate
 from leanfeed._workers import Worker
 
 
-def boost(plan: Plan, worker: Worker) -> Estimator | None:
+def boost_as_worker(plan: Plan, worker: Worker) -> Estimator | None:
+    return boost(plan, Teammate.of_worker(worker))
+
+
+def boost(plan: Plan, worker: Teammate) -> Estimator | None:
     """The fitted model, from rank 0."""
     with Activity("fit", "boosting", unit="rounds") as activity:
         model = plan.build()

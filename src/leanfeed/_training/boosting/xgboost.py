@@ -103,7 +103,7 @@ def _joined(session: Session) -> Iterator[None]:
         return
     tracker = None
     if worker.rank == 0:
-        tracker = xgboost.RabitTracker(worker.world_size, worker.place.address, sortby="task")
+        tracker = xgboost.RabitTracker(worker.world_size, worker.address, sortby="task")
         tracker.start()
     address = worker.share(tracker and tracker.worker_args())[0]
     with xgboost.collective.CommunicatorContext(**address, dmlc_task_id=f"{worker.rank:06}"):

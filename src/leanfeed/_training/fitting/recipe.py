@@ -31,6 +31,13 @@ def recipe_of(job: FitOptions) -> Recipe:
     }
 
 
+def rows_digest(data: Dataset) -> str:
+    """The same on ranks that have the same rows, each in its own copy of a store or not."""
+    rows = data._view.rows
+    parts = [repr(store.manifest.parts) for store in rows.stores]
+    return digest(len(data), rows.positions.identity(len(data)), parts)
+
+
 def _maps(data: Dataset) -> list[object]:
     """What is done to the rows, wherever their store lies."""
     view = data._view
