@@ -48,6 +48,16 @@ def test_the_ids_are_the_templates_and_the_answers_are_marked(template, expected
     assert answers(row) == expected
 
 
+def test_roles_are_read_in_any_case_and_strange_ones_are_reported():
+    typed = [it | {"role": f" {it['role'].title()}"} for it in MESSAGES]
+    strange = [*MESSAGES[:-1], {"role": "bot {0}", "content": "4 5"}]
+    rows = [{"messages": it} for it in (MESSAGES, typed, strange, strange)]
+    with pytest.warns(lf.DataWarning, match=r'2 conversations .* have the role "bot \{0\}"'):
+        data = lf.pack(rows, tokenize=language.tokenizer(), chat="messages")
+    assert data[1]["messages"].tolist() == data[0]["messages"].tolist()
+    assert [answers(row) for row in data[1:3]] == ["3 <end> 4 5 <end>", "3 <end>"]
+
+
 def test_a_folder_gives_the_marks_and_the_template_and_a_store_keeps_them(tmp_path):
     language.tokenizer().save_pretrained(tmp_path / "model")
     options = {"tokenize": str(tmp_path / "model"), "chat": "messages"}
@@ -63,6 +73,7 @@ def test_a_folder_gives_the_marks_and_the_template_and_a_store_keeps_them(tmp_pa
         lf.pack(file, tmp_path / "t", **options)
 
 
+@pytest.mark.filterwarnings("error::leanfeed.DataWarning")
 @pytest.mark.parametrize("form", ["texts", "messages", "whole"])
 def test_preference_pairs_follow_their_prompt(form, tmp_path):
     prompt = [{"role": "user", "content": "1 2"}]

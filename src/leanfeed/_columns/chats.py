@@ -30,6 +30,10 @@ _UNANSWERED = RemarkKind(
     "{count} conversations of {column} have no answer of the assistant, so a loss skips them.",
     adds_up=True,
 )
+_STRANGE_ROLE = (
+    "{{}} conversations of {} have the role {}, which the template doesn't name. Only "
+    '"assistant" is learned from, so rename it if it stands for one of the usual roles.'
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -103,7 +107,10 @@ class _Conversations(Subwords):
         self.require_room(rows, cells)
         for row in range(len(cells)):
             try:
-                text, answers = self._template.render(*self._conversation(cells, prompts, row))
+                messages, prompt = self._conversation(cells, prompts, row)
+                text, answers = self._template.render(messages, prompt)
+                for role in self._template.strange_roles(messages):
+                    rows.notes[_STRANGE_ROLE.format(quote(self.name), quote(role))] += 1
             except Unfit as error:
                 remedy = 'A conversation is a list such as [{"role": "user", "content": "Hi"}].'
                 bad = BadRow(rows.batch.place(row), str(error), remedy, self.target.name)

@@ -11,7 +11,8 @@ Message = dict[str, Any]
 Span = tuple[int, int]
 
 _MODULE = "transformers.utils.chat_template_utils"
-_ROLES = {"human": "user", "gpt": "assistant"}  # as ShareGPT has them
+_ROLES = ("system", "developer", "user", "assistant", "tool")
+_SPEAKERS = {"human": "user", "gpt": "assistant"}  # as ShareGPT has them
 
 
 class Unfit(Exception):
@@ -33,11 +34,16 @@ def messages_of(value: object) -> list[Message]:
         message = {key: it for key, it in given.items() if it is not None}  # Arrow adds those
         if "role" not in message and {"from", "value"} <= message.keys():
             speaker = str(message["from"])
-            message = {"role": _ROLES.get(speaker, speaker), "content": message["value"]}
+            message = {"role": _SPEAKERS.get(speaker.lower(), speaker), "content": message["value"]}
         if "role" not in message or not message.keys() & {"content", "tool_calls"}:
             raise Unfit(f"a message lacks its role or its content: {quote(given)}")
-        messages.append({"content": "", **message})
+        messages.append({"content": "", **message, "role": _as_usual(str(message["role"]))})
     return messages
+
+
+def _as_usual(role: str) -> str:
+    plain = role.strip().lower()
+    return plain if plain in _ROLES else role
 
 
 class ChatTemplate:
@@ -48,6 +54,11 @@ class ChatTemplate:
         self._text: str = saved["text"]
         self._tokens: Mapping[str, str] = saved["tokens"]
         self._has_marks = "endgeneration" in self._text
+
+    def strange_roles(self, messages: list[Message]) -> set[str]:
+        """Those that aren't usual, and that the template doesn't name."""
+        unusual = {it["role"] for it in messages if it["role"] not in _ROLES}
+        return {it for it in unusual if f"'{it}'" not in self._text and f'"{it}"' not in self._text}
 
     def render(self, messages: list[Message], prompt: int) -> tuple[str, list[Span]]:
         """The text, and the characters of each answer after the first `prompt` messages."""

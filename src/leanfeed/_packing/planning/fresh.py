@@ -72,7 +72,15 @@ class Fresh:
                 default_missing=options.default_missing,
             )
             targets.append(replace(target, type=settled))
-        return self._with_distinct_fields(Media(options, self.findings, self.names).fresh(targets))
+        with_media = Media(options, self.findings, self.names).fresh(targets)
+        for target in with_media:
+            remark = self._found(target.name).remark
+            if remark and not (target.told or target.type.is_tokens):
+                self.reports.append(str(no_numbers(target.name, remark, target.type.name)))
+        return self._with_distinct_fields(with_media)
+
+    def _found(self, name: str) -> Finding:
+        return self.revised.get(name) or self.findings.of(name)
 
     @property
     def _is_table(self) -> bool:
@@ -82,7 +90,7 @@ class Fresh:
     def _target(self, name: str, role: Role | None, told: str | None, several: bool) -> Planned:
         options = self.options
         is_table = self._is_table
-        found = self.revised.get(name) or self.findings.of(name)
+        found = self._found(name)
         kind = type_found(found)
         if role == "weight" or (role == "y" and several):
             told = Number.name
@@ -103,8 +111,6 @@ class Fresh:
             kind = Categories()
         if role == "y" and type(kind) in (Text, Bytes, Json, Time) and told != Time.name:
             kind = Category(keeps=kind.keeps)
-        if found.remark and not told:
-            self.reports.append(str(no_numbers(name, found.remark, kind.name)))
         if isinstance(kind, Number) and told not in DTYPES and (is_table or role):
             kind = replace(kind, dtype=Number.dtype, is_open=True)
         if role is None:
