@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 WORDS = ["<pad>", "<end>", "<user>", "<assistant>", "<system>", "?", *map(str, range(58))]
 TEMPLATE = (
     "{% for it in messages %}<{{ it.role }}> {{ it.content }} {{ eos_token }} {% endfor %}"
@@ -10,6 +12,7 @@ TEMPLATE = (
 
 
 def tokenizer(template=TEMPLATE):
+    pytest.importorskip("transformers")
     from tokenizers import Tokenizer, models, pre_tokenizers
     from transformers import PreTrainedTokenizerFast
 

@@ -170,6 +170,7 @@ def test_an_encoder_keeps_the_columns_of_its_classes():
 
 @pytest.mark.framework
 def test_hugging_face_names_a_list_of_labels():
+    pytest.importorskip("datasets")
     from datasets import ClassLabel, Dataset, Features, List
 
     features = Features({"tags": List(ClassLabel(names=["O", "PER", "LOC"]))})

@@ -256,7 +256,7 @@ def test_windows_and_rows_can_be_encoded_in_either_order(data):
 
 
 def test_sparse_rows_are_encoded_also_from_a_sparse_feed():
-    matrix = pytest.importorskip("scipy.sparse").random(40, 6, 0.3, "csr", rng=0)
+    matrix = pytest.importorskip("scipy.sparse").random(40, 6, 0.3, "csr", random_state=0)
     data = lf.pack({"x": matrix})
     (batch,) = data.map(lf.Encoder().fit(data)).batches(40, shuffle=False, sparse=True)
     close(batch["x"], preprocessing.scale(matrix.toarray()).clip(-6, 6))

@@ -60,11 +60,17 @@ def test_models_on_a_real_table(wine, name, form):
     assert ours.score(X, y) == theirs.score(X, y)
 
 
+def unshuffled_target_encoder():
+    if tuple(map(int, sklearn.__version__.split(".")[:2])) < (1, 9):
+        return TargetEncoder(cv=3, shuffle=False)
+    return TargetEncoder(cv=model_selection.KFold(3))
+
+
 def test_column_transformer_here_and_on_clusters(bank, cluster):
     columns = [
         ("numbers", StandardScaler(), ["age", "balance", "duration"]),
         ("words", OneHotEncoder(handle_unknown="ignore"), ["job", "marital", "month"]),
-        ("target", TargetEncoder(cv=model_selection.KFold(3)), ["education"]),
+        ("target", unshuffled_target_encoder(), ["education"]),
     ]
     model = Pipeline([("columns", ColumnTransformer(columns, sparse_threshold=0)), ("model", TREE)])
     grid = [

@@ -312,7 +312,7 @@ class _Files(Output[Image, _Inspected]):
                 is_turned=image.format != "TIFF" and orientation_of(image) > 1,
                 has_palette=image.mode == "P",
                 is_cut=image.mode[0] not in "IF"
-                and any(";16" in str(it.args) for it in image.tile),
+                and any(";16" in str(arguments) for *_, arguments in image.tile),
             )
             size = _PIXEL_BYTES * width * height
             if not image.info.get("progressive"):

@@ -257,9 +257,11 @@ class KerasLearner(Learner):
         if weight is not None and len(weight.shape) == 1 and not keras.tree.is_nested(predicted):
             # Keras won't spread a row's weight over the losses of its tokens or pixels.
             weight = ops.reshape(weight, [-1, *[1] * (len(predicted.shape) - 2)])
-        mean = self.model._compute_loss(x, y, predicted, weight, training=training)
+        mean = self.model._compute_loss(
+            x, y, predicted, _like_mask(weight, predicted), training=training
+        )
         frozen = keras.tree.map_structure(_without_gradient, predicted)
-        self.model.compute_metrics(x, y, frozen, weight)
+        self.model.compute_metrics(x, y, frozen, _like_mask(weight, predicted))
         count = self._count(x, y, predicted, weight)
         return mean, ops.stack([ops.cast(ops.stop_gradient(mean), "float32") * count, count])
 
@@ -290,6 +292,14 @@ def keras_device(device: object) -> AbstractContextManager[object]:
             f"device={quote(device)} can't be used here ({printable(error)})."
         ) from None
     return scope
+
+
+def _like_mask(weight: Tree, predicted: Tree) -> Tree:
+    """A copy in the mask's shape, which Keras before 3.15 multiplies by the mask in place."""
+    mask = None if keras.tree.is_nested(predicted) else get_keras_mask(predicted)
+    if mask is None or len(getattr(weight, "shape", ())) != len(mask.shape):
+        return weight
+    return weight * ops.ones_like(mask, weight.dtype)
 
 
 def _without_gradient(tensor: Tensor) -> Tensor:
