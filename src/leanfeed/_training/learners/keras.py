@@ -257,9 +257,8 @@ class KerasLearner(Learner):
         if weight is not None and len(weight.shape) == 1 and not keras.tree.is_nested(predicted):
             # Keras won't spread a row's weight over the losses of its tokens or pixels.
             weight = ops.reshape(weight, [-1, *[1] * (len(predicted.shape) - 2)])
-        mean = self.model._compute_loss(
-            x, y, predicted, _like_mask(weight, predicted), training=training
-        )
+        for_loss = _like_mask(weight, predicted)
+        mean = self.model._compute_loss(x, y, predicted, for_loss, training=training)
         frozen = keras.tree.map_structure(_without_gradient, predicted)
         self.model.compute_metrics(x, y, frozen, _like_mask(weight, predicted))
         count = self._count(x, y, predicted, weight)
