@@ -108,7 +108,7 @@ class Shaped(Output[ColumnType, V]):
 
     def _exactly(self, rows: Conversion, values: Array) -> Array:
         """The field's type is widened if it was only a guess."""
-        from leanfeed._columns.packing.conversion import narrowed
+        from leanfeed._columns.packing.numeric import narrowed
 
         target = self.target
         dtype = self.type.dtype

@@ -9,14 +9,9 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from leanfeed._columns.base import ColumnType, Recoder
-from leanfeed._columns.packing.conversion import (
-    Conversion,
-    as_integers,
-    as_numbers,
-    narrowed,
-    without_markers,
-)
+from leanfeed._columns.packing.conversion import Conversion
 from leanfeed._columns.packing.figures import ColumnFigures, changed_remark
+from leanfeed._columns.packing.numeric import as_integers, as_numbers, narrowed, without_markers
 from leanfeed._columns.packing.output import AnyOutput, Output, Statistics
 from leanfeed._columns.packing.plans import AnyTarget, Target, Terms
 from leanfeed._columns.packing.remarks import Remark, RemarkKind
