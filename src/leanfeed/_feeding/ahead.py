@@ -14,6 +14,7 @@ Job = Callable[[], Batch]
 
 _TASK_SECONDS = 0.002  # shorter tasks would spend their time changing threads
 _MOST_TASK_JOBS = 64
+_SMALL_BATCH_BYTES = 1 << 18
 
 
 class _Done(NamedTuple):
@@ -38,8 +39,8 @@ class Ahead:
         self._jobs_a_task = 1
         self._largest: int | None = None  # what a user's function returns is known only after
 
-    def close(self) -> None:
-        self._threads.close()
+    def close(self, tidy: bool) -> None:
+        self._threads.close(tidy=tidy or (self._largest or 0) > _SMALL_BATCH_BYTES)
 
     def results(self, jobs: Iterator[tuple[Job, int]]) -> Iterator[tuple[Batch, int]]:
         """Each job's batch beside its cost in bytes. An error comes where its batch would have."""

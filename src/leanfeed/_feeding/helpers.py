@@ -11,7 +11,7 @@ class Helpers:
         self._threads = Threads("leanfeed-help", count)
 
     def close(self) -> None:
-        self._threads.close()
+        self._threads.close(tidy=True)
 
     def each_row(self, work: Callable[[int], None], rows: int) -> None:
         """Of several errors, the first row's is raised, as it would be on one thread."""

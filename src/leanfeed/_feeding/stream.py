@@ -208,9 +208,13 @@ class _Pipeline:
     def close(self) -> None:
         if self._crew:
             self._crew.close()
-        for part in (self._helpers, self._ahead, self._planner, self._waves):
-            part.close()
-        if self._allowance.plan.parts["order"] > MB:
+        parts = self._allowance.plan.parts
+        held_much = parts["order"] + parts["read-ahead"] > MB
+        self._helpers.close()
+        self._ahead.close(tidy=held_much)
+        self._planner.close(tidy=held_much)
+        self._waves.close(tidy=held_much)
+        if parts["order"] > MB:
             trim()
 
     def in_place(self) -> Iterator[Batch]:

@@ -122,8 +122,8 @@ class WaveReader:
         self.brief = len(numbers) == 1 and is_small and not costs.remote
         """Whether there is so little to read that starting threads would take longer."""
 
-    def close(self) -> None:
-        self._threads.close()
+    def close(self, tidy: bool) -> None:
+        self._threads.close(tidy=tidy)
         for pool in (self._values, *(pool for pools in self._pools for pool in pools.values())):
             pool.close()
 

@@ -32,13 +32,14 @@ class Threads:
         self._prepare = prepare
         self._idle_seconds = idle_seconds
         self.closed = False
+        self._tidies = False
         self.forget()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *error: object) -> None:
-        self.close(grace_seconds=None)
+        self.close(grace_seconds=None, tidy=True)
 
     def forget(self) -> None:
         """Start afresh, as the child of a fork must: the threads stayed with its parent."""
@@ -67,8 +68,13 @@ class Threads:
             future.cancel()
         return future
 
-    def close(self, grace_seconds: float | None = 1.0) -> None:
-        """Cancel the tasks that haven't begun, and wait for the others, without end if `None`."""
+    def close(self, grace_seconds: float | None = 1.0, tidy: bool = False) -> None:
+        """Cancel the tasks that haven't begun, and wait for the others, without end if `None`.
+
+        Threads that held much should `tidy` their heaps, which takes half a millisecond. The next
+        ones to do their work may get other heaps of glibc's, and would add to what is left.
+        """
+        self._tidies = tidy
         self.closed = True
         for _ in range(self._count):
             self._calls.put(False)
@@ -89,7 +95,7 @@ class Threads:
                 except BaseException as error:
                     future.set_exception(error)
             del future, task  # an idle thread mustn't hold on to buffers
-        if self.closed:  # the next thread to do this work may get another of glibc's heaps
+        if self._tidies:
             drop_end_of_heap()
 
     def _is_called(self) -> bool:
