@@ -1,10 +1,12 @@
 """Finishing batches on threads ahead of the caller, in order, within a number of bytes."""
 
+import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from functools import partial
+from queue import SimpleQueue
 from typing import NamedTuple
 
 from leanfeed._schema import Batch
@@ -14,6 +16,7 @@ Job = Callable[[], Batch]
 
 _TASK_SECONDS = 0.002  # shorter tasks would spend their time changing threads
 _MOST_TASK_JOBS = 64
+_PERMITS = 3
 _SMALL_BATCH_BYTES = 1 << 18
 
 
@@ -23,13 +26,45 @@ class _Done(NamedTuple):
     batches: deque[Batch]
     seconds: float
     error: BaseException | None
+    thread: int
+
+
+class _Permits:
+    """Each thread may have run only a few tasks that the caller has yet to get through.
+
+    A thread's heap stays as large as it has ever been. So one mustn't run all the tasks that are
+    ahead, as it would while the others are kept off their cores.
+    """
+
+    def __init__(self) -> None:
+        self._by_thread: dict[int, SimpleQueue[None]] = {}
+        self._are_lifted = False
+
+    def enrol(self) -> None:
+        """The calling thread uses its first permit at once."""
+        own = self._by_thread[threading.get_ident()] = SimpleQueue()
+        for _ in range(_PERMITS - 1):
+            own.put(None)
+
+    def take(self) -> None:
+        if not self._are_lifted:
+            self._by_thread[threading.get_ident()].get()
+
+    def give_back(self, thread: int) -> None:
+        self._by_thread[thread].put(None)
+
+    def lift(self) -> None:
+        self._are_lifted = True
+        for thread in list(self._by_thread):
+            self.give_back(thread)
 
 
 class Ahead:
     """Runs jobs, several to a task if they are quick. `wait` gives a future's result."""
 
     def __init__(self, threads: int, room: int, wait: Callable[[Future[_Done]], _Done]) -> None:
-        self._threads = Threads("leanfeed-map", threads)
+        self._permits = permits = _Permits()
+        self._threads = Threads("leanfeed-map", threads, permits.enrol, pause=permits.take)
         self._room = room
         self._wait = wait
         self._most_tasks = 2 * threads
@@ -40,6 +75,7 @@ class Ahead:
         self._largest: int | None = None  # what a user's function returns is known only after
 
     def close(self, tidy: bool) -> None:
+        self._permits.lift()
         self._threads.close(tidy=tidy or (self._largest or 0) > _SMALL_BATCH_BYTES)
 
     def results(self, jobs: Iterator[tuple[Job, int]]) -> Iterator[tuple[Batch, int]]:
@@ -82,7 +118,7 @@ class Ahead:
     def _oldest(self) -> Iterator[tuple[Batch, int]]:
         if not self._running:
             self._submit()
-        batches, seconds, error = self._wait(self._running[0][0])
+        batches, seconds, error, thread = self._wait(self._running[0][0])
         costs = self._running.popleft()[1]
         if batches:
             size = sum(getattr(values, "nbytes", 0) for values in batches[0].values())
@@ -94,6 +130,7 @@ class Ahead:
             yield batches.popleft(), cost
         if error:
             raise error
+        self._permits.give_back(thread)
         later = (cost for _, costs in self._running for cost in costs)
         self._held = sum(map(self._cost, [*later, *(cost for _, cost in self._waiting)]))
 
@@ -106,4 +143,4 @@ class Ahead:
                 batches.append(jobs.popleft()())
         except BaseException as raised:
             error = raised
-        return _Done(batches, time.perf_counter() - start, error)
+        return _Done(batches, time.perf_counter() - start, error, threading.get_ident())

@@ -16,8 +16,9 @@ T = TypeVar("T")
 class Threads:
     """Like `ThreadPoolExecutor`, but with daemons: that one would join a hung task at exit.
 
-    Each thread first calls `prepare`. With `idle_seconds` it ends after that long without a task,
-    so that the pool needn't be closed. Leaving a `with` block waits for the tasks that have begun.
+    Each thread first calls `prepare`, and `pause` after each task. With `idle_seconds` it ends
+    after that long without a task, so that the pool needn't be closed. Leaving a `with` block waits
+    for the tasks that have begun.
     """
 
     def __init__(
@@ -26,11 +27,13 @@ class Threads:
         count: int,
         prepare: Callable[[], object] = lambda: None,
         idle_seconds: float | None = None,
+        pause: Callable[[], object] = lambda: None,
     ) -> None:
         self._name = name
         self._count = count
         self._prepare = prepare
         self._idle_seconds = idle_seconds
+        self._pause = pause
         self.closed = False
         self._tidies = False
         self.forget()
@@ -95,6 +98,7 @@ class Threads:
                 except BaseException as error:
                     future.set_exception(error)
             del future, task  # an idle thread mustn't hold on to buffers
+            self._pause()
         if self._tidies:
             drop_end_of_heap()
 
