@@ -104,6 +104,7 @@ def test_a_stream_that_is_left_unfinished_lets_the_process_end(tmp_path):
     assert run_python(code, tmp_path / "store", timeout=60).startswith("True [(0.0")
 
 
+@pytest.mark.slow
 def test_a_real_table_agrees_with_pandas(real_data):
     path = real_data / "tabular" / "titanic.csv"
     found = lf.pack(path, label=1).to_pandas()

@@ -90,6 +90,7 @@ def test_a_real_corpus_decodes_to_its_source(multi30k, by_words):
         assert rows_of(by_words, side) == [*map(by_words.vocabulary(side).encode, lines)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "most"),
     [

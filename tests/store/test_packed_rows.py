@@ -117,6 +117,7 @@ def assert_same_batches(found, expected, **options):
             assert all(same_bits(ours[name], theirs[name]) for name in ours)
 
 
+@pytest.mark.slow
 @settings(max_examples=25)
 @given(
     seed=st.integers(0, 999),

@@ -11,7 +11,10 @@ for library in ("torch", "keras", "jax", "tensorflow"):
     if find_spec(library) is None:
         pytest.skip(f"{library} is not installed", allow_module_level=True)
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="kinds of memory come from /proc")
+pytestmark = [
+    pytest.mark.framework,
+    pytest.mark.skipif(sys.platform != "linux", reason="kinds of memory come from /proc"),
+]
 GALLERY = Path(__file__).parents[2] / "examples" / "gallery"
 
 BLOCKED_WORKER = """

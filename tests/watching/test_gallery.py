@@ -72,6 +72,7 @@ def test_kept_batches(run):
     assert "epoch 2" in run.report.read_text()
 
 
+@pytest.mark.slow
 def test_native_leak(run):
     evidence = run.only("leak")["evidence"]
     assert evidence["where"] == "native"
@@ -123,6 +124,7 @@ def test_kept_passes_lie_in_the_feed(run):
     assert evidence["where"] == "feed"
 
 
+@pytest.mark.slow
 def test_long_warm_up(run):
     assert run.finish() == []
     assert run.summary["peak"] > 120 * MB

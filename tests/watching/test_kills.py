@@ -94,10 +94,12 @@ def test_a_failed_allocation_tells_the_feeds_share(run):
     assert evidence["bytes"] > 2 * evidence["feed_bytes"]
 
 
+@pytest.mark.slow
 def test_a_kill_while_growing_is_called_probable(run):
     assert not killed(run.finish(-signal.SIGKILL))["confirmed"]
 
 
+@pytest.mark.slow
 def test_any_other_kill_is_not_blamed_on_memory(run):
     assert run.finish(-signal.SIGKILL) == []
     assert "ended by SIGKILL" in run.errors

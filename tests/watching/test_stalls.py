@@ -81,6 +81,7 @@ def test_time_in_the_collector_is_measured(run):
     assert "gc.freeze" in found["next_step"]
 
 
+@pytest.mark.slow
 def test_a_busy_loop_is_not_blamed_on_the_collector(run):
     evidence = run.wait_for("stall")["evidence"]
     assert (evidence["state"], evidence["phase"], evidence["step"]) == ("busy", "training", 9)
