@@ -23,8 +23,8 @@ import numpy as np
 
 import leanfeed as lf
 from leanfeed._files import folder_at
-from leanfeed._kernels.bits import RECORD_ROWS
 from leanfeed._kernels.blocks import CHECKSUM_BYTES, sealed
+from leanfeed._kernels.lengths import RECORD_ROWS
 from leanfeed._store import Part, manifest, open_store
 from leanfeed._store.arrays import HEADER_BYTES, ContentName
 from leanfeed._store.blocked import LENGTHS

@@ -52,11 +52,8 @@ class Streamer:
         """Share out the budget, or refuse it."""
         costs = self._costs_of(schedule)
         memory = self._options.memory
-        if memory and memory < costs.least(costs.usual):
-            what = self._with_largest_image(costs) or self._one_batch(schedule)
+        if memory and (what := self._too_much_for(memory, costs)):
             raise costs.refusal(what, self.enough(schedule, epoch))
-        if named := self._with_longest_row(costs):
-            raise costs.refusal(named, self.enough(schedule, epoch))
         return costs.allow(Demand())
 
     def least(self, schedule: Schedule) -> int:
@@ -67,8 +64,12 @@ class Streamer:
     def enough(self, schedule: Schedule, epoch: int) -> int:
         """A budget that isn't refused on the way either."""
         costs = self._costs_of(schedule)
-        demand, _ = Locator(costs, Reader(), epoch).foresee()
-        return max(costs.least(demand), self.least(schedule))
+        ahead, _ = Locator(costs, Reader(), epoch).foresee()
+        return self._budget_for(costs, ahead)
+
+    def _budget_for(self, costs: Costs, demand: Demand) -> int:
+        """One that has room for `demand`, and isn't refused at the start."""
+        return max(costs.least(demand), self.least(costs.schedule))
 
     def _with_largest_image(self, costs: Costs) -> str | None:
         """Names the row that a refusal is for, if it is among the first of a local store."""
@@ -96,12 +97,13 @@ class Streamer:
             demands[name] = costs.usual | Demand(longest * form.field.item_bytes, made)
         return demands
 
-    def _with_longest_row(self, costs: Costs) -> str | None:
-        """Names a store's longest row, if it is sure to come and won't fit."""
+    def _too_much_for(self, memory: int, costs: Costs) -> str | None:
+        """Names what is sure to come and won't fit: a usual batch, or a store's longest row."""
+        if memory < costs.least(costs.usual):
+            return self._with_largest_image(costs) or self._one_batch(costs.schedule)
         store = self._rows.leaves[0].store
-        memory = self._options.memory
         for name, demand in self._longest_rows(costs).items():
-            if memory and memory < costs.least(demand):
+            if memory < costs.least(demand):
                 row = store.longest_row(name)
                 # A view of as many rows as its store may still repeat some, and leave this one out.
                 if any(row in run.rows for run in self._rows.locate(np.array([row]), 0)):
@@ -119,7 +121,7 @@ class Streamer:
             if largest is not None and costs.least(ahead) > costs.least(demand):
                 position = largest
             what = f"{self._rows.name_of(position, epoch)}: the batch with this row"
-        raise costs.refusal(what, max(costs.least(demand | ahead), self.least(costs.schedule)))
+        raise costs.refusal(what, self._budget_for(costs, demand | ahead))
 
     def batches(
         self,

@@ -7,13 +7,11 @@ from numpy.typing import NDArray
 
 from leanfeed._kernels.pool import Lease
 
-_Ints = NDArray[np.int64]
 _Bytes = NDArray[np.uint8]
 _Plan = NDArray[np.void]
 
 COLUMN: np.dtype[np.void]
 PLAN_BYTES: int
-RECORD_ROWS: int
 
 def use_portable(portable: bool) -> None: ...
 
@@ -34,5 +32,3 @@ class Unpacker:
     ) -> None: ...
     def __call__(self, packed: _Bytes) -> NDArray[Any]: ...
     def leased(self, lease: Lease, rows: int) -> NDArray[Any]: ...
-
-def locate(records: NDArray[Any], rows: _Ints, firsts: _Ints, lengths: _Ints) -> None: ...

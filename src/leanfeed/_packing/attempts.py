@@ -40,7 +40,7 @@ class Attempts:
         except BudgetError as refusal:
             if not self.budget.total or refusal.needed is None:
                 raise
-            foresight = Foresight(BudgetError(str(refusal), refusal.needed))
+            foresight = Foresight(refusal)
         trim()
         if self.budget.total < self.budget.least():
             raise self._foreseen_from_the_start(foresight)

@@ -14,6 +14,7 @@ from leanfeed._errors import StoreError
 from leanfeed._files import File, Frames, inflated_frames
 from leanfeed._kernels import bits
 from leanfeed._kernels.blocks import CHECKSUM_BYTES, Damaged, block_shift, unsealed
+from leanfeed._kernels.lengths import RECORD_ROWS
 from leanfeed._schema import Array, DType
 from leanfeed._store.arrays import ContentName, StoredArray
 
@@ -64,7 +65,7 @@ class BlockedArray(StoredArray):
     def items(self) -> int:
         """Those of the file, which for lengths are records."""
         if self.coded.coding == LENGTHS:
-            return -(-(self.shape[0] - 1) // bits.RECORD_ROWS)
+            return -(-(self.shape[0] - 1) // RECORD_ROWS)
         return self.shape[0]
 
     @property
@@ -108,7 +109,7 @@ class BlockedArray(StoredArray):
 
     @property
     def length_type(self) -> DType:
-        return np.dtype(f"<u{(self.coded.unit - 8) // bits.RECORD_ROWS}")
+        return np.dtype(f"<u{(self.coded.unit - 8) // RECORD_ROWS}")
 
     def ranges(self, firsts: Array, stops: Array) -> tuple[Array, Array]:
         step = self.block_items * self.coded.unit + CHECKSUM_BYTES

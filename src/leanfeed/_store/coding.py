@@ -10,6 +10,7 @@ from xxhash import xxh3_128_hexdigest
 from leanfeed._files import Folder, write_frames
 from leanfeed._kernels import bits
 from leanfeed._kernels.blocks import block_shift, sealed
+from leanfeed._kernels.lengths import RECORD_ROWS
 from leanfeed._schema import Array, DType
 from leanfeed._store.arrays import PARTS, ContentName, Scratch
 from leanfeed._store.blocked import LENGTHS, CodedFile, in_chunks, pieces_of, text_of
@@ -101,7 +102,7 @@ class CodedWriter:
         if self._holds == "offsets":
             length_type = np.min_scalar_type(longest)
             coding = LENGTHS
-            unit = 8 + bits.RECORD_ROWS * length_type.itemsize
+            unit = 8 + RECORD_ROWS * length_type.itemsize
             self._recode(unit, lambda chunks: _records(chunks, length_type))
         elif self._survey:
             plan = self._survey.plan()
@@ -140,7 +141,7 @@ class CodedWriter:
 
 def _records(chunks: Iterator[Array], length_type: DType) -> Iterator[Array]:
     """From offsets, of which the first is 0. The last record is filled up with empty rows."""
-    rows = bits.RECORD_ROWS
+    rows = RECORD_ROWS
 
     def records(offsets: Array) -> Array:
         lengths = np.diff(offsets).astype(length_type).reshape(-1, rows)

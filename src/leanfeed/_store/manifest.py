@@ -14,7 +14,7 @@ from xxhash import xxh3_128_hexdigest
 
 from leanfeed._errors import StoreError, quote, too_new
 from leanfeed._files import Folder, folder_at
-from leanfeed._kernels.bits import RECORD_ROWS
+from leanfeed._kernels.lengths import RECORD_ROWS
 from leanfeed._schema import Column, Field, Ragged, Schema, Strings
 from leanfeed._store.arrays import FILE_NAME, StoredArray
 from leanfeed._store.blocked import LENGTHS, BlockedArray, CodedFile

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from leanfeed._files import File
-from leanfeed._kernels.bits import RECORD_ROWS, locate
 from leanfeed._kernels.blocks import KEPT_BLOCKS, MOST_DIRECT_UNIT, Damaged, gather
+from leanfeed._kernels.lengths import RECORD_ROWS, locate
 from leanfeed._kernels.pool import anonymous_memory
 from leanfeed._kernels.scatter import KEPT_PAGE_BYTES, bypass_cache, scatter
 from leanfeed._schema import Array, Ragged

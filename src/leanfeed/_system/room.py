@@ -16,7 +16,7 @@ class Foresight:
     """What a short pass, which leaves out whatever doesn't fit, has found of such things."""
 
     def __init__(self, first: BudgetError) -> None:
-        self.worst = first
+        self.worst = _bare(first)
         self._deadline = time.monotonic() + FORESIGHT_SECONDS
 
     @property
@@ -25,7 +25,12 @@ class Foresight:
 
     def note(self, refusal: BudgetError) -> None:
         if (refusal.needed or 0) > (self.worst.needed or 0):
-            self.worst = BudgetError(str(refusal), refusal.needed)  # without its frames' buffers
+            self.worst = _bare(refusal)
+
+
+def _bare(refusal: BudgetError) -> BudgetError:
+    """Without its frames, which hold the buffers of the pass that it ended."""
+    return BudgetError(str(refusal), refusal.needed)
 
 
 @dataclass(frozen=True)
